@@ -1,0 +1,1 @@
+"""auditd: the log, its checkpoints and the evidence drawn from it."""

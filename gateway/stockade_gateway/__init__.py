@@ -1,0 +1,1 @@
+"""gateway: the HTTP and gRPC faces over one set of use cases."""

@@ -1,0 +1,1 @@
+"""What runs inside a guest, and the recipes of the official templates."""

@@ -1,0 +1,1 @@
+"""hostd: the microVMs of one host."""

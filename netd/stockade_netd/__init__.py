@@ -1,0 +1,1 @@
+"""netd: the network of one host's sandboxes."""

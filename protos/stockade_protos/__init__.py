@@ -1,0 +1,1 @@
+"""Typed code generated from the contracts by `make generate`. Do not edit."""
