@@ -1,0 +1,96 @@
+"""Sets of memory pages, and finding those that a guest has changed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+PAGE_BYTES = 4096
+
+# The top byte of a /proc/PID/pagemap entry: a page is the process's own copy if it is present or swapped,
+# and not the file's.
+_PRESENT, _SWAPPED, _FILE = 0x80, 0x40, 0x20
+_PRIVATE_DIGIT = bytes(b"01"[bool(top & (_PRESENT | _SWAPPED)) and not top & _FILE] for top in range(256))
+_RUN = re.compile("1+")
+
+
+@dataclass(frozen=True)
+class PageSet:
+    """Pages of a memory file. Bit N stands for the page at offset N * PAGE_BYTES."""
+
+    bits: int = 0
+
+    @classmethod
+    def of(cls, extents: Iterable[tuple[int, int]]) -> PageSet:
+        """The pages that the (offset, length) pairs touch."""
+        digits = bytearray()
+        for offset, length in extents:
+            if length:
+                first, end = offset // PAGE_BYTES, -(-(offset + length) // PAGE_BYTES)
+                digits.extend(b"0" * (end - len(digits)))
+                digits[first:end] = b"1" * (end - first)
+        return cls(int(digits[::-1] or b"0", 2))
+
+    def extents(self) -> Iterator[tuple[int, int]]:
+        """(offset, length) of each run of pages, in order."""
+        for run in _RUN.finditer(f"{self.bits:b}"[::-1]):
+            yield run.start() * PAGE_BYTES, (run.end() - run.start()) * PAGE_BYTES
+
+    @property
+    def size_bytes(self) -> int:
+        return self.bits.bit_count() * PAGE_BYTES
+
+    def __or__(self, other: PageSet) -> PageSet:
+        return PageSet(self.bits | other.bits)
+
+    def __sub__(self, other: PageSet) -> PageSet:
+        return PageSet(self.bits & ~other.bits)
+
+    def __repr__(self) -> str:
+        return f"PageSet({self.size_bytes} bytes)"
+
+
+@dataclass(frozen=True)
+class RamRegion:
+    """A part of the memory file, as mapped in a VMM's address space."""
+
+    address: int
+    offset: int
+    length: int
+
+    def addresses(self, pages: PageSet) -> Iterator[tuple[int, int, int]]:
+        """(address, offset, length) of each run of those pages that lies in this region."""
+        for offset, length in pages.extents():
+            start, end = max(offset, self.offset), min(offset + length, self.offset + self.length)
+            if start < end:
+                yield self.address + start - self.offset, start, end - start
+
+
+def mapped_regions(pid: int, file: os.stat_result) -> list[RamRegion]:
+    """Where the process maps that file privately."""
+    device = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}"
+    same_inode = []
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        span, permissions, offset, line_device, inode = line.split()[:5]
+        if permissions.startswith("rw") and permissions.endswith("p") and int(inode) == file.st_ino:
+            start, end = (int(edge, 16) for edge in span.split("-"))
+            same_inode.append((line_device, RamRegion(start, int(offset, 16), end - start)))
+    # On btrfs and overlayfs, stat and maps name different devices for one file.
+    exact = [region for line_device, region in same_inode if line_device == device]
+    return exact or [region for _, region in same_inode]
+
+
+def private_pages(pid: int, regions: Sequence[RamRegion]) -> PageSet:
+    """The pages that the process has written to since it mapped them."""
+    bits = 0
+    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        for region in regions:
+            wanted = region.length // PAGE_BYTES * 8
+            entries = os.pread(pagemap.fileno(), wanted, region.address // PAGE_BYTES * 8)
+            if len(entries) != wanted:
+                raise OSError(f"The page map of process {pid} ended early; the process has probably gone.")
+            bits |= int(entries[::-8].translate(_PRIVATE_DIGIT), 2) << region.offset // PAGE_BYTES
+    return PageSet(bits)

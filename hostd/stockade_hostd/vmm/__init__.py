@@ -1,0 +1,1 @@
+"""The drivers that run microVMs, behind one Protocol."""

@@ -1,0 +1,164 @@
+"""What hostd asks of a virtual machine monitor.
+
+hostd owns a machine's surroundings: its directories, uid, cgroup, network slot and disks. A driver owns only
+the VMM process and whatever that needs besides, such as a jail.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from stockade_hostd.cgroups import Cgroup
+from stockade_hostd.pages import PageSet, RamRegion
+
+Boundary = Literal["firecracker-microvm", "qemu-kvm-microvm", "qemu-emulated"]
+CONSOLE_LIMIT_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class VmmIdentity:
+    """Everything that must be the same between saving a guest and restoring it."""
+
+    boundary: Boundary
+    version: str
+    cpu: str
+    # Empty where saved state does not depend on the host's kernel.
+    host_kernel: str = ""
+
+
+@dataclass(frozen=True)
+class Disk:
+    """A virtio block device. The guest names them vda, vdb, ... in the order given."""
+
+    # Letters and digits. The same at boot and at every restore, while the path differs.
+    name: str
+    # A writable disk belongs to this machine alone, and the driver may change its owner.
+    # A read-only one is shared and readable by all, though its directory may not be.
+    path: Path
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Network:
+    namespace: Path
+    tap: str
+    guest_mac: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Where one VMM lives. hostd makes all of this before a start, and removes it after `Driver.reclaim`."""
+
+    # Lowercase letters and digits; unique among this home's machines, past and present.
+    id: str
+    # On the same filesystem as the disks. May be closed to `uid`. Never holds guest RAM.
+    directory: Path
+    # On tmpfs, and short enough for Unix sockets.
+    run_directory: Path
+    # The VMM's uid and gid, shared with no other machine.
+    uid: int
+    # Exists with its limits set. The VMM must be in it before it touches guest RAM.
+    cgroup: Cgroup
+
+
+@dataclass(frozen=True)
+class MachineSpec:
+    cell: Cell
+    vcpus: int
+    memory_mib: int
+    disks: Sequence[Disk]
+    network: Network
+
+
+@dataclass(frozen=True)
+class BootSource:
+    kernel: Path
+    initramfs: Path
+    # The image's own arguments. The driver adds what its machine type needs, the console among them.
+    arguments: str
+
+
+@dataclass(frozen=True)
+class MemoryPatch:
+    """Pages that replace those of a memory file. Each lies at its own offset in the sparse file."""
+
+    path: Path
+    pages: PageSet
+
+
+@dataclass(frozen=True)
+class RestoreSource:
+    state: Path
+    # Shared with other machines: map it privately and never write to it. It may be on tmpfs or FUSE.
+    memory: Path
+    # True if reading `memory` may fetch from object storage, so that it must not be copied.
+    lazy: bool = False
+    # Only given to a driver that `accepts_patch`.
+    patch: MemoryPatch | None = None
+
+
+class Machine(Protocol):
+    """One VMM process. It outlives hostd."""
+
+    @property
+    def pid(self) -> int: ...
+
+    async def pause(self) -> None:
+        """Stops the vCPUs and finishes disk writes in flight. Harmless when paused."""
+
+    async def resume(self) -> None:
+        """Harmless when running."""
+
+    async def connect_agent(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Opens the byte stream to the guest's agent, or raises OSError. One is open at a time."""
+
+    async def save_state(self, state: Path) -> None:
+        """Writes the paused, restored machine's device and CPU state, without its RAM. It can still resume."""
+
+    async def save_all(self, state: Path, memory: Path) -> None:
+        """Writes the paused, booted machine's state and all its RAM, to new files. It is killed afterwards."""
+
+    def ram(self) -> Sequence[RamRegion]:
+        """Where a restored machine's process maps `RestoreSource.memory`. See `pages.mapped_regions`."""
+
+    async def replace_disk(self, disk: Disk) -> None:
+        """Puts another writable file, of any size, behind the disk of that name, and tells the guest."""
+
+    async def console(self) -> bytes:
+        """The end of the serial output, at most CONSOLE_LIMIT_BYTES. Also works after the VMM has gone."""
+
+    async def wait(self) -> None:
+        """Returns once the process has gone. A guest that panics, reboots or powers off ends it."""
+
+    async def kill(self) -> None:
+        """Ends the process and waits for that. Harmless when it has gone."""
+
+
+class Driver(Protocol):
+    """Starts machines. A start that fails or is cancelled leaves no process behind."""
+
+    @property
+    def identity(self) -> VmmIdentity: ...
+
+    @property
+    def accepts_patch(self) -> bool:
+        """Whether `restore` can lay a patch over memory. If not, hostd merges the two into a new file."""
+
+    def memory_limit_mib(self, guest_mib: int) -> int:
+        """What the cgroup must allow a VMM with that much guest RAM."""
+
+    async def boot(self, spec: MachineSpec, source: BootSource) -> Machine:
+        """Returns a machine that is paused before its first instruction, or that starts at `resume`."""
+
+    async def restore(self, spec: MachineSpec, source: RestoreSource) -> Machine:
+        """Returns a paused machine. Its disks have the names and order that they had at boot."""
+
+    async def adopt(self, cell: Cell) -> Machine | None:
+        """Finds the machine that an earlier hostd started there, running or paused, if it still lives."""
+
+    async def reclaim(self, cell: Cell) -> None:
+        """Removes whatever the driver made outside the cell. The VMM has gone, or never started."""
