@@ -1,0 +1,85 @@
+"""The base of each daemon's one settings class."""
+
+import io
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from stockade_services.home import Home
+
+
+class ConfigError(SystemExit):
+    """The settings cannot be used. Left uncaught, it ends the process with its message."""
+
+
+class ServiceSettings(BaseSettings):
+    """Read from `STOCKADE_<SERVICE>_<FIELD>`, then from `[<service>]` in `<home>/stockade.toml`.
+
+    A subclass sets `service` and is read by `load()`. `__` reaches into a nested model.
+    """
+
+    model_config = SettingsConfigDict(env_nested_delimiter="__", extra="forbid")
+    service: ClassVar[str]
+
+    home: Home
+    log_level: str = "info"
+
+    @classmethod
+    def load(cls, home: Home | None = None) -> Self:
+        home = home or Home.resolve()
+        values = _section(home.config_file, cls.service) | {"home": home}
+        prefix = f"STOCKADE_{cls.service.upper()}_"
+        try:
+            return cls(_env_prefix=prefix, **values)
+        except ValidationError as error:
+            # The values are left out: one may be a password.
+            faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        except SettingsError as error:
+            faults = str(error)
+        raise ConfigError(
+            f"The settings of {cls.service} are not valid ({faults}). "
+            f"Check [{cls.service}] in {home.config_file} and the {prefix}* variables."
+        )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        # Without a prefix, constructing the class directly would read `home` from $HOME.
+        cls.model_config["env_prefix"] = f"STOCKADE_{getattr(cls, 'service', 'service').upper()}_"
+        super().__init_subclass__(**kwargs)
+
+    def peer(self, service: str) -> str:
+        """The gRPC address of another service: `STOCKADE_<SERVICE>_ADDRESS`, else its socket here."""
+        return os.environ.get(f"STOCKADE_{service.upper()}_ADDRESS") or self.home.address(service)
+
+
+SECTIONS = ("auditd", "gateway", "hostd", "netd", "snapshotd")
+
+
+def _section(path: Path, name: str) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+    except FileNotFoundError:
+        return {}
+    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    try:
+        document = tomllib.loads(io.TextIOWrapper(io.BytesIO(raw), encoding).read())
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    for key, value in document.items():
+        if key not in SECTIONS or not isinstance(value, dict):
+            raise ConfigError(f"{path} has {key!r} at its top level. Use the sections {', '.join(SECTIONS)}.")
+    return dict(document.get(name, {}))

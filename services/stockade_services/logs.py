@@ -1,0 +1,86 @@
+"""JSON logs that carry the request id and no customer content."""
+
+import logging
+import re
+import sys
+import traceback
+from contextvars import ContextVar
+from pathlib import Path
+
+import structlog
+from structlog.typing import EventDict, Processor, WrappedLogger
+
+from stockade_services.errors import StockadeError
+from stockade_services.ids import new_id
+
+request_id: ContextVar[str] = ContextVar("request_id", default="")
+
+_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+
+
+def get_logger() -> structlog.typing.FilteringBoundLogger:
+    logger: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+    return logger
+
+
+def begin_request(offered: str | None = None) -> str:
+    """Set this task's request id to the one offered, or to a new one if that is missing or malformed."""
+    chosen = offered if offered and _REQUEST_ID.fullmatch(offered) else new_id("req_")
+    request_id.set(chosen)
+    return chosen
+
+
+def configure(service: str, level: str = "info") -> None:
+    def add_context(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+        entry["service"] = service
+        if current := request_id.get():
+            entry.setdefault("request_id", current)
+        return entry
+
+    shared: list[Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        add_context,
+        _describe_exception,
+    ]
+    render = structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[*shared, render],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=[strip, render])
+    )
+    # Libraries log URLs and statements below this level, and those can hold customer content.
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+
+
+def _describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
+    """Log where an exception arose and its type, but not its text, which may quote a command or a path."""
+    info = entry.pop("exc_info", None)
+    error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    chain: list[dict[str, object]] = []
+    while isinstance(error, BaseException) and len(chain) < 5:
+        frames = traceback.extract_tb(error.__traceback__)[-12:]
+        described: dict[str, object] = {
+            "type": type(error).__name__,
+            "at": [f"{'/'.join(Path(f.filename).parts[-2:])}:{f.lineno} {f.name}" for f in frames],
+        }
+        if isinstance(error, StockadeError):
+            described["code"] = error.code
+        elif isinstance(error, OSError):
+            described["errno"] = error.errno
+        elif isinstance(error, AttributeError | ImportError | NameError):
+            described["name"] = error.name
+        chain.append(described)
+        is_group = isinstance(error, BaseExceptionGroup)
+        error = getattr(error, "exceptions", ())[0] if is_group else error.__cause__ or error.__context__
+    if chain:
+        entry["exception"] = chain
+    return entry

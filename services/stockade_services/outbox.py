@@ -1,0 +1,160 @@
+"""How a service's events reach auditd: durably, in order, at least once."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
+from typing import Self, TypeVar
+
+from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, Event
+from stockade_protos.audit.v1.ingest_pb2_grpc import IngestServiceStub
+from stockade_services import rpc
+from stockade_services.config import ServiceSettings
+from stockade_services.errors import StockadeError, Unavailable
+from stockade_services.logs import get_logger
+from stockade_services.spool import Spool
+from stockade_services.tasks import Tasks
+
+T = TypeVar("T")
+
+BATCH_EVENTS = 1000
+BATCH_BYTES = 2 << 20
+APPEND_DEADLINE = 15.0
+RETRY_SECONDS = 0.5
+REMEMBER_IDS_SECONDS = 3600.0
+log = get_logger()
+
+
+class Outbox:
+    """Numbers a service's events, keeps them on disk, and sends them on. Get one from `open`."""
+
+    def __init__(
+        self, service: str, spool: Spool, thread: ThreadPoolExecutor, send: Callable[..., Awaitable[object]]
+    ) -> None:
+        self.producer = f"{service}/{spool.identity}"
+        self._spool = spool
+        self._thread = thread
+        self._send = send
+        self._incoming: list[tuple[Sequence[Event], asyncio.Future[int]]] = []
+        self._waiting: dict[asyncio.Future[None], int] = {}
+        self._to_store = asyncio.Event()
+        self._to_send = asyncio.Event()
+        self._stored = 0
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: ServiceSettings) -> AsyncIterator[Self]:
+        path = settings.home.state(settings.service) / "outbox.db"
+        with closing(Spool(path)) as spool, ThreadPoolExecutor(1, "outbox") as thread:
+            async with rpc.connect(settings.peer("auditd"), "auditd") as channel, Tasks() as tasks:
+                outbox = cls(settings.service, spool, thread, IngestServiceStub(channel).Append)
+                tasks.spawn(outbox._store_forever(), name="outbox-store")
+                tasks.spawn(outbox._send_forever(), name="outbox-send")
+                tasks.spawn(outbox._forget_forever(), name="outbox-forget")
+                try:
+                    yield outbox
+                finally:
+                    with suppress(Unavailable, TimeoutError):
+                        await asyncio.wait_for(outbox.flush(), 2)
+
+    async def post(self, *events: Event) -> None:
+        """Return once the events are safe on this host. Posting an event id again does nothing."""
+        await self._store(events)
+
+    async def record(self, *events: Event) -> None:
+        """Return once auditd has stored the events, or raise `Unavailable`.
+
+        After a failure they still arrive later, so post whatever event closes them.
+        """
+        await self._acknowledged(await self._store(events))
+
+    async def flush(self) -> None:
+        """Return once auditd has stored all that was posted, or raise `Unavailable`."""
+        await self.record()
+
+    async def _store(self, events: Sequence[Event]) -> int:
+        stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._incoming.append((events, stored))
+        self._to_store.set()
+        return await stored
+
+    async def _acknowledged(self, position: int) -> None:
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting[done] = position
+        self._to_send.set()
+        try:
+            await done
+        finally:
+            del self._waiting[done]
+
+    async def _blocking(self, work: Callable[..., T], *args: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *args)
+
+    async def _store_forever(self) -> None:
+        """Whatever arrives during one flush to disk shares the next."""
+        while await self._to_store.wait():
+            self._to_store.clear()
+            batch, self._incoming = self._incoming, []
+            failure = None
+            try:
+                positions = await self._blocking(self._spool.add, [e for group, _ in batch for e in group])
+                self._stored = max([self._stored, *positions])
+            except sqlite3.Error:
+                log.exception("the outbox cannot be written")
+                failure = Unavailable(
+                    "The audit outbox cannot be written. Check the free space under Stockade's home.",
+                    code="outbox_unwritable",
+                    retry_after=5,
+                )
+            for _, stored in batch:
+                _settle(stored, self._stored, failure)
+            self._to_send.set()
+
+    async def _send_forever(self) -> None:
+        failing = False
+        while True:
+            self._to_send.clear()
+            try:
+                await self._send_all()
+                failing = False
+            except (StockadeError, sqlite3.Error):
+                if not failing:
+                    log.warning("auditd is not taking events; they wait in the outbox", exc_info=True)
+                failing = True
+                message = "The audit log cannot be written, and nothing runs unrecorded. Try again shortly."
+                for done in self._waiting:
+                    _settle(done, None, Unavailable(message, code="audit_unavailable", retry_after=1))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS if failing else None):
+                    await self._to_send.wait()
+
+    async def _send_all(self) -> None:
+        while True:
+            last, entries = await self._blocking(self._spool.oldest, BATCH_EVENTS, BATCH_BYTES)
+            if entries:
+                request = AppendRequest(producer=self.producer, events=entries)
+                await self._send(request, timeout=APPEND_DEADLINE)
+            for done, position in self._waiting.items():
+                if position <= last:
+                    _settle(done, None, None)
+            if not entries:
+                return
+            await self._blocking(self._spool.acknowledge, last)
+
+    async def _forget_forever(self) -> None:
+        # Sleeping first lets a daemon that was down for long repeat its last events harmlessly.
+        while True:
+            await asyncio.sleep(REMEMBER_IDS_SECONDS)
+            with suppress(sqlite3.Error):
+                await self._blocking(self._spool.forget_ids, time.time() - REMEMBER_IDS_SECONDS)
+
+
+def _settle(future: asyncio.Future[T], result: T, failure: Exception | None) -> None:
+    if future.done():
+        return
+    if failure:
+        future.set_exception(failure)
+    else:
+        future.set_result(result)

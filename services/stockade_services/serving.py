@@ -1,0 +1,163 @@
+"""Being a daemon: a gRPC server with health and reflection, and a clean stop on SIGTERM."""
+
+import asyncio
+import fcntl
+import inspect
+import os
+import resource
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import grpc
+import grpc.aio
+import uvloop
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from stockade_services import errors, logs, rpc
+from stockade_services.config import ConfigError, ServiceSettings
+from stockade_services.tls import Tls, require_tls_off_loopback
+
+S = TypeVar("S", bound=ServiceSettings)
+Context = grpc.aio.ServicerContext[Any, Any]
+"""The second argument of a servicer's method."""
+
+STOP_GRACE = 3.0
+# gRPC drops a reply whose trailers pass 8 KiB, and it spends up to 12 bytes on a character.
+_MAX_MESSAGE_CHARACTERS = 600
+log = logs.get_logger()
+
+
+def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[object]]) -> None:
+    """Enter `daemon`, wait for SIGTERM or SIGINT, and leave it."""
+    logs.configure(settings.service, settings.log_level)
+    # A core dump would put keys and guest memory on disk. Children inherit both limits.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with daemon(settings):
+            log.info("started", pid=os.getpid())
+            await stop.wait()
+            log.info("stopping")
+        log.info("stopped")
+
+    with (settings.home.state(settings.service) / "daemon.lock").open("w") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise ConfigError(f"{settings.service} already runs in {settings.home.path}.") from None
+        uvloop.run(main())
+
+
+class Server:
+    """Add servicers with `add_…Servicer_to_server(servicer, server.grpc)`, then enter `listen`."""
+
+    def __init__(self, interceptors: Sequence[grpc.aio.ServerInterceptor] = ()) -> None:
+        self.grpc = grpc.aio.server(
+            interceptors=[_Requests(), *interceptors],
+            options=[*rpc.MESSAGE_OPTIONS, ("grpc.so_reuseport", 0)],
+        )
+        self.port = 0
+        self._services: list[str] = []
+        add = self.grpc.add_generic_rpc_handlers
+
+        def add_and_name(handlers: Sequence[Any]) -> None:
+            self._services.extend(handler.service_name() for handler in handlers)
+            add(handlers)
+
+        self.grpc.add_generic_rpc_handlers = add_and_name  # type: ignore[method-assign,assignment]
+
+    @asynccontextmanager
+    async def listen(self, *addresses: str, tls: Tls | None = None) -> AsyncIterator[None]:
+        """Serve on `unix:PATH` and `HOST:PORT` addresses. `tls` applies to the latter."""
+        status = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        health_pb2_grpc.add_HealthServicer_to_server(status, self.grpc)
+        for name in self._services:
+            await status.set(name, health_pb2.HealthCheckResponse.SERVING)
+        reflection.enable_server_reflection([*self._services, reflection.SERVICE_NAME], self.grpc)
+        for address in addresses:
+            self._bind(address, tls)
+        await self.grpc.start()
+        try:
+            yield
+        finally:
+            await status.enter_graceful_shutdown()
+            await self.grpc.stop(STOP_GRACE)
+
+    def _bind(self, address: str, tls: Tls | None) -> None:
+        try:
+            if address.startswith("unix:"):
+                # The directory's mode is the only access control between services on one host.
+                Path(address.removeprefix("unix:")).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                self.grpc.add_insecure_port(address)
+            elif tls:
+                self.port = self.grpc.add_secure_port(address, tls.server_credentials())
+            else:
+                require_tls_off_loopback(address.rpartition(":")[0], tls)
+                self.port = self.grpc.add_insecure_port(address)
+        except (RuntimeError, OSError):
+            raise ConfigError(f"Cannot listen on {address}: it is in use or not allowed.") from None
+
+
+class _Requests(grpc.aio.ServerInterceptor):
+    """Gives each call its request id, and turns what it raises into a status."""
+
+    async def intercept_service(
+        self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: Any
+    ) -> Any:
+        handler = await continuation(details)
+        if handler is None or details.method.startswith("/grpc."):
+            return handler
+        shape = "_".join(
+            "stream" if streams else "unary"
+            for streams in (handler.request_streaming, handler.response_streaming)
+        )
+        method = getattr(handler, shape)
+        offered = dict(details.invocation_metadata).get(rpc.REQUEST_ID_KEY)
+
+        async def answer(request: Any, context: Context) -> Any:
+            logs.begin_request(offered)
+            try:
+                return await method(request, context)
+            except Exception as error:
+                await _abort(context, details.method, error)
+
+        async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
+            logs.begin_request(offered)
+            try:
+                async with aclosing(method(request, context)) as replies:
+                    async for reply in replies:
+                        yield reply
+            except Exception as error:
+                await _abort(context, details.method, error)
+
+        return handler._replace(**{shape: stream if inspect.isasyncgenfunction(method) else answer})
+
+
+async def _abort(context: Context, method: str, error: Exception) -> NoReturn:
+    if isinstance(error, grpc.aio.AbortError):
+        raise error
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, errors.StockadeError):
+        log.info("call refused", method=method, code=error.code)
+    else:
+        log.error("call failed", method=method, exc_info=error)
+        error = errors.StockadeError(
+            f"An internal error ({type(error).__name__}) ended this call. "
+            f"The service's log has it under request {logs.request_id.get()}."
+        )
+    kind = next(kind for kind in type(error).__mro__ if kind in errors.KINDS.values())
+    trailers = [(rpc.KIND_KEY, vars(kind)["default_code"]), (rpc.CODE_KEY, error.code)]
+    if error.retry_after is not None:
+        trailers.append((rpc.RETRY_KEY, str(error.retry_after)))
+    message = error.message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    await context.abort(grpc.StatusCode[error.grpc_status], message, tuple(trailers))
