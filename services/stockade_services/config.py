@@ -31,10 +31,10 @@ class ServiceSettings(BaseSettings):
     @classmethod
     def load(cls, home: Home | None = None) -> Self:
         home = home or Home.resolve()
-        values = _section(home.config_file, cls.service) | {"home": home}
-        prefix = f"STOCKADE_{cls.service.upper()}_"
+        values: dict[str, Any] = _section(home.config_file, cls.service) | {"home": home}
+        prefix = cls.model_config["env_prefix"]
         try:
-            return cls(_env_prefix=prefix, **values)
+            return cls(**values)
         except ValidationError as error:
             # The values are left out: one may be a password.
             faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())

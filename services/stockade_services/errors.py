@@ -81,6 +81,5 @@ class DiskFull(StockadeError):
     default_code, http_status, grpc_status = "disk_full", 507, "RESOURCE_EXHAUSTED"
 
 
-KINDS: dict[str, type[StockadeError]] = {
-    kind.default_code: kind for kind in (StockadeError, *StockadeError.__subclasses__())
-}
+KINDS: dict[str, type[StockadeError]] = {StockadeError.default_code: StockadeError}
+KINDS.update((kind.default_code, kind) for kind in StockadeError.__subclasses__())

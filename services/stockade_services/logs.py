@@ -79,8 +79,10 @@ def _describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDic
         elif isinstance(error, AttributeError | ImportError | NameError):
             described["name"] = error.name
         chain.append(described)
-        is_group = isinstance(error, BaseExceptionGroup)
-        error = getattr(error, "exceptions", ())[0] if is_group else error.__cause__ or error.__context__
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        else:
+            error = error.__cause__ or error.__context__
     if chain:
         entry["exception"] = chain
     return entry

@@ -78,7 +78,7 @@ class Server:
     @asynccontextmanager
     async def listen(self, *addresses: str, tls: Tls | None = None) -> AsyncIterator[None]:
         """Serve on `unix:PATH` and `HOST:PORT` addresses. `tls` applies to the latter."""
-        status = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        status = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(status, self.grpc)
         for name in self._services:
             await status.set(name, health_pb2.HealthCheckResponse.SERVING)
