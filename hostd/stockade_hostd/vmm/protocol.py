@@ -6,7 +6,7 @@ the VMM process and whatever that needs besides, such as a jail.
 
 from __future__ import annotations
 
-import asyncio
+import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,11 +113,11 @@ class Machine(Protocol):
     async def resume(self) -> None:
         """Harmless when running."""
 
-    async def connect_agent(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """Opens the byte stream to the guest's agent, or raises OSError. One is open at a time."""
+    async def connect_agent(self) -> socket.socket:
+        """A connected, non-blocking stream to the guest's agent, or OSError. See `guest.channel`."""
 
     async def save_state(self, state: Path) -> None:
-        """Writes the paused, restored machine's device and CPU state, without its RAM. It can still resume."""
+        """Writes a paused, restored machine's device and CPU state, without RAM. It can still resume."""
 
     async def save_all(self, state: Path, memory: Path) -> None:
         """Writes the paused, booted machine's state and all its RAM, to new files. It is killed afterwards."""
