@@ -1,0 +1,94 @@
+"""Makes Debian trees with mmdebstrap, whatever system the host runs."""
+
+import os
+import platform
+import subprocess
+import tempfile
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from stockade_guest.images.programs import SYSTEM_PATH, ImageBuildError, Progress, find
+from stockade_guest.images.squashfs import packing
+
+SUITE = "bookworm"
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+_LEFT_OUT = (
+    "path-exclude=/usr/share/man/*",
+    "path-include=/usr/share/man/man[1-9]",
+    "path-exclude=/usr/share/info/*",
+    "path-exclude=/usr/share/locale/*",
+    "path-exclude=/usr/share/doc/*",
+    "path-include=/usr/share/doc/*/copyright",
+)
+_SHOWN = ("I: ", "Fetched ", "Setting up ")
+
+
+def extract(packages: Sequence[str], directory: Path, progress: Progress) -> None:
+    """Unpack packages and what they depend on, running none of their scripts."""
+    _mmdebstrap(["--variant=extract", f"--include={','.join(packages)}", SUITE, str(directory)], progress)
+
+
+def install(
+    packages: Sequence[str],
+    setup: str,
+    rootfs: Path,
+    progress: Progress,
+    *,
+    sources: str = "",
+    keep_packages_in: Path | None = None,
+) -> None:
+    """Install a system, run the shell script `setup` inside it, and pack it as `rootfs`."""
+    options = ["--variant=apt", f"--include={','.join(packages)}"]
+    options += [f"--dpkgopt={rule}" for rule in _LEFT_OUT]
+    variables = {"STOCKADE_SETUP": setup}
+    if keep_packages_in:
+        keep_packages_in.mkdir()
+        variables["STOCKADE_PACKAGES"] = str(keep_packages_in)
+        options += [
+            "--skip=essential/unlink",
+            '--customize-hook=cp "$1"/var/cache/apt/archives/*.deb "$STOCKADE_PACKAGES"',
+        ]
+    options.append('--customize-hook=chroot "$1" /bin/sh -ec "$STOCKADE_SETUP"')
+    with packing(rootfs, compact=True) as archive:
+        _mmdebstrap([*options, "--format=tar", SUITE, "-"], progress, sources, variables, archive.fileno())
+
+
+def _mmdebstrap(
+    arguments: list[str],
+    progress: Progress,
+    sources: str = "",
+    variables: dict[str, str] | None = None,
+    output: int = subprocess.DEVNULL,
+) -> None:
+    if platform.machine() != "x86_64":
+        raise ImageBuildError(f"Guests are built for x86_64, and this machine is {platform.machine()}.")
+    sources = sources or os.environ.get("STOCKADE_DEBIAN_SOURCES", "")
+    command = [find("mmdebstrap"), "--verbose", *arguments, *([sources] if sources else [])]
+    environment = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    environment |= {"PATH": SYSTEM_PATH, "LC_ALL": "C.UTF-8", "TMPDIR": tempfile.gettempdir()}
+    last: deque[str] = deque(maxlen=15)
+    with subprocess.Popen(
+        command,
+        env=environment | (variables or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        umask=0o022,
+    ) as process:
+        assert process.stderr
+        try:
+            for line in process.stderr:
+                last.append(line.rstrip())
+                if line.startswith(_SHOWN):
+                    progress(line.removeprefix("I: ").rstrip()[:120])
+        except BaseException:
+            process.terminate()
+            raise
+    if process.returncode:
+        raise ImageBuildError(
+            "mmdebstrap failed. It needs root and a Debian mirror; STOCKADE_DEBIAN_SOURCES names a mirror "
+            "or a sources file other than its default. It said:\n" + "\n".join(last)
+        )
