@@ -1,0 +1,54 @@
+"""Clients for S3 and KMS, or for services that speak their protocols."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from stockade_services.errors import InvalidArgument
+
+
+class AwsAccess(BaseModel):
+    """Where a service is and how to sign in to it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    endpoint: str = ""
+    """Empty for AWS's own."""
+    region: str = "us-east-1"
+    access_key_id: str = ""
+    secret_access_key: str = Field(default="", repr=False)
+    ambient_credentials: bool = False
+    """Lets boto3 look for credentials itself, which may ask the cloud's metadata service."""
+    ca_file: str = ""
+
+
+def aws_client(service: Literal["s3", "kms"], access: AwsAccess) -> Any:
+    """Make a thread-safe boto3 client whose calls all end in bounded time."""
+    if not (access.ambient_credentials or (access.access_key_id and access.secret_access_key)):
+        raise InvalidArgument(
+            f"No credentials are configured for {service.upper()}. "
+            "Set access_key_id and secret_access_key, or ambient_credentials = true."
+        )
+    # Importing boto3 takes longer than the rest of a daemon's start, and most installs never need it.
+    import boto3
+    from botocore.config import Config
+
+    config = Config(
+        connect_timeout=3,
+        read_timeout=20,
+        retries={"mode": "standard", "total_max_attempts": 3},
+        max_pool_connections=32,
+        s3={"addressing_style": "path" if access.endpoint else "auto"},
+        # Many S3 servers reject the trailing checksums that boto3 would otherwise add to every upload.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session().client(
+        service,
+        endpoint_url=access.endpoint or None,
+        region_name=access.region,
+        aws_access_key_id=access.access_key_id or None,
+        aws_secret_access_key=access.secret_access_key or None,
+        verify=access.ca_file or None,
+        config=config,
+    )

@@ -1,0 +1,125 @@
+"""Objects in an S3 bucket."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from stockade_services.aws import AwsAccess, aws_client
+from stockade_services.errors import AlreadyExists, DiskFull, NotFound, Unavailable
+from stockade_services.objects.store import StoredObject, check_key, check_prefix
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+
+class S3Store:
+    kind = "s3"
+
+    def __init__(self, bucket: str, prefix: str, access: AwsAccess) -> None:
+        self._client: S3Client = aws_client("s3", access)
+        self._bucket = bucket
+        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self.location = f"s3://{bucket}/{self._prefix}".rstrip("/")
+
+    def put(
+        self, key: str, data: bytes, *, overwrite: bool = True, retain_until: datetime | None = None
+    ) -> None:
+        check_key(key)
+        options: dict[str, Any] = {} if overwrite else {"IfNoneMatch": "*"}
+        if retain_until is not None:
+            options |= {"ObjectLockMode": "COMPLIANCE", "ObjectLockRetainUntilDate": retain_until}
+        # S3 demands a checksum for a locked object, and with one it refuses any that was damaged on the way.
+        digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        with self._translated(key):
+            self._client.put_object(
+                Bucket=self._bucket, Key=self._prefix + key, Body=data, ContentMD5=digest, **options
+            )
+
+    def get(self, key: str, offset: int = 0, length: int | None = None) -> bytes:
+        check_key(key)
+        options: dict[str, Any] = {}
+        if offset or length is not None:
+            options["Range"] = f"bytes={offset}-{'' if length is None else offset + max(length, 1) - 1}"
+        with self._translated(key):
+            try:
+                response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **options)
+            except ClientError as error:
+                if _code(error) == "InvalidRange":
+                    return b""
+                raise
+            return response["Body"].read()[:length]
+
+    def scan(self, prefix: str = "") -> Iterator[StoredObject]:
+        check_prefix(prefix)
+        with self._translated(prefix):
+            pages = self._client.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
+                for item in page.get("Contents", []):
+                    yield StoredObject(item["Key"].removeprefix(self._prefix), item["Size"])
+
+    def remnants(self, prefix: str) -> int:
+        with self._translated(prefix):
+            return len(self._versions(prefix)) + len(self._uploads(prefix))
+
+    def purge(self, prefix: str) -> int:
+        with self._translated(prefix):
+            versions, uploads = self._versions(prefix), self._uploads(prefix)
+            for key, version in versions:
+                self._client.delete_object(Bucket=self._bucket, Key=key, VersionId=version)
+            for key, upload in uploads:
+                self._client.abort_multipart_upload(Bucket=self._bucket, Key=key, UploadId=upload)
+        return len(versions) + len(uploads)
+
+    def can_lock(self) -> bool:
+        with self._translated(""):
+            try:
+                answer = self._client.get_object_lock_configuration(Bucket=self._bucket)
+            except ClientError as error:
+                if _code(error) in ("ObjectLockConfigurationNotFoundError", "NotImplemented"):
+                    return False
+                raise
+        return answer["ObjectLockConfiguration"].get("ObjectLockEnabled") == "Enabled"
+
+    def _versions(self, prefix: str) -> list[tuple[str, str]]:
+        check_prefix(prefix)
+        found: list[tuple[str, str]] = []
+        pages = self._client.get_paginator("list_object_versions")
+        for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
+            found += [(item["Key"], item["VersionId"]) for item in page.get("Versions", [])]
+            found += [(item["Key"], item["VersionId"]) for item in page.get("DeleteMarkers", [])]
+        return found
+
+    def _uploads(self, prefix: str) -> list[tuple[str, str]]:
+        pages = self._client.get_paginator("list_multipart_uploads")
+        return [
+            (item["Key"], item["UploadId"])
+            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
+            for item in page.get("Uploads", [])
+        ]
+
+    @contextmanager
+    def _translated(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except ClientError as error:
+            code = _code(error)
+            if code == "NoSuchKey":
+                raise NotFound(f"There is no object {key} in {self.location}.") from None
+            if code == "PreconditionFailed":
+                raise AlreadyExists(f"The object {key} exists already in {self.location}.") from None
+            if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 507:
+                raise DiskFull(f"The object store {self.location} is full.") from error
+            raise Unavailable(f"The object store {self.location} refused: {error}") from error
+        except BotoCoreError as error:
+            raise Unavailable(
+                f"The object store {self.location} cannot be reached ({type(error).__name__}). Retry later."
+            ) from error
+
+
+def _code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
