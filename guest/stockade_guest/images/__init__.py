@@ -5,8 +5,6 @@ Everything here blocks. The first call builds into the machine's cache; later ca
 
 from stockade_guest.images.boot import (
     BOOT_MARKER,
-    GUEST_ADDRESS,
-    GUEST_GATEWAY,
     BootArtifacts,
     boot_artifacts,
     kernel_arguments,
@@ -17,8 +15,6 @@ from stockade_guest.images.programs import ImageBuildError
 
 __all__ = [
     "BOOT_MARKER",
-    "GUEST_ADDRESS",
-    "GUEST_GATEWAY",
     "BootArtifacts",
     "ImageBuildError",
     "OfficialImage",

@@ -19,9 +19,9 @@ from stockade_guest.images.interpreter import (
 from stockade_guest.images.kernel import kernel_parts
 from stockade_guest.images.manifest import FileDigest
 from stockade_guest.images.programs import Progress, silent
+from stockade_guest.images.tsc import host_tsc_khz
+from stockade_services import guest_network
 
-GUEST_ADDRESS = "10.0.2.2/30"
-GUEST_GATEWAY = "10.0.2.1"
 BOOT_MARKER = "stockade-booted"
 
 _PACKAGE = Path(__file__).parent.parent
@@ -41,16 +41,16 @@ class BootArtifacts:
     """Covers the content of all three files."""
 
 
-def kernel_arguments(
-    address: str = GUEST_ADDRESS,
-    gateway: str = GUEST_GATEWAY,
-    resolver: str = GUEST_GATEWAY,
-    *,
-    self_test: bool = False,
-) -> str:
+def kernel_arguments(*, emulated: bool = False, self_test: bool = False) -> str:
     """What both drivers pass. A self-test needs no drives: it prints BOOT_MARKER and reboots."""
     common = "quiet panic=-1 random.trust_cpu=on cryptomgr.notests audit=0"
-    network = f"stockade.address={address} stockade.gateway={gateway} stockade.resolver={resolver}"
+    if emulated:
+        # Under emulation the kernel's own calibration against the PIT fails, and the boot then hangs.
+        common += f" tsc_early_khz={host_tsc_khz()} tsc=reliable no_timer_check"
+    network = (
+        f"stockade.address={guest_network.GUEST_ADDRESS}/{guest_network.PREFIX_LENGTH} "
+        f"stockade.gateway={guest_network.GATEWAY_ADDRESS} stockade.resolver={guest_network.RESOLVER_ADDRESS}"
+    )
     return f"{common} {network}" + (" stockade.self_test" if self_test else "")
 
 

@@ -82,4 +82,5 @@ mount -o move /sys sys
 mount -o move /proc proc
 
 cd /
+unset OLDPWD
 exec /busybox switch_root /new /.stockade/agent/python -m stockade_guest.agent
