@@ -1,0 +1,43 @@
+"""The entry to everything that one key can do."""
+
+import os
+from typing import Self
+
+from stockade.aio.identity import AsyncKeys, AsyncOrgs
+from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
+from stockade.aio.transport import RETRIES, TIMEOUT, AsyncTransport
+from stockade.connection import Connection
+
+
+class AsyncClient:
+    """`url` and `api_key` default to `STOCKADE_URL` and `STOCKADE_API_KEY`, then to this machine's install.
+
+    With `operator`, the key defaults to `STOCKADE_OPERATOR_KEY`. `timeout` bounds each silence, not a whole
+    call. `retries` applies only to calls that are safe to repeat.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        operator: bool = False,
+        ca_file: str | os.PathLike[str] | None = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+    ) -> None:
+        connection = Connection.find(url, api_key, operator=operator, ca_file=ca_file)
+        self.transport = transport = AsyncTransport(connection, timeout=timeout, retries=retries)
+        self.sandboxes = AsyncSandboxes(transport)
+        self.snapshots = AsyncSnapshots(transport)
+        self.keys = AsyncKeys(transport)
+        self.orgs = AsyncOrgs(transport)
+
+    async def close(self) -> None:
+        await self.transport.disconnect()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,61 @@
+"""Orgs and their API keys."""
+
+import builtins
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
+
+from stockade.aio.transport import AsyncTransport, segment
+from stockade.models import Key, Org
+
+
+class OrgLimits(TypedDict, total=False):
+    max_ttl_seconds: int | None
+    max_sandboxes: int | None
+    allow_persistent: bool | None
+
+
+class AsyncKeys:
+    """Needs the `admin` scope."""
+
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def create(
+        self,
+        name: str,
+        *,
+        scopes: Sequence[str] = ("sandboxes",),
+        expires_in_days: float | None = None,
+        org: str | None = None,
+    ) -> Key:
+        """The reply's `api_key` is shown this once. An operator names the `org` to make it for."""
+        path = f"/v1/orgs/{segment(org)}/keys" if org else "/v1/keys"
+        body = {"name": name, "scopes": scopes, "expires_in_days": expires_in_days}
+        return Key.model_validate(await self._transport.json("POST", path, json=body))
+
+    async def list(self) -> builtins.list[Key]:
+        return [Key.model_validate(item) for item in await self._transport.json("GET", "/v1/keys")]
+
+    async def revoke(self, id_or_prefix: str) -> None:
+        await self._transport.request("DELETE", f"/v1/keys/{segment(id_or_prefix)}")
+
+
+class AsyncOrgs:
+    """Needs an operator's key."""
+
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+
+    async def create(self, name: str, **limits: Unpack[OrgLimits]) -> Org:
+        """The reply's `api_key` has every scope, and is shown this once."""
+        return Org.model_validate(
+            await self._transport.json("POST", "/v1/orgs", json={"name": name, **limits})
+        )
+
+    async def list(self) -> builtins.list[Org]:
+        return [Org.model_validate(item) for item in await self._transport.json("GET", "/v1/orgs")]
+
+    async def update(self, org: str, **limits: Unpack[OrgLimits]) -> Org:
+        return Org.model_validate(
+            await self._transport.json("PATCH", f"/v1/orgs/{segment(org)}", json=limits)
+        )

@@ -1,0 +1,92 @@
+"""`stockade org` and `stockade key`."""
+
+from typing import Annotated
+
+import typer
+
+from stockade import Client
+from stockade.cli.output import Json, note, print_record, print_table
+
+ORG_COLUMNS = ("id", "slug", "name", "max_ttl_seconds", "max_sandboxes", "allow_persistent")
+KEY_COLUMNS = ("id", "prefix", "name", "scopes", "expires_at", "revoked_at")
+SHOWN_ONCE = "Store the key now: it is not shown again."
+
+MaxTtl = Annotated[int | None, typer.Option("--max-ttl", help="The longest TTL, in seconds.")]
+MaxSandboxes = Annotated[int | None, typer.Option(help="The most sandboxes alive at once.")]
+AllowPersistent = Annotated[bool | None, typer.Option(help="Whether a sandbox may have no deadline.")]
+
+orgs = typer.Typer(
+    help="Manage orgs. Needs an operator's key, in STOCKADE_OPERATOR_KEY or this install's own."
+)
+keys = typer.Typer(help="Manage an org's API keys. Needs a key with the admin scope.")
+
+
+@orgs.command("create")
+def create_org(
+    name: str,
+    max_ttl: MaxTtl = None,
+    max_sandboxes: MaxSandboxes = None,
+    allow_persistent: AllowPersistent = None,
+    as_json: Json = False,
+) -> None:
+    """Make an org, and print its first key."""
+    with Client(operator=True) as client:
+        org = client.orgs.create(
+            name, max_ttl_seconds=max_ttl, max_sandboxes=max_sandboxes, allow_persistent=allow_persistent
+        )
+    print_record(org, ("id", "slug", "name", "api_key"), as_json)
+    note(SHOWN_ONCE)
+
+
+@orgs.command("ls")
+def list_orgs(as_json: Json = False) -> None:
+    """List orgs."""
+    with Client(operator=True) as client:
+        print_table(client.orgs.list(), ORG_COLUMNS, as_json)
+
+
+@orgs.command("update")
+def update_org(
+    org: Annotated[str, typer.Argument(help="Its id or slug.")],
+    max_ttl: MaxTtl = None,
+    max_sandboxes: MaxSandboxes = None,
+    allow_persistent: AllowPersistent = None,
+    as_json: Json = False,
+) -> None:
+    """Change an org's limits."""
+    with Client(operator=True) as client:
+        updated = client.orgs.update(
+            org, max_ttl_seconds=max_ttl, max_sandboxes=max_sandboxes, allow_persistent=allow_persistent
+        )
+    print_record(updated, ORG_COLUMNS, as_json)
+
+
+@keys.command("create")
+def create_key(
+    name: str,
+    scope: Annotated[list[str] | None, typer.Option(help="sandboxes (the default), audit or admin.")] = None,
+    expires_in_days: Annotated[float | None, typer.Option(help="Without this it never expires.")] = None,
+    org: Annotated[str | None, typer.Option(help="As an operator, make it for this org.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a key and print it."""
+    scopes = [part.strip() for value in scope or ["sandboxes"] for part in value.split(",")]
+    with Client(operator=org is not None) as client:
+        key = client.keys.create(name, scopes=scopes, expires_in_days=expires_in_days, org=org)
+    print_record(key, ("id", "name", "scopes", "expires_at", "api_key"), as_json)
+    note(SHOWN_ONCE)
+
+
+@keys.command("ls")
+def list_keys(as_json: Json = False) -> None:
+    """List keys. The keys themselves are not stored, so they are not shown."""
+    with Client() as client:
+        print_table(client.keys.list(), KEY_COLUMNS, as_json)
+
+
+@keys.command("revoke")
+def revoke_key(key: Annotated[str, typer.Argument(help="Its id or prefix.")], as_json: Json = False) -> None:
+    """Stop a key from working."""
+    with Client() as client:
+        client.keys.revoke(key)
+    print_record({"revoked": key}, ("revoked",), as_json)

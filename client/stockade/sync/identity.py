@@ -1,0 +1,58 @@
+# Generated from ../aio/identity.py by `make generate`. Do not edit.
+"""Orgs and their API keys."""
+
+import builtins
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
+
+from stockade.models import Key, Org
+from stockade.sync.transport import Transport, segment
+
+
+class OrgLimits(TypedDict, total=False):
+    max_ttl_seconds: int | None
+    max_sandboxes: int | None
+    allow_persistent: bool | None
+
+
+class Keys:
+    """Needs the `admin` scope."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def create(
+        self,
+        name: str,
+        *,
+        scopes: Sequence[str] = ("sandboxes",),
+        expires_in_days: float | None = None,
+        org: str | None = None,
+    ) -> Key:
+        """The reply's `api_key` is shown this once. An operator names the `org` to make it for."""
+        path = f"/v1/orgs/{segment(org)}/keys" if org else "/v1/keys"
+        body = {"name": name, "scopes": scopes, "expires_in_days": expires_in_days}
+        return Key.model_validate(self._transport.json("POST", path, json=body))
+
+    def list(self) -> builtins.list[Key]:
+        return [Key.model_validate(item) for item in self._transport.json("GET", "/v1/keys")]
+
+    def revoke(self, id_or_prefix: str) -> None:
+        self._transport.request("DELETE", f"/v1/keys/{segment(id_or_prefix)}")
+
+
+class Orgs:
+    """Needs an operator's key."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def create(self, name: str, **limits: Unpack[OrgLimits]) -> Org:
+        """The reply's `api_key` has every scope, and is shown this once."""
+        return Org.model_validate(self._transport.json("POST", "/v1/orgs", json={"name": name, **limits}))
+
+    def list(self) -> builtins.list[Org]:
+        return [Org.model_validate(item) for item in self._transport.json("GET", "/v1/orgs")]
+
+    def update(self, org: str, **limits: Unpack[OrgLimits]) -> Org:
+        return Org.model_validate(self._transport.json("PATCH", f"/v1/orgs/{segment(org)}", json=limits))
