@@ -27,7 +27,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Cgroup:
-    """`<mount>/<parent>/<name>` on v2, and `<mount>/<controller>/<parent>/<name>` on v1, as the jailer has it."""
+    """As the jailer has it: `<mount>/<parent>/<name>`, on v1 with the controller after the mount."""
 
     version: Literal[1, 2]
     parent: str
@@ -39,8 +39,13 @@ class Cgroup:
 
     @property
     def directories(self) -> list[Path]:
-        """A process joins by writing its id to `cgroup.procs` in each of these."""
         return list(dict.fromkeys(self._directory(controller) for controller in _V1_CONTROLLERS))
+
+    @property
+    def entrances(self) -> list[Path]:
+        """A process with one thread joins by writing 0 to each. On v1, `tasks` avoids a global lock."""
+        name = "cgroup.procs" if self.version == 2 else "tasks"
+        return [directory / name for directory in self.directories]
 
     def create(self, limits: Limits) -> None:
         """Makes the group. Its processes never swap, so guest RAM stays off the disk."""

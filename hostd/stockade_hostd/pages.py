@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from stockade_hostd import sparse
+
 PAGE_BYTES = 4096
+_COPY_BYTES = 1 << 20
 
 # The top byte of a /proc/PID/pagemap entry: a page is the process's own copy if it is present or swapped,
 # and not the file's.
@@ -94,3 +98,30 @@ def private_pages(pid: int, regions: Sequence[RamRegion]) -> PageSet:
                 raise OSError(f"The page map of process {pid} ended early; the process has probably gone.")
             bits |= int(entries[::-8].translate(_PRIVATE_DIGIT), 2) << region.offset // PAGE_BYTES
     return PageSet(bits)
+
+
+def copy_out(pid: int, regions: Sequence[RamRegion], pages: PageSet, target: Path) -> None:
+    """Writes those pages of a process to a new sparse file, each at its offset in the memory file."""
+    with open(f"/proc/{pid}/mem", "rb", 0) as memory, open(target, "xb", 0, opener=sparse.private) as file:
+        file.truncate(max(region.offset + region.length for region in regions))
+        for region in regions:
+            for address, offset, length in region.addresses(pages):
+                _copy(memory.fileno(), address, file.fileno(), offset, length)
+
+
+def copy_in(pid: int, regions: Sequence[RamRegion], pages: PageSet, source: Path) -> None:
+    """The reverse of `copy_out`. The pages become the process's own, as if its guest had written them."""
+    with open(f"/proc/{pid}/mem", "r+b", 0) as memory, source.open("rb", 0) as file:
+        for region in regions:
+            for address, offset, length in region.addresses(pages):
+                _copy(file.fileno(), offset, memory.fileno(), address, length)
+
+
+def _copy(source: int, start: int, target: int, destination: int, length: int) -> None:
+    done = 0
+    while done < length:
+        data = os.pread(source, min(_COPY_BYTES, length - done), start + done)
+        if not data:
+            raise OSError(errno.EIO, "Guest memory ended early; its VMM has probably gone.")
+        sparse.write_all(target, data, destination + done)
+        done += len(data)

@@ -53,7 +53,7 @@ class Network:
 class Cell:
     """Where one VMM lives. hostd makes all of this before a start, and removes it after `Driver.reclaim`."""
 
-    # Lowercase letters and digits; unique among this home's machines, past and present.
+    # Lowercase letters and digits; for a sandbox, its id. A wake uses it again, after `Driver.reclaim`.
     id: str
     # On the same filesystem as the disks. May be closed to `uid`. Never holds guest RAM.
     directory: Path
@@ -120,7 +120,7 @@ class Machine(Protocol):
         """Writes a paused, restored machine's device and CPU state, without RAM. It can still resume."""
 
     async def save_all(self, state: Path, memory: Path) -> None:
-        """Writes the paused, booted machine's state and all its RAM, to new files. It is killed afterwards."""
+        """Writes a paused, booted machine's state and RAM to new files on tmpfs. It is then killed."""
 
     def ram(self) -> Sequence[RamRegion]:
         """Where a restored machine's process maps `RestoreSource.memory`. See `pages.mapped_regions`."""

@@ -1,0 +1,42 @@
+"""hostd's settings: `[hostd]` in stockade.toml, or `STOCKADE_HOSTD_*`."""
+
+import socket
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from stockade_services.config import ServiceSettings
+
+
+class HostdSettings(ServiceSettings):
+    service: ClassVar[str] = "hostd"
+
+    name: str = Field(default_factory=socket.gethostname)
+
+    driver: Literal["auto", "firecracker", "qemu-kvm", "qemu-emulated"] = "auto"
+    allow_emulation: bool = True
+    firecracker_dir: Path | None = None
+    qemu: str = "qemu-system-x86_64"
+
+    # The public keys that sign approved images. By default, the file that the gateway writes in the home.
+    trusted_keys: Path | None = None
+    # Whether homes on this machine reuse each other's bakes of official images.
+    share_bakes: bool = True
+    boot_timeout_seconds: float = Field(default=240, gt=0)
+    start_timeout_seconds: float = Field(default=90, gt=0)
+
+    reserved_memory_mib: int = Field(default=512, ge=0)
+    reserved_disk_mib: int = Field(default=256, ge=0)
+    memory_overcommit: float = Field(default=3, gt=0)
+    cpu_overcommit: float = Field(default=64, gt=0)
+    max_sandboxes: int = Field(default=2000, gt=0, le=4000)
+    # The first of 4096 uids for VMMs. By default it derives from the home's path.
+    first_uid: int | None = Field(default=None, gt=0)
+
+    hibernation_grace_seconds: float = Field(default=600, gt=0)
+    sample_seconds: float = Field(default=10, gt=0)
+    metrics_event_seconds: float = Field(default=60, gt=0)
+
+    # Where encryption cannot be seen from the host, as on cloud disks: who vouches for it, and how.
+    disk_encryption_attestation: str = Field(default="", max_length=1000)

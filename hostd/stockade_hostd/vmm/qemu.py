@@ -1,0 +1,266 @@
+"""The driver for QEMU's `microvm` machine, with KVM or emulated."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import contextlib
+import os
+import re
+import shutil
+import socket
+import subprocess
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from stockade_hostd import pages, sparse
+from stockade_hostd.pages import RamRegion
+from stockade_hostd.vmm import qemu_command
+from stockade_hostd.vmm.process import VmmProcess
+from stockade_hostd.vmm.protocol import (
+    CONSOLE_LIMIT_BYTES,
+    BootSource,
+    Cell,
+    Disk,
+    MachineSpec,
+    RestoreSource,
+    VmmIdentity,
+)
+from stockade_hostd.vmm.qemu_command import QemuCommand, fd_path
+from stockade_hostd.vmm.qmp import Qmp, VmmError
+from stockade_hostd.vmm.sealed_memory import SealedMemory
+from stockade_services import guest_network
+from stockade_services.errors import NotSupported
+from stockade_services.tasks import to_completion
+
+OLDEST_VERSION = (7, 2)
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_BOOT_MEMORY, _MEMORY_DESCRIPTOR, _PID = "boot-memory", "memory-descriptor", "pid"
+
+
+class QemuMachine:
+    def __init__(self, cell: Cell, process: VmmProcess, monitor: socket.socket) -> None:
+        self._cell = cell
+        self._process = process
+        self._console = b""
+        self._stopped = asyncio.Event()
+        self.monitor = Qmp(monitor, self._on_event)
+        self._end = asyncio.create_task(self._follow())
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    async def pause(self) -> None:
+        await self.monitor.execute("stop")
+
+    async def resume(self) -> None:
+        await self.monitor.execute("cont")
+
+    async def connect_agent(self) -> socket.socket:
+        return _connect(qemu_command.agent_socket(self._cell))
+
+    async def save_state(self, state: Path) -> None:
+        # Despite its name, this is QEMU's one way to save every device and no RAM, under any accelerator.
+        sparse.blank(state, 0)
+        async with self._lend(state) as path:
+            await self.monitor.execute("xen-save-devices-state", {"filename": path, "live": False})
+
+    async def save_all(self, state: Path, memory: Path) -> None:
+        await self.save_state(state)
+        await asyncio.to_thread(sparse.compact, self._cell.run_directory / _BOOT_MEMORY, memory)
+
+    def ram(self) -> Sequence[RamRegion]:
+        descriptor = int((self._cell.run_directory / _MEMORY_DESCRIPTOR).read_text())
+        return pages.mapped_regions(self.pid, os.stat(f"/proc/{self.pid}/fd/{descriptor}"))
+
+    async def replace_disk(self, disk: Disk) -> None:
+        nodes = {node["node-name"] for node in await self.monitor.execute("query-named-block-nodes")}
+        old, new = f"{disk.name}-file", f"{disk.name}-next"
+        if new in nodes:
+            old, new = new, old
+        async with self._lend(disk.path) as path:
+            file = {"filename": path, "locking": "off", "cache": {"no-flush": True}, "discard": "unmap"}
+            await self.monitor.execute("blockdev-add", {"driver": "file", "node-name": new, **file})
+        raw = {"driver": "raw", "node-name": disk.name, "file": new, "discard": "unmap"}
+        await self.monitor.execute("blockdev-reopen", {"options": [raw]})
+        await self.monitor.execute("blockdev-del", {"node-name": old})
+        # Resizing to the size that it has is what makes the guest read the capacity again.
+        await self.monitor.execute("block_resize", {"node-name": disk.name, "size": disk.path.stat().st_size})
+
+    async def console(self) -> bytes:
+        with contextlib.suppress(VmmError):
+            request = {"device": "console", "size": CONSOLE_LIMIT_BYTES, "format": "base64"}
+            news = base64.b64decode(await self.monitor.execute("ringbuf-read", request))
+            self._console = (self._console + news)[-CONSOLE_LIMIT_BYTES:]
+        return self._console
+
+    async def wait(self) -> None:
+        await asyncio.shield(self._end)
+
+    async def kill(self) -> None:
+        self._process.send_kill()
+        await self.wait()
+
+    async def check_guest(self) -> None:
+        """Notices a guest that stopped while no hostd was listening."""
+        if (await self.monitor.execute("query-status"))["status"] not in ("running", "paused", "prelaunch"):
+            self._stopped.set()
+
+    @contextlib.asynccontextmanager
+    async def _lend(self, file: Path) -> AsyncIterator[str]:
+        """A path by which QEMU can open the file for writing, until the block ends."""
+        os.chown(file, self._cell.uid, self._cell.uid)
+        with file.open("rb") as opened:
+            added = await self.monitor.execute("add-fd", descriptor=opened.fileno())
+        try:
+            yield fd_path(added["fd"])
+        finally:
+            with contextlib.suppress(VmmError):
+                await self.monitor.execute("remove-fd", {"fdset-id": added["fdset-id"]})
+
+    def _on_event(self, event: str) -> None:
+        if event == "SHUTDOWN":
+            self._stopped.set()
+
+    async def _follow(self) -> None:
+        ends = [asyncio.create_task(self._stopped.wait()), asyncio.create_task(self._process.wait())]
+        try:
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            await self.console()
+            await self._process.kill()
+        finally:
+            self.monitor.close()
+            for end in ends:
+                end.cancel()
+
+
+class QemuDriver:
+    accepts_patch = True
+
+    def __init__(self, binary: str, identity: VmmIdentity) -> None:
+        self.identity = identity
+        self._binary = binary
+        self._kvm = identity.boundary == "qemu-kvm-microvm"
+        self._sealed = SealedMemory()
+
+    @classmethod
+    async def probe(cls, binary: str, kvm: bool) -> QemuDriver:
+        """Raises NotSupported if the program is missing or too old. Whether KVM works takes a trial boot."""
+        path = shutil.which(binary)
+        if path is None:
+            raise NotSupported(f"{binary} was not found. Install the package qemu-system-x86.")
+        shown = await asyncio.to_thread(subprocess.run, [path, "--version"], capture_output=True, timeout=60)
+        found = re.search(r"version ((\d+)\.(\d+)\.\d+)", shown.stdout.decode(errors="replace"))
+        if found is None or (int(found[2]), int(found[3])) < OLDEST_VERSION:
+            raise NotSupported(f"{path} is not QEMU {'.'.join(map(str, OLDEST_VERSION))} or later.")
+        model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        cpu = model[1] if model else os.uname().machine
+        return cls(path, VmmIdentity("qemu-kvm-microvm" if kvm else "qemu-emulated", found[1], cpu))
+
+    def memory_limit_mib(self, guest_mib: int) -> int:
+        # Twice, because the first guest to touch a page of the shared sealed copy is charged for that too.
+        return 2 * guest_mib + 128 + (0 if self._kvm else qemu_command.TRANSLATION_CACHE_MIB)
+
+    async def boot(self, spec: MachineSpec, source: BootSource) -> QemuMachine:
+        memory = spec.cell.run_directory / _BOOT_MEMORY
+        sparse.blank(memory, spec.memory_mib << 20)
+        os.chown(memory, spec.cell.uid, spec.cell.uid)
+        with QemuCommand(self._binary, self._kvm) as command:
+            command.add_memory(command.give_file(memory), spec.memory_mib, shared=True)
+            command.add("-kernel", command.give_file(source.kernel))
+            command.add("-initrd", command.give_file(source.initramfs))
+            command.add("-append", f"{qemu_command.kernel_arguments(self._kvm)} {source.arguments}")
+            machine = _launch(command, spec)
+        async with _killed_on_failure(machine, spec.cell):
+            await machine.monitor.execute("qmp_capabilities")
+        return machine
+
+    async def restore(self, spec: MachineSpec, source: RestoreSource) -> QemuMachine:
+        with QemuCommand(self._binary, self._kvm) as command:
+            # The page server refuses writes by itself.
+            memory = (
+                os.open(source.memory, os.O_PATH) if source.lazy else await self._sealed.open(source.memory)
+            )
+            command.add_memory(fd_path(command.give(memory)), spec.memory_mib, shared=False)
+            (spec.cell.run_directory / _MEMORY_DESCRIPTOR).write_text(str(memory))
+            state = command.give_file(source.state)
+            machine = _launch(command, spec)
+        async with _killed_on_failure(machine, spec.cell):
+            await machine.monitor.execute("qmp_capabilities")
+            if patch := source.patch:
+                # Before the state, whose loading checks the virtio queues in guest memory.
+                await asyncio.to_thread(pages.copy_in, machine.pid, machine.ram(), patch.pages, patch.path)
+            await machine.monitor.execute("xen-load-devices-state", {"filename": state})
+        return machine
+
+    async def adopt(self, cell: Cell) -> QemuMachine | None:
+        try:
+            pid = int((cell.run_directory / _PID).read_text())
+            if pid not in cell.cgroup.pids():
+                return None
+            machine = QemuMachine(cell, VmmProcess(pid), _connect(qemu_command.monitor_socket(cell)))
+        except (OSError, ValueError):
+            return None
+        try:
+            await machine.monitor.execute("qmp_capabilities")
+            await machine.check_guest()
+        except VmmError:
+            await machine.kill()
+            return None
+        return machine
+
+    async def reclaim(self, cell: Cell) -> None:
+        """Everything that this driver makes is inside the cell."""
+
+
+def _launch(command: QemuCommand, spec: MachineSpec) -> QemuMachine:
+    cell = spec.cell
+    command.add_devices(spec)
+    with contextlib.ExitStack() as undo:
+        monitor = undo.enter_context(_connect(qemu_command.monitor_socket(cell)))
+        with _error_log(cell).open("wb") as errors, guest_network.entered(spec.network.namespace):
+            child = subprocess.Popen(
+                command.confined(cell),
+                pass_fds=command.descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                cwd="/",
+                env={"PATH": _PATH},
+                start_new_session=True,
+            )
+        process = VmmProcess(child.pid)
+        child.returncode = 0  # VmmProcess reaps it; otherwise Popen would race to.
+        undo.callback(process.send_kill)
+        (cell.run_directory / _PID).write_text(str(child.pid))
+        undo.pop_all()
+    return QemuMachine(cell, process, monitor)
+
+
+@contextlib.asynccontextmanager
+async def _killed_on_failure(machine: QemuMachine, cell: Cell) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        await to_completion(machine.kill())
+        if isinstance(error, VmmError):
+            with _error_log(cell).open(errors="replace") as errors:
+                raise VmmError(f"{error.message} {errors.read(300)}".strip()) from None
+        raise
+
+
+def _error_log(cell: Cell) -> Path:
+    return cell.run_directory / "errors"
+
+
+def _connect(path: Path) -> socket.socket:
+    """Connecting to a Unix socket either succeeds at once or fails at once."""
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        connection.connect(str(path))
+    except OSError:
+        connection.close()
+        raise
+    connection.setblocking(False)
+    return connection

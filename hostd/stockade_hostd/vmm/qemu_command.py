@@ -1,0 +1,144 @@
+"""QEMU's command line. Every file arrives as a descriptor, so the VMM needs access to no directory."""
+
+import ctypes
+import functools
+import mmap
+import os
+import platform
+import shlex
+import socket
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from stockade_hostd.vmm.protocol import CONSOLE_LIMIT_BYTES, Cell, Disk, MachineSpec
+from stockade_services import guest_network
+
+AGENT_PORT_NAME = "org.stockade.agent"
+TRANSLATION_CACHE_MIB = 128
+# x86-64-v2, which current libraries expect, and nothing that is slower emulated than done without.
+EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand"
+_SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
+_MACHINE = "microvm,acpi=on,rtc=on,pcie=off,usb=off,memory-backend=ram,suppress-vmdesc=on"
+
+
+class QemuCommand(ExitStack):
+    """The arguments, and the descriptors that they name. Leaving the block closes hostd's own copies."""
+
+    def __init__(self, binary: str, kvm: bool) -> None:
+        super().__init__()
+        self.descriptors: list[int] = []
+        self._kvm = kvm
+        self._devices = 0
+        self._arguments = [binary, "-nodefaults", "-no-user-config", "-display", "none", "-S"]
+        self.add("-machine", _MACHINE, "-sandbox", _SANDBOX, "-global", "virtio-mmio.force-legacy=off")
+        # A guest that stops is held, so that its last words can be read before the VMM is killed.
+        self.add("-action", "reboot=shutdown,shutdown=pause")
+        self.add("-global", "migration.send-configuration=off")
+        if kvm:
+            self.add("-accel", "kvm", "-cpu", "host")
+        else:
+            self.add("-accel", f"tcg,tb-size={TRANSLATION_CACHE_MIB}", "-cpu", EMULATED_CPU)
+
+    def add(self, *arguments: str) -> None:
+        self._arguments.extend(arguments)
+
+    def give(self, descriptor: int) -> int:
+        self.callback(os.close, descriptor)
+        self.descriptors.append(descriptor)
+        return descriptor
+
+    def give_file(self, path: Path) -> str:
+        return fd_path(self.give(os.open(path, os.O_PATH)))
+
+    def add_memory(self, path: str, memory_mib: int, *, shared: bool) -> None:
+        options = f"size={memory_mib}M,mem-path={path},share={'on' if shared else 'off'},dump=off,merge=off"
+        self.add("-m", str(memory_mib), "-object", f"memory-backend-file,id=ram,{options}")
+
+    def add_devices(self, spec: MachineSpec) -> None:
+        cell, network = spec.cell, spec.network
+        self.add("-name", f"stockade-{cell.id}", "-smp", str(spec.vcpus))
+        self.add("-chardev", f"ringbuf,id=console,size={CONSOLE_LIMIT_BYTES}", "-serial", "chardev:console")
+        self._add_socket("monitor", monitor_socket(cell))
+        self.add("-mon", "chardev=monitor,mode=control")
+        for disk in spec.disks:
+            self._add_disk(disk, cell.uid)
+        self.add("-netdev", f"tap,id=net,fd={self.give(guest_network.open_tap(network.namespace))}")
+        self._add_device(f"virtio-net-device,netdev=net,mac={network.guest_mac}")
+        self._add_device("virtio-rng-device,max-bytes=65536,period=1000")
+        self._add_socket("agent", agent_socket(cell))
+        self._add_device("virtio-serial-device,max_ports=2")
+        self.add("-device", f"virtserialport,chardev=agent,name={AGENT_PORT_NAME}")
+
+    def confined(self, cell: Cell) -> list[str]:
+        """The command that joins the cgroup, gives up root for good, and only then becomes QEMU."""
+        joins = "".join(f"echo 0 > {shlex.quote(str(path))} && " for path in cell.cgroup.entrances)
+        kvm_group = os.stat("/dev/kvm").st_gid if self._kvm else 0
+        return [
+            *("/bin/sh", "-c", joins + 'exec "$@"', "sh"),
+            *("setpriv", f"--reuid={cell.uid}", f"--regid={cell.uid}"),
+            f"--groups={kvm_group}" if kvm_group else "--clear-groups",
+            *("--no-new-privs", "--inh-caps=-all", "--bounding-set=-all"),
+            *self._arguments,
+        ]
+
+    def _add_device(self, device: str) -> None:
+        self.add("-device", f"{device},bus=virtio-mmio-bus.{self._devices}")
+        self._devices += 1
+
+    def _add_disk(self, disk: Disk, uid: int) -> None:
+        if not disk.read_only:
+            os.chown(disk.path, uid, uid)
+        access = f"read-only={'on' if disk.read_only else 'off'},discard=unmap"
+        # A scratch disk dies with its machine and a volume is stored from the page cache, so no flush helps.
+        file = f"filename={self.give_file(disk.path)},locking=off,cache.no-flush=on"
+        self.add("-blockdev", f"driver=file,node-name={disk.name}-file,{file},{access}")
+        self.add("-blockdev", f"driver=raw,node-name={disk.name},file={disk.name}-file,{access}")
+        self._add_device(f"virtio-blk-device,drive={disk.name},werror=report")
+
+    def _add_socket(self, name: str, path: Path) -> None:
+        """Listening before QEMU starts lets hostd connect at once, with no polling."""
+        with socket.socket(socket.AF_UNIX) as listener:
+            path.unlink(missing_ok=True)
+            listener.bind(str(path))
+            listener.listen()
+            self.add("-chardev", f"socket,id={name},fd={self.give(listener.detach())},server=on,wait=off")
+
+
+def fd_path(descriptor: int) -> str:
+    """Opening this checks the file's own permissions, and not those of the directories above it."""
+    return f"/proc/self/fd/{descriptor}"
+
+
+def monitor_socket(cell: Cell) -> Path:
+    return cell.run_directory / "qmp"
+
+
+def agent_socket(cell: Cell) -> Path:
+    return cell.run_directory / "agent"
+
+
+def kernel_arguments(kvm: bool) -> str:
+    arguments = "console=ttyS0 reboot=t no_timer_check i8042.noaux i8042.nokbd i8042.nopnp"
+    if kvm:
+        return arguments
+    # An emulated guest reads the host's time-stamp counter, and on a busy host misjudges its rate.
+    rate = f" tsc_early_khz={_tsc_khz()}" if platform.machine() == "x86_64" else ""
+    return f"{arguments} mitigations=off tsc=reliable{rate}"
+
+
+@functools.cache
+def _tsc_khz() -> int:
+    # rdtsc; shl rdx, 32; or rax, rdx; ret
+    page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    page.write(bytes.fromhex("0f31 48c1e220 4809d0 c3"))
+    read_counter = ctypes.PYFUNCTYPE(ctypes.c_uint64)(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+
+    def reading() -> tuple[int, int, int]:
+        before, ticks, after = time.monotonic_ns(), read_counter(), time.monotonic_ns()
+        return after - before, (before + after) // 2, ticks
+
+    _, start, first = min(reading() for _ in range(20))
+    time.sleep(0.05)
+    _, end, last = min(reading() for _ in range(20))
+    return round((last - first) * 1e6 / (end - start))
