@@ -10,6 +10,7 @@ _BASE_PACKAGES = (
     "git",
     "iproute2",
     "less",
+    "mount",
     "netbase",
     "procps",
     "python-is-python3",
@@ -17,7 +18,9 @@ _BASE_PACKAGES = (
     "python3-pip",
     "python3-venv",
     "sudo",
+    "tzdata",
     "unzip",
+    "usrmerge",
     "xz-utils",
 )
 _BASE_SETUP = """
