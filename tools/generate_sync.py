@@ -36,7 +36,7 @@ def main() -> None:
             f"# Generated from ../aio/{path.name} by `make generate`. Do not edit.\n{path.read_text()}"
         )
     (TARGET / "__init__.py").write_text('"""The blocking SDK, generated from `stockade.aio`."""\n')
-    for step in (["check", "--fix-only"], ["format"]):
+    for step in (["check", "--fix-only", "--unsafe-fixes"], ["format"]):
         subprocess.run([sys.executable, "-m", "ruff", *step, "--quiet", str(TARGET)], check=True)
 
 

@@ -25,8 +25,7 @@ class OutputStream:
 
     def __iter__(self) -> Iterator[Output]:
         for frame in self._frames:
-            for piece in self._decoder.feed(frame):
-                yield piece
+            yield from self._decoder.feed(frame)
         if self._follow and self.exit is None:
             raise _cut_short()
 

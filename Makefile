@@ -1,0 +1,60 @@
+SHELL := /bin/bash
+.SHELLFLAGS := -eu -o pipefail -c
+.NOTPARALLEL:
+export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin:/sbin:$(CURDIR)/.tools/bin
+
+PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
+	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
+TEST_PACKAGES := chromium curl git postgresql
+# Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
+TEST_TOOLS := buf minio-server osv-scanner
+PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+GENERATED := protos/stockade_protos client/stockade/sync
+
+.PHONY: run setup test soak lint generate packages test-setup
+
+run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
+	@tools/demo.sh
+
+setup: packages .venv/runtime ## Install the system packages and .venv, and build the images.
+	python -m stockade_guest.images build base code-interpreter
+
+test: test-setup ## Every test but the long ones.
+	python -m pytest $(PYTEST_ARGS)
+
+soak: test-setup ## The long tests.
+	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
+
+lint: packages .venv/dev .tools/ready ## Style, types, import rules and contracts, and that generated code is fresh.
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+	cd protos && buf lint
+	@digest() { find $(GENERATED) -name '*.py*' ! -name '*.pyc' | sort | xargs sha256sum; }; \
+	before=$$(digest); $(MAKE) --silent generate; diff <(echo "$$before") <(digest) || \
+	{ echo 'Generated code was stale. Commit what `make generate` wrote.' >&2; exit 1; }
+
+generate: .venv/dev ## The code for the contracts, and the blocking SDK.
+	python tools/generate_protos.py
+	python tools/generate_sync.py
+
+packages:
+	@tools/install_system_packages.sh $(PACKAGES)
+
+test-setup: setup .venv/dev .tools/ready
+	@tools/install_system_packages.sh $(TEST_PACKAGES)
+
+.venv/runtime: pyproject.toml constraints.txt
+	/usr/bin/python3 -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/dev: .venv/runtime
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+.tools/ready: Makefile
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix $(CURDIR)/.tools --channel conda-forge $(TEST_TOOLS) && touch $@; \
+	else echo "micromamba is not installed, so $(TEST_TOOLS) are taken from the PATH if they are there."; fi

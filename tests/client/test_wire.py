@@ -1,0 +1,62 @@
+import base64
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stockade import ConfigurationError, StockadeError
+from stockade.cli.output import printable
+from stockade.cli.running import program
+from stockade.commands import OutputDecoder
+from stockade.connection import Connection
+from stockade.sse import FrameReader
+
+
+def cut(data, points):
+    edges = [0, *sorted(point % (len(data) + 1) for point in points), len(data)]
+    return [data[start:end] for start, end in itertools.pairwise(edges)]
+
+
+@given(st.lists(st.text()), st.lists(st.integers(0)), st.sampled_from(["\n", "\r\n"]))
+def test_events_are_read_the_same_wherever_the_stream_is_cut(texts, points, end):
+    frames = [("stdout", {"chunk": text}) for text in texts]
+    wire = "".join(f": keepalive{end}event: {n}{end}data: {json.dumps(d)}{end}{end}" for n, d in frames)
+    reader = FrameReader()
+    assert [frame for part in cut(wire.encode(), points) for frame in reader.feed(part)] == frames
+
+
+@given(st.binary() | st.text().map(str.encode), st.lists(st.integers(0)))
+def test_output_is_exact_wherever_it_is_cut(data, points):
+    frames = [("stdout", {"chunk": base64.b64encode(part), "offset": 0}) for part in cut(data, points)]
+    decoder = OutputDecoder()
+    pieces = [piece for frame in [*frames, ("exit", {"exit_code": 0})] for piece in decoder.feed(frame)]
+    assert b"".join(piece.data for piece in pieces) == data
+    assert "".join(piece.text for piece in pieces) == data.decode(errors="replace")
+
+
+@given(st.text())
+def test_printed_text_cannot_drive_a_terminal(text):
+    assert printable(text).isprintable()
+
+
+def test_the_local_key_is_not_sent_to_another_url(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOCKADE_HOME", str(tmp_path))
+    (tmp_path / "endpoints.json").write_text('{"url": "http://127.0.0.1:1"}')
+    (tmp_path / "credentials.json").write_text('{"api_key": "local"}')
+    assert Connection.find().key == Connection.find("http://127.0.0.1:1/v1/").key == "local"
+    with pytest.raises(ConfigurationError, match="STOCKADE_API_KEY"):
+        Connection.find("http://127.0.0.1:2")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_script_saved_on_windows_is_the_same_script(tmp_path, encoding):
+    (tmp_path / "job").write_bytes("#!/bin/sh\r\necho é\r\n".encode(encoding))
+    assert program(tmp_path / "job") == ("#!/bin/sh\necho é\n".encode(), "")
+
+
+def test_a_file_of_unknown_kind_is_refused_with_the_remedy(tmp_path):
+    (tmp_path / "notes.txt").write_text("hello")
+    with pytest.raises(StockadeError, match="#! line"):
+        program(tmp_path / "notes.txt")
