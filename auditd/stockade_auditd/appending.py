@@ -1,0 +1,205 @@
+"""The only code that adds to a log."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import Table, bindparam, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from stockade.verify import entry
+from stockade.verify.merkle import Frontier, Node, leaf_hash
+from stockade_auditd import tables
+from stockade_auditd.clock import now_ms
+from stockade_auditd.records import Record, RecordMaker, log_of
+from stockade_auditd.tree import FIRST_STORED_LEVEL, node_key
+from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_services import database
+from stockade_services.errors import Unavailable
+from stockade_services.logs import get_logger
+
+MAX_BATCH_EVENTS = 10_000
+_COPY_FROM_ROWS = 32
+logger = get_logger()
+
+_GROW = (
+    update(tables.logs)
+    .where(tables.logs.c.log == bindparam("name"))
+    .values(size=bindparam("size"), frontier=bindparam("frontier"), own_sequence=bindparam("own_sequence"))
+)
+
+
+@dataclass
+class _Head:
+    frontier: Frontier
+    own_sequence: int
+
+
+class Transaction:
+    """Holds the locks of some logs. Whatever else is written on `connection` commits with the events."""
+
+    def __init__(self, connection: AsyncConnection, heads: dict[str, _Head], maker: RecordMaker) -> None:
+        self.connection = connection
+        self._heads = heads
+        self._maker = maker
+
+    def size(self, log: str) -> int:
+        return self._heads[log].frontier.size
+
+    async def record(self, *events: Event) -> None:
+        """Append events that auditd itself produces."""
+        await self.append([self._maker.make(event, entry.OWN_PRODUCER, 0, now_ms()) for event in events])
+
+    async def append(self, records: Sequence[Record]) -> None:
+        """Append the records whose ids are new to their logs."""
+        stored = await self.connection.execute(
+            select(tables.headers.c.log, tables.headers.c.event_id).where(
+                tables.among(self.connection, tables.headers.c.event_id, [r.event_id for r in records])
+            )
+        )
+        seen = {(log, event_id) for log, event_id in stored}
+        headers: list[tuple[object, ...]] = []
+        bodies: list[tuple[object, ...]] = []
+        nodes: list[tuple[object, ...]] = []
+        grown: dict[str, _Head] = {}
+        for record in records:
+            log = record.log
+            if (log, record.event_id) in seen:
+                continue
+            seen.add((log, record.event_id))
+            head = grown[log] = self._heads[log]
+            sequence = record.sequence
+            if record.producer == entry.OWN_PRODUCER:
+                sequence = head.own_sequence = head.own_sequence + 1
+            index = head.frontier.size
+            header = entry.make_header(
+                record.event, record.digest, record.producer, sequence, record.recorded_at
+            )
+            headers.append((log, index, record.event_id, header.decode()))
+            bodies.append((log, index, *record.columns))
+            completed = head.frontier.append(leaf_hash(header))
+            for level in range(FIRST_STORED_LEVEL, len(completed)):
+                nodes.append((log, node_key(Node(level, index >> level)), completed[level]))
+        if not grown:
+            return
+        await self._insert(tables.headers, headers)
+        await self._insert(tables.bodies, bodies)
+        await self._insert(tables.nodes, nodes)
+        await self.connection.execute(
+            _GROW,
+            [
+                {
+                    "name": log,
+                    "size": h.frontier.size,
+                    "frontier": h.frontier.pack(),
+                    "own_sequence": h.own_sequence,
+                }
+                for log, h in grown.items()
+            ],
+        )
+
+    async def _insert(self, table: Table, rows: list[tuple[object, ...]]) -> None:
+        """Rows go to the driver as they are: per-row work in SQLAlchemy would double the cost of ingest."""
+        if not rows:
+            return
+        names = [column.name for column in table.columns]
+        postgres = self.connection.dialect.name == "postgresql"
+        if postgres and len(rows) >= _COPY_FROM_ROWS:
+            driver = (await self.connection.get_raw_connection()).driver_connection
+            assert driver is not None
+            await driver.copy_records_to_table(table.name, records=rows, columns=names)
+            return
+        marks = ", ".join(f"${n}" if postgres else "?" for n in range(1, len(names) + 1))
+        statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})"
+        await self.connection.exec_driver_sql(statement, rows)
+
+
+class Appender:
+    """Appends durably. Batches that arrive during one commit share the next."""
+
+    def __init__(self, engine: AsyncEngine, maker: RecordMaker) -> None:
+        self._engine = engine
+        self._maker = maker
+        self._queue: deque[tuple[Sequence[Record], asyncio.Future[None]]] = deque()
+        self._queued = asyncio.Event()
+
+    @asynccontextmanager
+    async def locked(self, *logs: str) -> AsyncIterator[Transaction]:
+        """Each process reads a tree's edge under its row's lock, which is why several never fork it."""
+        async with self._engine.begin() as connection:
+            if connection.dialect.name == "sqlite":
+                await database.lock(connection, "audit logs")
+            heads = await _lock_heads(connection, logs)
+            if len(heads) == len(set(logs)):
+                yield Transaction(connection, heads, self._maker)
+                return
+        await self._create(logs)
+        async with self.locked(*logs) as transaction:
+            yield transaction
+
+    async def _create(self, logs: Collection[str]) -> None:
+        async with self._engine.begin() as connection:
+            await database.lock(connection, "new audit logs")
+            present = await connection.scalars(
+                select(tables.logs.c.log).where(tables.among(connection, tables.logs.c.log, logs))
+            )
+            for log in set(logs) - set(present):
+                await connection.execute(
+                    insert(tables.logs).values(log=log, size=0, frontier=b"", own_sequence=0)
+                )
+
+    async def record(self, *events: Event) -> None:
+        """Append events that auditd itself produces."""
+        async with self.locked(*(log_of(event.tenant) for event in events)) as transaction:
+            await transaction.record(*events)
+
+    async def submit(self, producer: str, events: Sequence[tuple[int, Event]]) -> None:
+        """Return once a producer's numbered events are on disk. `run` must be running."""
+        now = now_ms()
+        records = [self._maker.make(event, producer, sequence, now) for sequence, event in events]
+        if records:
+            stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._queue.append((records, stored))
+            self._queued.set()
+            await stored
+
+    async def run(self) -> None:
+        while await self._queued.wait():
+            self._queued.clear()
+            while self._queue:
+                await self._commit_next()
+
+    async def _commit_next(self) -> None:
+        records: list[Record] = []
+        waiting = []
+        while self._queue and len(records) < MAX_BATCH_EVENTS:
+            batch, stored = self._queue.popleft()
+            records.extend(batch)
+            waiting.append(stored)
+        failure = None
+        try:
+            async with self.locked(*{record.log for record in records}) as transaction:
+                await transaction.append(records)
+        except Exception:
+            logger.exception("events could not be stored", events=len(records))
+            failure = "auditd cannot write to its database. Check that it is up and has space."
+        for stored in waiting:
+            if stored.done():
+                continue
+            if failure:
+                stored.set_exception(Unavailable(failure, code="audit_unavailable", retry_after=1))
+            else:
+                stored.set_result(None)
+
+
+async def _lock_heads(connection: AsyncConnection, logs: Collection[str]) -> dict[str, _Head]:
+    # One order for all processes, so that they cannot deadlock.
+    rows = await connection.execute(
+        select(tables.logs)
+        .where(tables.among(connection, tables.logs.c.log, logs))
+        .order_by(tables.logs.c.log)
+        .with_for_update()
+    )
+    return {row.log: _Head(Frontier(row.size, row.frontier), row.own_sequence) for row in rows}

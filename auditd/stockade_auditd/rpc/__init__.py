@@ -1,0 +1,1 @@
+"""auditd's gRPC services. Each parses, calls one use case and maps the result."""

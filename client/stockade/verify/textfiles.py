@@ -1,0 +1,29 @@
+"""Reads evidence as people really save it: with a byte order mark, CRLF or UTF-16."""
+
+import codecs
+import io
+from pathlib import Path
+from typing import TextIO
+
+from stockade.verify.errors import VerificationError
+
+MAX_SMALL_FILE_CHARACTERS = 64 << 20
+
+
+def open_text(path: Path) -> TextIO:
+    """Bytes that do not decode become U+FFFD, so the line that holds them fails its own check."""
+    try:
+        raw = path.open("rb")
+        utf16 = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    except OSError as error:
+        raise VerificationError(f"{path} cannot be read: {error.strerror}") from None
+    return io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", errors="replace")
+
+
+def read_text(path: Path) -> str:
+    """A small file's text, ending in exactly one newline."""
+    with open_text(path) as file:
+        text = file.read(MAX_SMALL_FILE_CHARACTERS + 1)
+    if len(text) > MAX_SMALL_FILE_CHARACTERS:
+        raise VerificationError(f"{path} is longer than {MAX_SMALL_FILE_CHARACTERS} characters")
+    return text.strip() + "\n"
