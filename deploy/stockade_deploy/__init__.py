@@ -1,1 +1,1 @@
-"""Starting, stopping and checking an install."""
+"""Runs the five daemons on one machine, and checks that machine."""
