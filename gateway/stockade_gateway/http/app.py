@@ -1,0 +1,87 @@
+"""Assembles the HTTP face from what the features registered."""
+
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.http import errors
+from stockade_gateway.http.limits import Limits
+from stockade_gateway.http.requests import RequestLog, Requests
+from stockade_services.errors import StockadeError
+
+_ERROR = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
+
+
+def build_app(gateway: Gateway) -> FastAPI:
+    app = FastAPI(
+        title="Stockade",
+        summary="Run code in microVMs, with a record that an auditor can check.",
+        version=_version(),
+        docs_url=None,  # These two pages would load scripts from elsewhere.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        middleware=[
+            Middleware(Requests, gateway.use(RequestLog)),
+            *(Middleware(wrap) for wrap in gateway.middleware),
+            Middleware(Limits),
+        ],
+        exception_handlers={
+            StockadeError: errors.handle,
+            RequestValidationError: errors.handle,
+            HTTPException: errors.handle,
+            405: _wrong_method,
+        },
+    )
+    app.state.gateway = gateway
+    for router in gateway.routers:
+        app.include_router(router)
+    generate = app.openapi
+    app.openapi = cache(lambda: _with_our_errors(generate()))  # type: ignore[method-assign]
+    return app
+
+
+async def _wrong_method(connection: HTTPConnection, error: Exception) -> Response:
+    """Starlette names only the methods of the first route with this path."""
+    allowed = {
+        method
+        for route in iter_route_contexts(connection.app.routes)
+        if route.methods and route.path_regex.match(connection.scope["path"])
+        for method in route.methods
+    }
+    response = errors.error_response(error)
+    response.headers["Allow"] = ", ".join(sorted(allowed))
+    return response
+
+
+def _version() -> str:
+    try:
+        return version("stockade")
+    except PackageNotFoundError:
+        return "unreleased"
+
+
+def _with_our_errors(document: dict[str, Any]) -> dict[str, Any]:
+    """FastAPI documents a 422 of its own shape, which this API never sends."""
+    schemas = document.setdefault("components", {}).setdefault("schemas", {})
+    for name in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(name, None)
+    schemas["Error"] = errors.Error.model_json_schema()
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            responses = operation["responses"]
+            responses.pop("422", None)
+            responses.setdefault("4XX", {"description": "The request was refused.", **_ERROR})
+            responses.setdefault(
+                "5XX", {"description": "It failed. Retry when `Retry-After` is set.", **_ERROR}
+            )
+    return document

@@ -1,0 +1,101 @@
+"""Gives each request an id, answers whatever it raises, and records its metadata."""
+
+import time
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.http.errors import error_response, explain
+from stockade_gateway.identity.authentication import Visitor, visitor
+from stockade_gateway.identity.principal import Principal
+from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_services import logs
+from stockade_services.events import Retention, new_event
+
+FLUSH_SECONDS = 1.0
+ANONYMOUS_PER_FLUSH = 100
+_PROBES = ("/healthz", "/readyz")
+log = logs.get_logger()
+
+
+class RequestLog:
+    """Gathers the metadata of requests, so that none of them waits for the disk."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._outbox = gateway.outbox
+        self._events: list[Event] = []
+        self._anonymous = 0
+
+    def add(self, principal: Principal, status: int, details: dict[str, object]) -> None:
+        if principal.actor_type == "anonymous":
+            self._anonymous += 1
+            if self._anonymous > ANONYMOUS_PER_FLUSH:
+                return
+        self._events.append(_event(principal, status, {"status": status, **details}))
+
+    async def flush(self) -> None:
+        if self._anonymous > ANONYMOUS_PER_FLUSH:
+            summary = _event(Principal.system(), 0, {"count": self._anonymous - ANONYMOUS_PER_FLUSH})
+            summary.outcome.reason = "summary"
+            self._events.append(summary)
+        events, self._events, self._anonymous = self._events, [], 0
+        if events:
+            await self._outbox.post(*events)
+
+
+def _event(principal: Principal, status: int, details: dict[str, object]) -> Event:
+    return new_event(
+        "http.request",
+        principal.caller,
+        action="http.request",
+        resource=("request", principal.caller.request_id),
+        status="denied" if status in (401, 403) else "failed" if status >= 400 else "completed",
+        details=details,
+        retention=Retention.HTTP_REQUEST,
+    )
+
+
+class Requests:
+    def __init__(self, app: ASGIApp, request_log: RequestLog) -> None:
+        self._app = app
+        self._log = request_log
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # The id is always ours: it ties audit events together, so a caller must not be able to borrow one.
+        request_id = logs.begin_request()
+        who = Visitor(Principal(source_ip=scope["client"][0] if scope.get("client") else ""))
+        visitor.set(who)
+        began = time.monotonic()
+        status = 0
+
+        async def watched(message: Message) -> None:
+            nonlocal status
+            if message["type"] in (
+                "http.response.start",
+                "websocket.http.response.start",
+                "websocket.accept",
+            ):
+                status = message.get("status", 101)
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, watched)
+        except Exception as error:
+            if status:
+                # Leaving the response unfinished makes the server cut the connection, which the client sees.
+                log.info("response cut short", code=explain(error.__cause__ or error).code)
+            else:
+                await error_response(error)(scope, receive, watched)
+        finally:
+            if scope["path"] not in _PROBES:
+                # The route's pattern, never its URL, which can name a customer's file.
+                details: dict[str, object] = {
+                    "method": scope.get("method", "GET"),
+                    "route": getattr(scope.get("route"), "path", ""),
+                    "duration_ms": round((time.monotonic() - began) * 1000, 1),
+                }
+                log.info("request", status=status, **details)
+                details["user_agent"] = Headers(scope=scope).get("user-agent", "")[:256]
+                self._log.add(who.principal, status, details)

@@ -1,0 +1,1 @@
+"""Orgs, operators, their keys, and who a request comes from."""

@@ -1,0 +1,154 @@
+"""Turns a key into a principal, and records each refusal."""
+
+import time
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from sqlalchemy import bindparam, select
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.api_keys import digest_of
+from stockade_gateway.identity.principal import BreakGlass, Principal, Scope
+from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
+from stockade_gateway.tables import now
+from stockade_services import logs
+from stockade_services.errors import Exhausted, PermissionDenied, Unauthenticated
+
+BURST_SECONDS = 10
+REFUSALS_RECORDED_SINGLY = 100
+"""For each log, between two summaries. More are only counted, so that a stranger cannot flood it."""
+SUMMARY_SECONDS = 60
+
+_REFUSALS = {
+    "missing_key": "Send an API key as 'Authorization: Bearer <key>'. `stockade env` prints one.",
+    "invalid_key": "This API key is not known here. Check it, and that STOCKADE_URL is the right install.",
+    "key_revoked": "This API key has been revoked. Ask for a new one.",
+    "key_expired": "This API key has expired. Ask for a new one.",
+    "org_terminated": "This API key's org has been terminated.",
+}
+_KEYS = (
+    select(KeyRow.__table__, OrgRow.slug, OrgRow.terminated_at, OperatorRow.name.label("operator"))
+    .outerjoin(OrgRow, OrgRow.id == KeyRow.org_id)
+    .outerjoin(OperatorRow, OperatorRow.id == KeyRow.operator_id)
+)
+_BY_DIGEST = _KEYS.where(KeyRow.digest == bindparam("digest"))
+
+
+@dataclass
+class Visitor:
+    """Who the request in hand turned out to be."""
+
+    principal: Principal
+
+
+visitor: ContextVar[Visitor | None] = ContextVar("visitor", default=None)
+
+
+class Authenticator:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._busy_until: dict[str, float] = {}
+        self._refusals: Counter[tuple[str, str]] = Counter()
+
+    async def authenticate(
+        self, token: str | None, source_ip: str, *, break_glass: bool = False
+    ) -> Principal:
+        """`break_glass` says whether this door is one that a break-glass key may use."""
+        stranger = Principal(source_ip=source_ip, request_id=logs.request_id.get())
+        if not token:
+            await self._refuse(stranger, "missing_key")
+        async with self._gateway.engine.connect() as connection:
+            key = (await connection.execute(_BY_DIGEST, {"digest": digest_of(token) or ""})).first()
+        if key is None:
+            await self._refuse(stranger, "invalid_key")
+        principal = replace(
+            stranger,
+            org_id=key.org_id or "",
+            org_slug=key.slug or "",
+            actor_type="operator" if key.operator_id else "api_key",
+            actor_id=key.operator_id or key.id,
+            subject=key.operator or key.name,
+            scopes=frozenset(map(Scope, key.scopes)),
+            break_glass=BreakGlass(key.id, key.sandbox_id) if key.operator_id and key.org_id else None,
+        )
+        if key.terminated_at:
+            await self._refuse(principal, "org_terminated")
+        if key.revoked_at:
+            await self._refuse(principal, "key_revoked")
+        if key.expires_at and key.expires_at <= now():
+            await self._refuse(principal, "key_expired")
+        if current := visitor.get():
+            current.principal = principal
+        self._spend(key.id)
+        if principal.break_glass:
+            if not break_glass:
+                await self._post_refusal(principal, "auth.denied", "break_glass_only")
+                raise PermissionDenied(
+                    "A break-glass key works only under /v1/sandboxes.", code="break_glass_only"
+                )
+            await self._gateway.record(principal, "break_glass.used", resource=("break_glass", key.id))
+        return principal
+
+    async def authorize(self, principal: Principal, scope: Scope | None) -> Principal:
+        """Demand a scope or, with none, an operator."""
+        try:
+            if scope:
+                principal.require(scope)
+            else:
+                principal.require_operator()
+        except PermissionDenied as error:
+            await self._post_refusal(principal, "auth.denied", error.code, {"needed": scope or "operator"})
+            raise
+        return principal
+
+    async def summarize_refusals(self) -> None:
+        counted, self._refusals = self._refusals, Counter()
+        self._busy_until = {key: until for key, until in self._busy_until.items() if until > time.monotonic()}
+        for org, count in counted.items():
+            if count > REFUSALS_RECORDED_SINGLY:
+                await self._gateway.post(
+                    Principal.system(*org),
+                    "auth.failed",
+                    action="auth.authenticate",
+                    resource=("api_key", ""),
+                    status="denied",
+                    reason="summary",
+                    details={"count": count - REFUSALS_RECORDED_SINGLY},
+                )
+
+    def _spend(self, key_id: str) -> None:
+        rate = self._gateway.settings.requests_per_second
+        moment = time.monotonic()
+        until = max(self._busy_until.get(key_id, 0), moment) + 1 / rate
+        if until - moment > BURST_SECONDS:
+            raise Exhausted(
+                f"This key is over its {rate:g} requests a second. Slow down.",
+                code="rate_limited",
+                retry_after=1,
+            )
+        self._busy_until[key_id] = until
+
+    async def _refuse(self, principal: Principal, reason: str) -> NoReturn:
+        await self._post_refusal(principal, "auth.failed", reason)
+        raise Unauthenticated(_REFUSALS[reason], code=reason)
+
+    async def _post_refusal(
+        self, principal: Principal, name: str, reason: str, details: dict[str, str] | None = None
+    ) -> None:
+        org = (principal.org_id, principal.org_slug)
+        self._refusals[org] += 1
+        if self._refusals[org] <= REFUSALS_RECORDED_SINGLY:
+            await self._gateway.post(
+                principal,
+                name,
+                action="auth.authenticate" if name == "auth.failed" else "auth.authorize",
+                resource=(
+                    "operator" if principal.actor_type == "operator" else "api_key",
+                    principal.actor_id,
+                ),
+                status="denied",
+                reason=reason,
+                details=details,
+            )

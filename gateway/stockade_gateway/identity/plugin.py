@@ -1,0 +1,19 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity import routes
+from stockade_gateway.identity.authentication import SUMMARY_SECONDS, Authenticator
+
+
+def install(gateway: Gateway) -> None:
+    summarize = gateway.use(Authenticator).summarize_refusals
+
+    @asynccontextmanager
+    async def summarize_at_exit() -> AsyncIterator[None]:
+        yield
+        await summarize()
+
+    gateway.add_router(routes.router)
+    gateway.add_loop("refusals", SUMMARY_SECONDS, summarize)
+    gateway.add_lifespan(summarize_at_exit)

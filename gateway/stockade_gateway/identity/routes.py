@@ -1,0 +1,205 @@
+"""/v1/me, /v1/keys, /v1/orgs and /v1/operators."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from stockade_gateway.http.bodies import Body, View
+from stockade_gateway.http.dependencies import AnyKey, GatewayDep, Operator, OrgAdmin
+from stockade_gateway.http.paging import PageDep, by_age
+from stockade_gateway.identity.api_keys import MAX_DAYS, MAX_NAME, ApiKeys, MintedKey
+from stockade_gateway.identity.operators import MAX_BREAK_GLASS_SECONDS, Operators
+from stockade_gateway.identity.orgs import NewOrg, OrgLimits, Orgs
+from stockade_gateway.identity.principal import Scope
+
+router = APIRouter(prefix="/v1", tags=["identity"])
+
+KeyName = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Days = Annotated[float, Field(gt=0, le=MAX_DAYS, strict=True)]
+
+
+class OrgName(BaseModel):
+    id: str
+    slug: str
+
+
+class Me(BaseModel):
+    type: str
+    id: str
+    name: str
+    scopes: list[Scope]
+    org: OrgName | None
+
+
+class NewKey(Body):
+    name: KeyName
+    scopes: list[Scope] = Field([Scope.SANDBOXES], min_length=1, max_length=16)
+    expires_in_days: Days | None = None
+
+
+class NewToken(Body):
+    label: KeyName
+    expires_in_days: Days | None = None
+
+
+class Key(View):
+    id: str
+    prefix: str
+    name: str
+    scopes: list[Scope]
+    created_by: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class ShownKey(Key):
+    api_key: str = Field(description="Shown this once.")
+
+
+class ShownToken(Key):
+    token: str = Field(description="Shown this once.")
+
+
+class Org(View):
+    id: str
+    slug: str
+    name: str
+    created_at: datetime
+    max_ttl_seconds: int
+    max_sandboxes: int
+    allow_persistent: bool
+
+
+class OrgWithKey(Org):
+    api_key: str = Field(description="A first key, with every scope. Shown this once.")
+    key_id: str
+
+
+class NewOperator(Body):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._@+-]*$", max_length=100)
+
+
+class NamedOperator(View):
+    id: str
+    name: str
+    created_at: datetime
+
+
+class OperatorWithKey(NamedOperator):
+    api_key: str = Field(description="Shown this once.")
+
+
+class NewBreakGlass(Body):
+    reason: str = Field(min_length=1, max_length=1000, description="The org reads it in its own log.")
+    sandbox_id: str | None = Field(None, max_length=100, description="By default, all the org's sandboxes.")
+    expires_in_seconds: float = Field(900, gt=0, le=MAX_BREAK_GLASS_SECONDS, strict=True)
+
+
+def _shown(key: MintedKey) -> ShownKey:
+    return ShownKey(**dict(Key.model_validate(key.row)), api_key=key.token)
+
+
+@router.get("/me")
+async def who_am_i(principal: AnyKey) -> Me:
+    return Me(
+        type=principal.actor_type,
+        id=principal.actor_id,
+        name=principal.subject,
+        scopes=sorted(principal.scopes),
+        org=OrgName(id=principal.org_id, slug=principal.org_slug) if principal.org_id else None,
+    )
+
+
+@router.post("/keys", status_code=201)
+async def create_key(gateway: GatewayDep, admin: OrgAdmin, body: NewKey) -> ShownKey:
+    return _shown(await gateway.use(ApiKeys).create(admin, body.name, body.scopes, body.expires_in_days))
+
+
+@router.get("/keys")
+async def list_keys(gateway: GatewayDep, admin: OrgAdmin, page: PageDep) -> list[Key]:
+    return [Key.model_validate(row) for row in page.respond(await gateway.use(ApiKeys).find(admin), by_age)]
+
+
+@router.delete("/keys/{key}", status_code=204)
+async def revoke_key(gateway: GatewayDep, admin: OrgAdmin, key: str) -> None:
+    """`key` is the key's id or prefix."""
+    await gateway.use(ApiKeys).revoke(admin, key)
+
+
+@router.post("/me/tokens", status_code=201)
+async def create_token(gateway: GatewayDep, admin: OrgAdmin, body: NewToken) -> ShownToken:
+    """A key with the scope `sandboxes`, in PandaStack's shape."""
+    key = await gateway.use(ApiKeys).create(admin, body.label, [Scope.SANDBOXES], body.expires_in_days)
+    return ShownToken(**dict(Key.model_validate(key.row)), token=key.token)
+
+
+@router.get("/me/tokens")
+async def list_tokens(gateway: GatewayDep, admin: OrgAdmin, page: PageDep) -> list[Key]:
+    """The keys that have not been revoked."""
+    rows = [row for row in await gateway.use(ApiKeys).find(admin) if not row.revoked_at]
+    return [Key.model_validate(row) for row in page.respond(rows, by_age)]
+
+
+@router.delete("/me/tokens/{key}", status_code=204)
+async def revoke_token(gateway: GatewayDep, admin: OrgAdmin, key: str) -> None:
+    await gateway.use(ApiKeys).revoke(admin, key)
+
+
+@router.post("/orgs", status_code=201)
+async def create_org(gateway: GatewayDep, operator: Operator, body: NewOrg) -> OrgWithKey:
+    org, key = await gateway.use(Orgs).create(operator, body)
+    return OrgWithKey(**dict(Org.model_validate(org)), api_key=key.token, key_id=key.row.id)
+
+
+@router.get("/orgs")
+async def list_orgs(gateway: GatewayDep, _: Operator, page: PageDep) -> list[Org]:
+    return [Org.model_validate(row) for row in page.respond(await gateway.use(Orgs).all(), by_age)]
+
+
+@router.get("/orgs/{org}")
+async def get_org(gateway: GatewayDep, _: Operator, org: str) -> Org:
+    return Org.model_validate(await gateway.use(Orgs).get(org))
+
+
+@router.patch("/orgs/{org}")
+async def change_org(gateway: GatewayDep, operator: Operator, org: str, body: OrgLimits) -> Org:
+    return Org.model_validate(await gateway.use(Orgs).change(operator, org, body))
+
+
+@router.post("/orgs/{org}/keys", status_code=201)
+async def mint_key_for_org(gateway: GatewayDep, operator: Operator, org: str, body: NewKey) -> ShownKey:
+    """The org's own log names the operator who minted it."""
+    row = await gateway.use(Orgs).get(org)
+    inside = operator.in_org(row.id, row.slug)
+    return _shown(await gateway.use(ApiKeys).create(inside, body.name, body.scopes, body.expires_in_days))
+
+
+@router.post("/orgs/{org}/break-glass", status_code=201)
+async def break_glass(gateway: GatewayDep, operator: Operator, org: str, body: NewBreakGlass) -> ShownKey:
+    """A passing key to an org's sandboxes. Each use is in the org's log under the operator's name."""
+    row = await gateway.use(Orgs).get(org)
+    operators = gateway.use(Operators)
+    return _shown(
+        await operators.break_glass(operator, row, body.reason, body.expires_in_seconds, body.sandbox_id)
+    )
+
+
+@router.post("/operators", status_code=201)
+async def create_operator(gateway: GatewayDep, operator: Operator, body: NewOperator) -> OperatorWithKey:
+    row, key = await gateway.use(Operators).create(operator, body.name)
+    return OperatorWithKey(**dict(NamedOperator.model_validate(row)), api_key=key.token)
+
+
+@router.get("/operators")
+async def list_operators(gateway: GatewayDep, _: Operator, page: PageDep) -> list[NamedOperator]:
+    return [
+        NamedOperator.model_validate(row) for row in page.respond(await gateway.use(Operators).all(), by_age)
+    ]
+
+
+@router.delete("/operators/{name}", status_code=204)
+async def remove_operator(gateway: GatewayDep, operator: Operator, name: str) -> None:
+    await gateway.use(Operators).remove(operator, name)

@@ -1,0 +1,70 @@
+"""Where features take part in a sandbox's life."""
+
+from collections.abc import Mapping, MutableMapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stockade_gateway.hosts.registry import Host
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_protos.host.v1.host_pb2 import ImageRef, SandboxSpec
+
+Origin = Literal["template", "snapshot", "fork", "wake"]
+
+
+@dataclass
+class Launch:
+    """A machine that is about to start."""
+
+    principal: Principal
+    origin: Origin
+    spec: SandboxSpec
+    template: str
+    generation: str = ""
+    """Empty from a template, until the registry's hook sets it."""
+    image: ImageRef = field(default_factory=ImageRef)
+    """The registry's hook fills it in, with the sizes below. Nothing starts without it."""
+    cpu: int = 0
+    memory_mb: int = 0
+    disk_mb: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The request's values for the options that features added."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """JSON that is stored with the sandbox. It arrives filled in from a snapshot, a parent or a hibernation."""
+    from_snapshot: str | None = None
+    parent_id: str | None = None
+    undo: AsyncExitStack = field(default_factory=AsyncExitStack)
+    """Unwound only if the launch fails."""
+
+    @property
+    def sandbox_id(self) -> str:
+        return self.spec.id
+
+    @property
+    def env(self) -> MutableMapping[str, str]:
+        return self.spec.env
+
+
+class SandboxHook:
+    """Override what you need, and register it with `gateway.add_hook`."""
+
+    async def prepare(self, launch: Launch) -> None:
+        """Fill in your part, or raise to refuse. The sandbox has no row yet, unless it is waking."""
+
+    async def started(self, launch: Launch, host: Host) -> None:
+        """The guest answers, and the caller has not heard yet. Raising fails the launch."""
+
+    async def released(self, sandbox: SandboxRow) -> None:
+        """Its machine has gone, as it hibernated or ended. Called until it returns, and perhaps again."""
+
+    async def ended(self, sandbox: SandboxRow) -> None:
+        """It has ended for good, or failed to start. Called after `released`, in the same way."""
+
+    async def image_key(self, sandbox: SandboxRow) -> bytes:
+        """The key of its image, if that is sealed."""
+        return b""
+
+    def describe(self, sandbox: SandboxRow) -> Mapping[str, Any]:
+        """More fields for the API's description of it."""
+        return {}

@@ -1,0 +1,58 @@
+"""The gateway's settings."""
+
+import getpass
+import os
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from stockade_services.config import ServiceSettings
+from stockade_services.tls import Tls
+
+
+class HostAddresses(BaseModel):
+    """Where one host's daemons listen."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    hostd: str
+    snapshotd: str
+
+
+def _login_name() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return "operator"
+
+
+class GatewaySettings(ServiceSettings):
+    service: ClassVar[str] = "gateway"
+
+    bind: str = "127.0.0.1"
+    port: int = Field(8470, ge=0, le=65535)
+    grpc_port: int = Field(0, ge=0, le=65535)
+    tls: Tls | None = None
+    trusted_proxies: list[str] = []
+    """Addresses whose X-Forwarded-For is believed."""
+    database_url: str = ""
+    """By default, SQLite under the home."""
+    hosts: list[HostAddresses] = []
+    """By default, the one host that shares this home."""
+    first_operator: str = Field(default_factory=_login_name)
+
+    max_ttl_seconds: int = Field(86_400, gt=0)
+    """For a new org."""
+    max_sandboxes: int = Field(1000, ge=0)
+    """For a new org."""
+    requests_per_second: float = Field(1000, gt=0)
+    """For each key. Ten seconds' worth may come at once."""
+
+    reconcile_seconds: float = Field(15, gt=0)
+    lost_after_seconds: float = Field(60, gt=0)
+    overrun_grace_seconds: float = Field(30, ge=0)
+    orphan_snapshot_seconds: float = Field(7 * 86_400, gt=0)
+    hibernated_seconds: float = Field(30 * 86_400, gt=0)
+    """How long a sandbox is kept after it hibernated in place of expiring."""
+    sweep_seconds: float = Field(2, gt=0)
+    keepalive_seconds: float = Field(10, gt=0)
