@@ -127,9 +127,7 @@ def spawn(launch: Launch, actions: list[_FileAction]) -> int:
         )
     except OSError as error:
         if error.errno == errno.E2BIG:
-            message = (
-                "an argument or variable is over 128 KiB, or all are over 2 MiB: upload a script instead"
-            )
+            message = "an argument or variable is over 128 KiB, or all are over 2 MiB: upload a script"
             raise Failure(failures.INVALID, message) from None
         if error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
             raise Failure(failures.INVALID, f"cannot run {launch.argv[0]!r}: {error.strerror}") from None

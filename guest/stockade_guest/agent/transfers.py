@@ -31,7 +31,7 @@ class Transfers:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         stream.on_close = lambda: os.close(fd)
         stream.message(entries.describe(path, self._defaults.accounts))
-        # Stop at the present size of a file that grows. Those under /proc claim none, and are read to the end.
+        # Stop at the present size of a file that grows. Those in /proc claim none, and are read whole.
         end = status.st_size or 1 << 62
         if request["length"]:
             end = min(end, request["offset"] + request["length"])
