@@ -11,7 +11,7 @@ TEST_TOOLS := buf minio-server osv-scanner
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup test soak lint generate packages test-setup
+.PHONY: run setup test soak test-firecracker lint generate packages test-setup
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
 	@tools/demo.sh
@@ -24,6 +24,9 @@ test: test-setup ## Every test but the long ones.
 
 soak: test-setup ## The long tests.
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
+
+test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.
+	python -m tests.lab --firecracker-dir "$(FIRECRACKER_DIR)" $(PYTEST_ARGS)
 
 lint: packages .venv/dev .tools/ready ## Style, types, import rules and contracts, and that generated code is fresh.
 	ruff check .

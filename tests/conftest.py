@@ -2,9 +2,14 @@
 
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import sealed_network
+
+FIXTURE_MODULES = sorted(
+    {path.stem for path in Path(__file__).parent.glob("harness/*.py")} - {"sealed_network"}
+)
 
 sealed_network.enter()
 
@@ -13,8 +18,5 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = [
-    f"tests.harness.{module.stem}"
-    for module in sorted(Path(__file__).with_name("harness").glob("*.py"))
-    if module.stem != "sealed_network"
-]
+pytest_plugins = [f"tests.harness.{name}" for name in FIXTURE_MODULES]
+pytest.register_assert_rewrite(*pytest_plugins)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-PATIENCE = float(os.environ.get("STOCKADE_TEST_PATIENCE", "1"))
+PATIENCE = float(os.environ.get("STOCKADE_PATIENCE", "1"))
 """Multiplies every wait, for a machine that is much slower than usual."""
 
 

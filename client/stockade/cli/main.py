@@ -18,6 +18,7 @@ COMMANDS = {
         "status": ("install:status", "Show which services run."),
         "logs": ("install:logs", "Print the services' logs."),
         "env": ("install:env", "Print the variables that point the SDKs here."),
+        "firecracker": ("firecracker:app", "Install the Firecracker release."),
         "doctor": ("install:doctor", "Check this host, with a remedy for each finding."),
     },
     "Sandboxes": {
