@@ -1,0 +1,1 @@
+"""The driver for Firecracker, which only ever runs under its jailer."""
