@@ -23,7 +23,7 @@ NETWORK_KIND = "dedicated-netns"
 """What records give as `isolation.network`."""
 
 CLONE_NEWNET = 0x40000000
-_TUNSETIFF = 0x400454CA
+_TUNSETIFF, _TUNSETPERSIST = 0x400454CA, 0x400454CB
 _IFF_TAP, _IFF_NO_PI, _IFF_VNET_HDR = 0x0002, 0x1000, 0x4000
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,10 +42,23 @@ def entered(namespace: str | Path) -> Iterator[None]:
             _join(origin.fileno())
 
 
+def create_tap() -> None:
+    """Makes the tap in the calling thread's namespace. It has no owner: the namespace is what guards it."""
+    descriptor = _attach_tap()
+    try:
+        fcntl.ioctl(descriptor, _TUNSETPERSIST, 1)
+    finally:
+        os.close(descriptor)
+
+
 def open_tap(namespace: str | Path) -> int:
     """Attaches to a slot's tap, for a VMM that may not open /dev/net/tun. The caller closes the result."""
     with entered(namespace):
-        descriptor = os.open("/dev/net/tun", os.O_RDWR | os.O_CLOEXEC)
+        return _attach_tap()
+
+
+def _attach_tap() -> int:
+    descriptor = os.open("/dev/net/tun", os.O_RDWR | os.O_CLOEXEC)
     try:
         request = struct.pack("16sH22x", TAP_NAME.encode(), _IFF_TAP | _IFF_NO_PI | _IFF_VNET_HDR)
         fcntl.ioctl(descriptor, _TUNSETIFF, request)

@@ -1,0 +1,61 @@
+"""One namespace's nftables table: applying it, and noticing when someone else has changed it."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+
+from stockade_netd import netfilter
+from stockade_netd.rulesets import TABLE
+from stockade_services.guest_network import entered
+
+
+class FirewallError(OSError):
+    pass
+
+
+class Firewall:
+    """Its methods block, and the caller runs one at a time."""
+
+    def __init__(self, namespace: Path, digest: str = "") -> None:
+        self._namespace = namespace
+        # Kept open, since closing a netfilter socket can wait for the kernel to finish a change.
+        self._channel = netfilter.open_socket(namespace)
+        self._checked_generation: int | None = None
+        self.digest = digest
+        """Of the table as netd last left it."""
+
+    def replace(self, ruleset: str) -> None:
+        self.change(ruleset)
+        self._checked_generation = netfilter.generation(self._channel)
+        self.digest = self._read_digest()
+
+    def change(self, script: str) -> None:
+        result = self._nft("-f", "-", script=script)
+        if result.returncode != 0:
+            raise FirewallError(f"nft refused the rules for {self._namespace}: {result.stderr.strip()[:500]}")
+
+    def has_drifted(self) -> bool:
+        generation = netfilter.generation(self._channel)
+        if generation == self._checked_generation:
+            return False
+        if self._read_digest() != self.digest:
+            return True
+        self._checked_generation = generation
+        return False
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _read_digest(self) -> str:
+        # Terse leaves out the set of resolved addresses, which changes with every look-up.
+        listing = self._nft("--stateless", "--terse", "--numeric", "list", "table", *TABLE.split())
+        return hashlib.sha256(listing.stdout.encode()).hexdigest()
+
+    def _nft(self, *arguments: str, script: str = "") -> subprocess.CompletedProcess[str]:
+        with entered(self._namespace):
+            try:
+                return subprocess.run(
+                    ["nft", *arguments], input=script, capture_output=True, text=True, timeout=60
+                )
+            except FileNotFoundError:
+                raise FirewallError("the nft program is not on PATH; install the nftables package") from None
