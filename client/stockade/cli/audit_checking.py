@@ -1,0 +1,200 @@
+"""`stockade audit export`, `verify`, `watch` and `pin`."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import stockade
+from stockade.cli.output import Json, note, print_json, print_record, printable, progress
+from stockade.verify import keys
+from stockade.verify.checkpoint import Checkpoint
+from stockade.verify.entry import Entry, parse_object
+from stockade.verify.errors import VerificationError
+from stockade.verify.export import EVENTS_FILE, verify_export
+from stockade.verify.report import EXIT_CODES, Report
+from stockade.verify.sample import Draw
+from stockade.verify.textfiles import read_text
+from stockade.verify.trace import verify_trace
+from stockade.verify.watch import Witness
+from stockade_services.home import Home
+
+UNREACHABLE = 4
+NOT_PROVED = (
+    "This shows that nothing changed after it was signed. It does not show that all that happened was logged."
+)
+NO_EARLIER_CHECKPOINT = "Whoever holds the key could have signed a rewritten log: --since exposes that."
+UNAUTHENTICATED = (
+    "The only key that vouches for this came with it, so anyone could have made it. "
+    "Get the key from the operator by another way, and give it with --key or `stockade audit pin`."
+)
+
+Platform = Annotated[
+    bool, typer.Option("--platform", help="The platform's own log. Needs an operator's key.")
+]
+Keys = Annotated[
+    list[str] | None,
+    typer.Option("--key", metavar="KEY", help="Trust only this public key: its text, or a file of keys."),
+]
+
+
+@contextmanager
+def usable(option: str) -> Iterator[None]:
+    """What the reader gave is at fault here, which must not look like a verdict on the evidence."""
+    try:
+        yield
+    except VerificationError as error:
+        raise typer.BadParameter(printable(f"{error}."), param_hint=option) from None
+
+
+def load_trust(given: list[str] | None) -> keys.Trust:
+    with usable("--key"):
+        return keys.Trust.load(given or (), Home.resolve().path)
+
+
+def read_checkpoint(path: Path, option: str) -> str:
+    """From a checkpoint's file, from the JSON of `checkpoint --json`, or from a directory that has one."""
+    with usable(option):
+        text = read_text(path / "checkpoint" if path.is_dir() else path)
+        signed = str(parse_object(text).get("checkpoint")) if text.startswith("{") else text
+        Checkpoint.of(signed)
+    return signed
+
+
+def describe(report: Report) -> str:
+    facts = ", ".join(f"{name} {value}" for name, value in report.facts.items())
+    subject = f"{report.kind} of {report.origin}" if report.origin else report.kind
+    lines = [f"{report.verdict.upper()}: {subject}" + (f" ({facts})" if facts else "")]
+    lines += [f"  {fault}" for fault in report.faults]
+    if report.verdict == "unauthenticated":
+        lines.append(UNAUTHENTICATED)
+    return "\n".join(map(printable, lines))
+
+
+def export(
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write it.")],
+    platform: Platform = False,
+    as_json: Json = False,
+) -> None:
+    """Write the whole log, its signed checkpoint and the public key. For OCSF, see `events --format`."""
+    with stockade.Client(operator=platform) as client, progress("Exporting") as show:
+        head = client.audit.export(out, lambda count: show(f"Exporting: {count:,} entries"))
+    signed = Checkpoint.of(head.checkpoint)
+    record = {"directory": str(out), "origin": signed.origin, "entries": signed.size, "keys": head.keys}
+    print_record(record, ("directory", "origin", "entries"), as_json)
+
+
+def verify(
+    path: Annotated[
+        Path, typer.Argument(metavar="DIR", exists=True, help="An export, a pack, or a trace's JSON.")
+    ],
+    key: Keys = None,
+    since: Annotated[
+        Path | None,
+        typer.Option(metavar="CHECKPOINT", help="A checkpoint that you kept, which the log must extend."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check evidence offline. Exits 0 if it is verified, 1 on a fault, 3 if no trusted key signed it."""
+    trust = load_trust(key)
+    earlier = read_checkpoint(since, "--since") if since else None
+    path = path.parent if path.name == EVENTS_FILE else path
+    if path.is_dir():
+        report = check_export(path, trust, earlier)
+    elif earlier:
+        raise typer.BadParameter("Only a whole export can be held to a checkpoint.", param_hint="--since")
+    else:
+        report = _check_trace_file(path, trust)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        print(describe(report))
+        if report.verdict == "verified":
+            print(NOT_PROVED + ("" if earlier or report.kind != "export" else f"\n{NO_EARLIER_CHECKPOINT}"))
+    raise typer.Exit(EXIT_CODES[report.verdict])
+
+
+def check_export(directory: Path, trust: keys.Trust, since: str | None, draw: Draw | None = None) -> Report:
+    with progress("Verifying") as show:
+
+        def visit(entry: Entry) -> None:
+            if entry.index % 10_000 == 0:
+                show(f"Verifying: {entry.index:,} entries")
+            if draw and entry.event:
+                draw.offer(entry.index, entry.event)
+
+        return verify_export(directory, trust, since=since, visit=visit)
+
+
+def _check_trace_file(path: Path, trust: keys.Trust) -> Report:
+    try:
+        return verify_trace(parse_object(read_text(path)), trust)
+    except VerificationError as error:
+        report = Report("trace")
+        report.fail("unreadable", f"{path} is not a trace: {error}")
+        return report
+
+
+def watch(
+    state: Annotated[Path, typer.Option(metavar="DIR", help="Where this log's checkpoints are kept.")] = Path(
+        "stockade-checkpoints"
+    ),
+    key: Keys = None,
+    interval: Annotated[float, typer.Option(min=0.1, help="Seconds between checks.")] = 60,
+    once: Annotated[bool, typer.Option("--once", help="Check once, as from cron.")] = False,
+    platform: Platform = False,
+    as_json: Json = False,
+) -> None:
+    """Keep checkpoints on your side, and raise an alarm if history changes.
+
+    Exits 1 on an alarm and 3 if no trusted key signed. With --once it exits 4 if the log is out of reach.
+    """
+    witness, shown = Witness(state, load_trust(key)), None
+    with stockade.Client(operator=platform) as client:
+        while True:
+            report = _observe(client, witness)
+            if report and (report.verdict, report.facts.get("entries")) != shown:
+                shown = (report.verdict, report.facts.get("entries"))
+                print(json.dumps(report.to_json()) if as_json else describe(report), flush=True)
+            if report and report.faults:
+                note(
+                    "ALARM: this log is not the one that you saw before. Keep the state directory as evidence."
+                )
+            if once or (report and report.verdict != "verified"):
+                raise typer.Exit(EXIT_CODES[report.verdict] if report else UNREACHABLE)
+            time.sleep(interval)
+
+
+def _observe(client: "stockade.Client", witness: Witness) -> Report | None:
+    def prove(old_size: int, new_size: int) -> Sequence[bytes]:
+        try:
+            return client.audit.prove_consistency(old_size, new_size)
+        except (stockade.InvalidRequest, stockade.NotFound, ValueError) as error:
+            raise VerificationError(
+                f"the log gives no proof that it extends what you saw ({error})"
+            ) from None
+
+    try:
+        head = client.audit.checkpoint()
+        with usable("--state"):
+            return witness.observe(head.checkpoint, keys.KeyChain.from_json(head.model_dump()), prove)
+    except (stockade.ConnectionFailed, stockade.Unavailable, stockade.ServerError) as error:
+        note(f"The log could not be checked: {error.message}")
+        return None
+
+
+def pin(
+    key: Annotated[str, typer.Argument(help="A public key's text, or a file of keys such as log.pub.")],
+    as_json: Json = False,
+) -> None:
+    """Trust a key from now on. Get it from the operator, not from the evidence that it is to check."""
+    with usable("KEY"):
+        pinned = [str(pinned) for pinned in keys.pin(keys.load_keys(key))]
+    if as_json:
+        print_json({"file": str(keys.pin_file()), "keys": pinned})
+    else:
+        print(printable("\n".join([f"{keys.pin_file()} now holds:", *pinned]), keep="\n"))

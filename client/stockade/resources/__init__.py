@@ -1,0 +1,1 @@
+"""What the gateway says about each feature, shared by the blocking and the asyncio SDK."""
