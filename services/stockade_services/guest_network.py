@@ -23,7 +23,7 @@ NETWORK_KIND = "dedicated-netns"
 """What records give as `isolation.network`."""
 
 CLONE_NEWNET = 0x40000000
-_TUNSETIFF, _TUNSETPERSIST = 0x400454CA, 0x400454CB
+_TUNSETIFF, _TUNSETPERSIST, _TUNSETOWNER = 0x400454CA, 0x400454CB, 0x400454CC
 _IFF_TAP, _IFF_NO_PI, _IFF_VNET_HDR = 0x0002, 0x1000, 0x4000
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -43,7 +43,7 @@ def entered(namespace: str | Path) -> Iterator[None]:
 
 
 def create_tap() -> None:
-    """Makes the tap in the calling thread's namespace. It has no owner: the namespace is what guards it."""
+    """Makes the tap in the calling thread's namespace."""
     descriptor = _attach_tap()
     try:
         fcntl.ioctl(descriptor, _TUNSETPERSIST, 1)
@@ -55,6 +55,15 @@ def open_tap(namespace: str | Path) -> int:
     """Attaches to a slot's tap, for a VMM that may not open /dev/net/tun. The caller closes the result."""
     with entered(namespace):
         return _attach_tap()
+
+
+def give_tap(namespace: str | Path, uid: int) -> None:
+    """Lets a VMM that runs as `uid` attach to the tap itself. Some kernels refuse it a tap with no owner."""
+    descriptor = open_tap(namespace)
+    try:
+        fcntl.ioctl(descriptor, _TUNSETOWNER, uid)
+    finally:
+        os.close(descriptor)
 
 
 def _attach_tap() -> int:

@@ -68,13 +68,14 @@ def test_a_bad_request_is_refused_and_takes_no_slot(bench, request_):
     assert not bench.leases().slots
 
 
-def test_an_unprivileged_vmm_in_the_namespace_can_attach_to_the_tap(bench):
+def test_an_unprivileged_vmm_can_attach_to_a_tap_that_it_was_given(bench):
     slot = bench.netd.Lease(net_pb2.LeaseRequest(sandbox_id="unprivileged")).slot
     script = (
-        "import fcntl, os, struct; tun = os.open('/dev/net/tun', os.O_RDWR); os.setgid(65534); os.setuid(65534);"
+        "import fcntl, os, struct; tun = os.open('/dev/net/tun', os.O_RDWR); os.setuid(65534);"
         f"fcntl.ioctl(tun, 0x400454CA, struct.pack('16sH22x', b'{slot.tap_name}', 0x5002))"
     )
     try:
+        net.give_tap(slot.namespace_path, 65534)
         subprocess.run(["nsenter", f"--net={slot.namespace_path}", sys.executable, "-c", script], check=True)
     finally:
         bench.netd.Release(net_pb2.ReleaseRequest(sandbox_id="unprivileged"))
@@ -168,7 +169,9 @@ def test_egress_works_beside_a_host_firewall_that_drops_input_and_forwarding(plu
         own,
         """table inet strict_host {
             chain forward { type filter hook forward priority 0; policy drop; }
-            chain input { type filter hook input priority 0; policy drop; iif lo accept; ct state established accept; }
+            chain input {
+                type filter hook input priority 0; policy drop; iif lo accept; ct state established accept;
+            }
         }""",
     )
     try:

@@ -888,7 +888,7 @@ class WriteFileHeader(_message.Message):
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Labels kept with the file, 4 KiB in all."""
+        """Labels kept with the file, 3 KiB in all."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ class Slot(_message.Message):
     namespace_path: _builtins.str
     """A file to pass to setns(2), or to the jailer's --netns."""
     tap_name: _builtins.str
-    """Persistent, up and without an owner: any process in the namespace can attach to it."""
+    """Persistent and up. A VMM gets it by guest_network's open_tap or give_tap."""
     network: _builtins.str
     """What records give as isolation.network."""
     egress_policy: _builtins.str
