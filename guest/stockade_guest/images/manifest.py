@@ -29,6 +29,8 @@ class Manifest(BaseModel):
     template: str
     org_id: str = ""
     """Empty for an official template."""
+    edition: int = 0
+    """Raised when the same content is built again after its generation was deleted."""
     rootfs: FileDigest
     cpu: int = Field(ge=1)
     memory_mb: int = Field(ge=1)

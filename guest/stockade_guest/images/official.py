@@ -1,15 +1,19 @@
 """Builds the official images from their recipes."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from stockade_guest.images import debian
 from stockade_guest.images.boot import boot_artifacts
 from stockade_guest.images.cache import Entry
 from stockade_guest.images.manifest import FileDigest, Manifest
+from stockade_guest.images.packages import Inventory, take_inventory
 from stockade_guest.images.programs import ImageBuildError, Progress, silent
 from stockade_guest.images.recipes import RECIPES, Recipe
+from stockade_guest.images.squashfs import packing
 
+BUILDER = "builder"
 _ROOTFS = "rootfs.squashfs"
 
 
@@ -19,9 +23,22 @@ class OfficialImage:
     rootfs: Path
 
     @property
-    def packages(self) -> Path:
+    def built_at(self) -> datetime:
+        return datetime.fromtimestamp(self.rootfs.stat().st_mtime, UTC)
+
+    @property
+    def package_files(self) -> Path:
         """The .deb files that a cached image was made from."""
         return self.rootfs.parent / "packages"
+
+    def inventory(self) -> Inventory:
+        """Read once per machine, so that a new home starts quickly."""
+
+        def build(out: Path) -> None:
+            (out / "inventory.json").write_text(take_inventory(self.rootfs).model_dump_json())
+
+        entry = Entry(f"inventory-{self.manifest.template}", self.manifest.rootfs.sha256, Inventory().format)
+        return Inventory.model_validate_json((entry.ensure(build) / "inventory.json").read_bytes())
 
 
 def prepare(*names: str, progress: Progress = silent) -> None:
@@ -29,7 +46,7 @@ def prepare(*names: str, progress: Progress = silent) -> None:
     recipes = [_recipe(name) for name in names]
     boot_artifacts(progress)
     for recipe in recipes:
-        official_image(recipe.name, progress)
+        official_image(recipe.name, progress).inventory()
 
 
 def official_image(name: str, progress: Progress = silent) -> OfficialImage:
@@ -53,6 +70,18 @@ def fresh_official_image(name: str, directory: Path, progress: Progress, sources
     rootfs = directory / _ROOTFS
     debian.install(recipe.packages, recipe.setup, rootfs, progress, sources=sources)
     return OfficialImage(recipe.manifest(FileDigest.of(rootfs)), rootfs)
+
+
+def builder_image() -> OfficialImage:
+    """Where users' build steps run. It is empty: its tools are on the agent's disk, so it has nothing to patch."""
+
+    def build(out: Path) -> None:
+        with packing(out / _ROOTFS) as stream:
+            stream.write(bytes(1024))
+
+    rootfs = Entry(f"image-{BUILDER}").ensure(build) / _ROOTFS
+    manifest = Manifest(template=BUILDER, rootfs=FileDigest.of(rootfs), cpu=2, memory_mb=2048, disk_mb=32768)
+    return OfficialImage(manifest, rootfs)
 
 
 def cached_official_images() -> list[OfficialImage]:

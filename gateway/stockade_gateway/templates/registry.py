@@ -1,0 +1,144 @@
+"""Which generation a name means, and whether it may run."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from sqlalchemy import ColumnElement, select
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.principal import Principal, Scope
+from stockade_gateway.templates.storage import ImageStorage, generation_ref
+from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_guest.images.manifest import Manifest
+from stockade_guest.images.official import BUILDER
+from stockade_guest.images.recipes import RECIPES
+from stockade_protos.host.v1.host_pb2 import ImageRef
+from stockade_services.errors import NotFound, PermissionDenied, StockadeError, Unavailable
+
+_NEXT_STEP = {
+    State.PENDING: "It runs once it is approved: `stockade template approve {id}`.",
+    State.RETIRED: "Its snapshots still restore, but nothing new starts from it.",
+    State.REVOKED: "Nothing starts or restores from it.",
+}
+
+
+def is_official(name: str) -> bool:
+    return name in RECIPES or name == BUILDER
+
+
+def visible_to(principal: Principal) -> ColumnElement[bool]:
+    return GenerationRow.org_id.in_({"", principal.org_id})
+
+
+def require_control(principal: Principal, org_id: str) -> None:
+    """Official templates are the operator's to change, and an org's own are its admins'."""
+    if org_id:
+        principal.require(Scope.ADMIN)
+    elif not principal.is_operator:
+        raise PermissionDenied("Only an operator's key changes an official template.", code="operator_only")
+
+
+def serving(generations: Iterable[GenerationRow]) -> GenerationRow | None:
+    """Of one template's generations, the one that its name means. A successor waits until hosts have it."""
+    approved = [row for row in generations if row.state == State.APPROVED]
+    return max(approved, key=lambda row: (row.serving_since is not None, row.state_at), default=None)
+
+
+def manifest_of(row: GenerationRow) -> Manifest:
+    with suppress(ValueError):
+        manifest = Manifest.decode(row.manifest)
+        if (manifest.generation, manifest.org_id, manifest.template) == (row.id, row.org_id, row.template):
+            return manifest
+    raise PermissionDenied(
+        f"The manifest of generation {row.id} has been altered, so it does not run.", code="image_untrusted"
+    )
+
+
+class Registry:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.starting = True
+        """True until this machine's official images have been registered."""
+
+    async def find(self, *conditions: ColumnElement[bool]) -> Sequence[GenerationRow]:
+        """Oldest first."""
+        query = select(GenerationRow).where(*conditions).order_by(GenerationRow.created_at, GenerationRow.id)
+        async with self._gateway.read() as session:
+            return (await session.scalars(query)).all()
+
+    async def generation(self, principal: Principal, generation: str) -> GenerationRow:
+        for row in await self.find(visible_to(principal), GenerationRow.id == generation):
+            return row
+        raise NotFound(
+            "There is no such generation. `stockade template generations NAME` lists a template's.",
+            code="generation_not_found",
+        )
+
+    async def generations(self, principal: Principal, name: str) -> Sequence[GenerationRow]:
+        """A template's generations, oldest first. There is at least one."""
+        rows = await self.find(*self._named(principal, name))
+        if not rows:
+            raise self._unknown(name)
+        return rows
+
+    async def templates(self, principal: Principal) -> dict[str, list[GenerationRow]]:
+        by_name: dict[str, list[GenerationRow]] = {}
+        for row in await self.find(visible_to(principal), GenerationRow.deleted_at.is_(None)):
+            by_name.setdefault(row.template, []).append(row)
+        return dict(sorted(by_name.items()))
+
+    async def resolve(self, principal: Principal, template: str) -> GenerationRow:
+        """The generation that a new sandbox of `NAME` or `NAME@GENERATION` starts from."""
+        name, _, pinned = template.partition("@")
+        if pinned:
+            rows = await self.find(*self._named(principal, name), GenerationRow.id == pinned)
+            if not rows:
+                raise self._unknown(template)
+        else:
+            rows = await self.find(*self._named(principal, name), GenerationRow.state == State.APPROVED)
+            rows = rows or await self.generations(principal, name)
+        if row := serving(rows):
+            return row
+        if self.starting and is_official(name):
+            raise self._unknown(name)
+        raise _refusal(rows[-1])
+
+    async def resolve_for_restore(self, principal: Principal, generation: str) -> GenerationRow:
+        """The generation under a snapshot, a fork or a hibernated sandbox."""
+        row = await self.generation(principal, generation)
+        if row.state not in (State.APPROVED, State.RETIRED):
+            raise _refusal(row)
+        return row
+
+    async def image(self, row: GenerationRow) -> ImageRef:
+        """What a host needs to verify and start it."""
+        key = await self._gateway.use(ImageStorage).key(generation_ref(row.org_id, row.id))
+        return ImageRef(manifest=row.manifest, signature=row.signature, data_key=key)
+
+    @staticmethod
+    def _named(principal: Principal, name: str) -> tuple[ColumnElement[bool], ...]:
+        owner = "" if is_official(name) else principal.org_id
+        return (
+            GenerationRow.org_id == owner,
+            GenerationRow.template == name,
+            GenerationRow.deleted_at.is_(None),
+        )
+
+    def _unknown(self, name: str) -> StockadeError:
+        if is_official(name) and self.starting:
+            message = "The official templates are still being registered. Try again shortly."
+            return Unavailable(message, code="templates_starting", retry_after=1)
+        hint = "`stockade template list` shows those that are."
+        if name in RECIPES:
+            hint = f"An operator adds it with `stockade template build {name}`."
+        return NotFound(
+            f"The template {name[:100]!r} is not in the registry. {hint}", code="template_not_found"
+        )
+
+
+def _refusal(row: GenerationRow) -> PermissionDenied:
+    state = State(row.state)
+    return PermissionDenied(
+        f"Generation {row.id} of {row.template!r} is {state}. {_NEXT_STEP[state].format(id=row.id)}",
+        code=f"generation_{state}",
+    )

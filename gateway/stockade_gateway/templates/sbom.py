@@ -1,0 +1,51 @@
+"""A generation's packages as a CycloneDX document."""
+
+import uuid
+from typing import Any
+from urllib.parse import quote
+
+from stockade_gateway.templates.registry import manifest_of
+from stockade_gateway.templates.tables import GenerationRow
+from stockade_guest.images.packages import Inventory, Package
+
+
+def cyclonedx(row: GenerationRow, inventory: Inventory) -> dict[str, Any]:
+    components = {_purl(inventory, package): package for package in inventory.packages}
+    system = {"type": "operating-system", "name": inventory.os, "version": inventory.os_version}
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, f"stockade:{row.id}").urn,
+        "version": 1,
+        "metadata": {
+            "timestamp": row.built_at.isoformat(),
+            "tools": {"components": [{"type": "application", "name": "stockade"}]},
+            "component": {
+                "type": "container",
+                "bom-ref": row.id,
+                "name": row.template,
+                "version": row.id,
+                "hashes": [{"alg": "SHA-256", "content": manifest_of(row).rootfs.sha256}],
+            },
+        },
+        "components": [
+            *([system] if inventory.os else []),
+            *(
+                {"type": "library", "bom-ref": purl, "name": p.name, "version": p.version, "purl": purl}
+                for purl, p in components.items()
+            ),
+        ],
+        # Software that no package manager recorded is not listed.
+        "compositions": [
+            {"aggregate": "incomplete" if inventory.unread else "unknown", "assemblies": [row.id]}
+        ],
+    }
+
+
+def _purl(inventory: Inventory, package: Package) -> str:
+    name = f"{quote(package.name)}@{quote(package.version, safe=':')}"
+    if package.kind in ("pypi", "npm"):
+        return f"pkg:{package.kind}/{name}"
+    distribution = inventory.os or "unknown"
+    upstream = f"&upstream={quote(package.source)}" if package.source != package.name else ""
+    return f"pkg:{package.kind}/{distribution}/{name}?distro={distribution}-{inventory.os_version}{upstream}"

@@ -1,0 +1,154 @@
+"""How the API describes templates, generations, findings and builds."""
+
+import base64
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import Field
+
+from stockade_gateway.http.bodies import View
+from stockade_gateway.templates.findings import Status, status_of
+from stockade_gateway.templates.registry import serving
+from stockade_gateway.templates.rollout import Rollout
+from stockade_gateway.templates.tables import FindingRow, GenerationRow, State
+from stockade_guest.images.manifest import Manifest
+from stockade_guest.images.recipes import RECIPES
+
+
+def _manifest(row: GenerationRow) -> Manifest | None:
+    """A damaged manifest must not keep its generation from being listed and revoked."""
+    try:
+        return Manifest.decode(row.manifest)
+    except ValueError:
+        return None
+
+
+class Scan(View):
+    status: str = Field(description="clean, findings, partial or not_scanned.")
+    note: str
+    scanned_at: datetime | None
+
+    @classmethod
+    def of(cls, row: GenerationRow) -> Self:
+        return cls(status=row.scan_status, note=row.scan_note, scanned_at=row.scanned_at)
+
+
+class Generation(View):
+    id: str
+    template: str
+    official: bool
+    state: State
+    state_reason: str
+    state_by: str
+    state_at: datetime
+    serving: bool = Field(description="Whether it is approved and has been rolled out.")
+    stored: bool
+    digest: str | None
+    signature: str
+    manifest: Manifest | None
+    build: dict[str, Any]
+    built_at: datetime
+    created_at: datetime
+    scan: Scan
+
+    @classmethod
+    def of(cls, row: GenerationRow) -> Self:
+        manifest = _manifest(row)
+        same = ("id", "template", "state", "state_reason", "state_by", "state_at", "built_at", "created_at")
+        return cls(
+            **{name: getattr(row, name) for name in same},
+            official=not row.org_id,
+            serving=row.state == State.APPROVED and row.serving_since is not None,
+            stored=row.removed_at is None,
+            digest=manifest.digest if manifest else None,
+            signature=base64.b64encode(row.signature).decode(),
+            manifest=manifest,
+            build=row.build_record,
+            scan=Scan.of(row),
+        )
+
+
+class Template(View):
+    name: str
+    description: str
+    is_global: bool = Field(description="Whether it is official.")
+    workspace: str | None = Field(description="The org that owns it.")
+    generation: str = Field(description="The one that new sandboxes get or, if none is approved, the newest.")
+    state: State
+    ready: bool = Field(
+        description="Whether a host has it baked. If none has, the first create waits for that."
+    )
+    error: str = Field(description="Why it is not approved or could not be baked.")
+    cpu: int
+    memory_mb: int
+    disk_mb: int
+    size_bytes: int
+    built_at: datetime
+    scan: Scan
+
+    @classmethod
+    def of(cls, generations: Sequence[GenerationRow], rollout: Rollout) -> Self:
+        row = serving(generations) or generations[-1]
+        manifest = _manifest(row)
+        approved = row.state == State.APPROVED
+        return cls(
+            name=row.template,
+            description=RECIPES[row.template].description if row.template in RECIPES else "",
+            is_global=not row.org_id,
+            workspace=row.org_id or None,
+            generation=row.id,
+            state=State(row.state),
+            ready=approved and rollout.is_baked(row.id),
+            error=rollout.errors.get(row.id, "")
+            if approved
+            else f"It is {row.state}. {row.state_reason}".strip(),
+            cpu=manifest.cpu if manifest else 0,
+            memory_mb=manifest.memory_mb if manifest else 0,
+            disk_mb=manifest.disk_mb if manifest else 0,
+            size_bytes=manifest.rootfs.size if manifest else 0,
+            built_at=row.built_at,
+            scan=Scan.of(row),
+        )
+
+
+class Finding(View):
+    id: str
+    template: str
+    generation: str
+    advisory: str
+    aliases: list[str]
+    summary: str
+    severity: str
+    ecosystem: str
+    package: str
+    version: str
+    fixed_version: str | None
+    status: Status
+    first_seen: datetime
+    due_at: datetime
+    accepted_by: str | None
+    accepted_reason: str | None
+    accepted_until: datetime | None
+
+    @classmethod
+    def of(cls, row: FindingRow, template: str) -> Self:
+        derived = {"template": template, "aliases": row.aliases.split(), "status": status_of(row)}
+        return cls(**{name: getattr(row, name) for name in cls.model_fields.keys() - derived}, **derived)
+
+
+class Build(View):
+    id: str
+    name: str
+    source: str = Field(description="dockerfile, image, archive or official.")
+    trigger: str = Field(description="request, cadence or critical_finding.")
+    status: str = Field(description="queued, running, done or failed.")
+    error: str | None
+    error_line: int | None = Field(description="The line of the Dockerfile that failed.")
+    generation: str | None
+    image_ref: str | None
+    size_mb: int | None = Field(description="The size of a sandbox's disk.")
+    bytes: int | None = Field(description="The size of the image.")
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
