@@ -3,6 +3,7 @@
 import os
 from typing import Self
 
+from stockade.aio.audit import AsyncAudit
 from stockade.aio.identity import AsyncKeys, AsyncOrgs
 from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
 from stockade.aio.transport import RETRIES, TIMEOUT, AsyncTransport
@@ -30,6 +31,7 @@ class AsyncClient:
         self.transport = transport = AsyncTransport(connection, timeout=timeout, retries=retries)
         self.sandboxes = AsyncSandboxes(transport)
         self.snapshots = AsyncSnapshots(transport)
+        self.audit = AsyncAudit(transport)
         self.keys = AsyncKeys(transport)
         self.orgs = AsyncOrgs(transport)
 

@@ -5,6 +5,7 @@ import os
 from typing import Self
 
 from stockade.connection import Connection
+from stockade.sync.audit import Audit
 from stockade.sync.identity import Keys, Orgs
 from stockade.sync.sandboxes import Sandboxes, Snapshots
 from stockade.sync.transport import RETRIES, TIMEOUT, Transport
@@ -31,6 +32,7 @@ class Client:
         self.transport = transport = Transport(connection, timeout=timeout, retries=retries)
         self.sandboxes = Sandboxes(transport)
         self.snapshots = Snapshots(transport)
+        self.audit = Audit(transport)
         self.keys = Keys(transport)
         self.orgs = Orgs(transport)
 
