@@ -8,7 +8,7 @@ import sys
 
 from stockade_guest.agent.link import Link, connect_to_host
 from stockade_guest.agent.loop import Loop
-from stockade_guest.agent.oom import OomKills
+from stockade_guest.agent.oom import OomKills, end_thrashing
 from stockade_guest.agent.server import operations
 from stockade_guest.agent.session import Session
 from stockade_guest.agent.trees import CgroupTrees
@@ -26,9 +26,14 @@ def main() -> None:
     for name, target in _DEVICE_LINKS.items():
         with contextlib.suppress(FileExistsError):
             os.symlink(f"/proc/self/fd{target}", f"/dev/{name}")
+    # Runtimes reserve far more than they touch, and a small guest would refuse them. What does touch too
+    # much is killed, which can be reported, whereas a refused allocation looks like any other failure.
+    with open("/proc/sys/vm/overcommit_memory", "w") as overcommit:
+        overcommit.write("1")
     loop = Loop()
     link = Link(loop)
     Session(loop, link, operations(loop, CgroupTrees(), OomKills()))
+    end_thrashing(loop)
     connect_to_host(loop, link)
     loop.run()
 
