@@ -48,7 +48,7 @@ class ObjectStore(Protocol):
         """Yield the current objects whose keys start with `prefix`, in the order of their keys."""
 
     def remnants(self, prefix: str) -> int:
-        """Count all that is kept under a prefix: objects, old versions, delete markers, unfinished uploads."""
+        """Count all that is under a prefix: objects, old versions, delete markers, unfinished uploads."""
 
     def purge(self, prefix: str) -> int:
         """Remove all that `remnants` counts, and say how many that was."""

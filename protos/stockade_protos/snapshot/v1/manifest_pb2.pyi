@@ -75,7 +75,7 @@ class StoredFile(_message.Message):
     base_file: _builtins.str
     """Sealed: the file of the base that supplies each page that is in no chunk and no zero run."""
     compressed: _builtins.bool
-    """Plain: whether its object is one zstd frame, and that object's size."""
+    """Plain: whether it is stored as zstd frames, and what it takes up."""
     stored_bytes: _builtins.int
     @_builtins.property
     def zero_runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:

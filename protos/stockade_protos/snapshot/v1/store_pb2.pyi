@@ -29,7 +29,7 @@ class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType],
     KIND_GENERATION: _Kind.ValueType  # 1
     KIND_BAKE: _Kind.ValueType  # 2
     KIND_SNAPSHOT: _Kind.ValueType  # 3
-    """A snapshot, a hibernated image or the image of a fork."""
+    """A snapshot or a hibernated image."""
     KIND_VOLUME: _Kind.ValueType  # 4
     KIND_BLOB: _Kind.ValueType  # 5
     """Anything else, such as a cached build step or a backup."""
@@ -41,7 +41,7 @@ KIND_UNSPECIFIED: Kind.ValueType  # 0
 KIND_GENERATION: Kind.ValueType  # 1
 KIND_BAKE: Kind.ValueType  # 2
 KIND_SNAPSHOT: Kind.ValueType  # 3
-"""A snapshot, a hibernated image or the image of a fork."""
+"""A snapshot or a hibernated image."""
 KIND_VOLUME: Kind.ValueType  # 4
 KIND_BLOB: Kind.ValueType  # 5
 """Anything else, such as a cached build step or a backup."""
@@ -161,11 +161,8 @@ class SaveRequest(_message.Message):
     FILES_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
-    HOST_ONLY_FIELD_NUMBER: _builtins.int
     metadata: _builtins.bytes
     """Up to 1 MiB of the caller's own, returned by Stat and Open. It is sealed if the bundle is."""
-    host_only: _builtins.bool
-    """Keeps a sealed bundle on this host and out of object storage, as for a fork."""
     @_builtins.property
     def bundle(self) -> Global___Access: ...
     @_builtins.property
@@ -181,11 +178,10 @@ class SaveRequest(_message.Message):
         files: _abc.Iterable[Global___Source] | None = ...,
         metadata: _builtins.bytes = ...,
         base: Global___Access | None = ...,
-        host_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle", "files", b"files", "host_only", b"host_only", "metadata", b"metadata"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle", "files", b"files", "metadata", b"metadata"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -223,11 +219,14 @@ class UploadRequest(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
     metadata: _builtins.bytes
     name: _builtins.str
     """`data` is appended to the file of this name."""
     data: _builtins.bytes
     """At most 2 MiB."""
+    last: _builtins.bool
+    """Set on the last message. Without it, the upload counts as cut short."""
     @_builtins.property
     def bundle(self) -> Global___Access: ...
     def __init__(
@@ -237,10 +236,11 @@ class UploadRequest(_message.Message):
         metadata: _builtins.bytes = ...,
         name: _builtins.str = ...,
         data: _builtins.bytes = ...,
+        last: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "data", b"data", "metadata", b"metadata", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "data", b"data", "last", b"last", "metadata", b"metadata", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -469,6 +469,7 @@ class OpenResponse(_message.Message):
     def paths(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The path of each file by name. All are read-only: map them privately, and never chmod or chown them. They can
         be bind-mounted into a jail. All holders of a bundle get the same paths, and so share the page cache.
+        When every file of a sealed bundle is in `copy_to`, there are no paths and nothing to release.
         """
 
     def __init__(
