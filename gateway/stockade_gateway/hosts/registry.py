@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 3.0
 RETRY_SECONDS = 0.2
 log = get_logger()
 
-Listener = Callable[["Host", Sequence[host_pb2.Sandbox]], Awaitable[None]]
+Listener = Callable[["Host", Sequence[host_pb2.Sandbox]], Awaitable[object]]
 
 
 class Host:

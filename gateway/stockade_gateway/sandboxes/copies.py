@@ -1,0 +1,135 @@
+"""Copies of a live sandbox: snapshots and forks."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.hooks import Launch
+from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, new_row, refuse_break_glass
+from stockade_gateway.sandboxes.lifetime import Lifetime
+from stockade_gateway.sandboxes.removal import Removal
+from stockade_gateway.sandboxes.requests import Filter, ForkRequest, LifecycleChange
+from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, SnapshotRow, SnapshotStatus
+from stockade_gateway.sandboxes.turns import Turns
+from stockade_protos.host.v1 import host_pb2
+from stockade_services.errors import Conflict, StockadeError
+from stockade_services.ids import new_id
+
+TREE_LABEL = "fork_tree_id"
+
+
+@dataclass(frozen=True)
+class Promotion:
+    winner: str
+    tree_id: str
+    deleted: list[str]
+    failures: dict[str, str]
+
+
+class Copies:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._turns = gateway.use(Turns)
+
+    async def snapshot(self, principal: Principal, sandbox_id: str, name: str | None = None) -> SnapshotRow:
+        """The sandbox keeps running."""
+        refuse_break_glass(principal)
+        return await self._turns.carry_out(self._snapshot(principal, sandbox_id, name))
+
+    async def fork(
+        self, principal: Principal, sandbox_id: str, request: ForkRequest, *, tree: bool = False
+    ) -> Sequence[SandboxRow]:
+        """All of the children, or none. `tree` labels them as rivals, of which one can be promoted."""
+        refuse_break_glass(principal)
+        return await self._turns.carry_out(self._fork(principal, sandbox_id, request, tree))
+
+    async def promote(
+        self, principal: Principal, sandbox_id: str, tree_id: str | None, *, cleanup_siblings: bool
+    ) -> Promotion:
+        """A fork depends on nothing, so all there is to do is to delete its rivals."""
+        catalog = self._gateway.use(Catalog)
+        winner = await catalog.get(principal, sandbox_id)
+        own_tree = winner.labels.get(TREE_LABEL, "")
+        if winner.parent_id is None or (tree_id and tree_id != own_tree):
+            raise Conflict(f"The sandbox {winner.id} is not a fork in that tree.", code="not_in_tree")
+        promotion = Promotion(winner.id, own_tree, [], {})
+        if cleanup_siblings and own_tree:
+            rivals = Filter(parent_id=winner.parent_id, metadata={TREE_LABEL: own_tree})
+            for rival in await catalog.find(principal, rivals):
+                if rival.id != winner.id:
+                    try:
+                        await self._gateway.use(Removal).delete(principal, rival.id)
+                        promotion.deleted.append(rival.id)
+                    except StockadeError as error:
+                        promotion.failures[rival.id] = error.message
+        details = {"tree_id": own_tree, "deleted": promotion.deleted}
+        await self._gateway.post(
+            principal, "sandbox.promoted", action="sandbox.promote", resource=("sandbox", winner.id), details=details
+        )
+        return promotion
+
+    async def _snapshot(self, principal: Principal, sandbox_id: str, name: str | None) -> SnapshotRow:
+        snapshots = self._gateway.use(Snapshots)
+        sandbox, host = await self._gateway.use(Access).reach(principal, sandbox_id)
+        image_key = await snapshots.image_key(sandbox)
+        async with snapshots.storing(principal, sandbox_id, host, SnapshotKind.SNAPSHOT, name=name) as access:
+            call = host_pb2.SnapshotSandboxRequest(
+                caller=principal.caller, sandbox_id=sandbox_id, snapshot=access, image_key=image_key
+            )
+            reply = await host.machines.SnapshotSandbox(call, timeout=STORE_SECONDS)
+            async with self._gateway.write() as session:
+                row = await session.get_one(SnapshotRow, access.ref.id, with_for_update=True)
+                if row.status == SnapshotStatus.DELETED:
+                    raise Conflict("The sandbox was deleted while its snapshot was being taken.")
+                row.status, row.size_bytes = SnapshotStatus.READY, reply.snapshot.stored_bytes
+        return row
+
+    async def _fork(
+        self, principal: Principal, sandbox_id: str, request: ForkRequest, tree: bool
+    ) -> Sequence[SandboxRow]:
+        launcher = self._gateway.use(Launcher)
+        parent, host = await self._gateway.use(Access).reach(principal, sandbox_id)
+        labels = {name: value for name, value in parent.labels.items() if name != TREE_LABEL}
+        labels = ForkRequest.parse(metadata=labels | (request.metadata or {})).metadata or {}
+        if tree:
+            labels[TREE_LABEL] = new_id("tree")
+        launches = [
+            Launch(
+                principal,
+                "fork",
+                host_pb2.SandboxSpec(id=new_id("sbx"), metadata=labels, purpose=parent.purpose),
+                parent.template,
+                parent.generation,
+                settings=copy.deepcopy(parent.settings),
+                from_snapshot=parent.from_snapshot,
+                parent_id=parent.id,
+            )
+            for _ in range(request.count)
+        ]
+        async with AsyncExitStack() as turns:
+            for launch in launches:
+                await turns.enter_async_context(self._turns.take(launch.sandbox_id))
+            async with launcher.admitting(launches):
+                org = await self._gateway.use(Orgs).get(principal.org_id)
+                lifetime = Lifetime.of(parent).within(org).changed(LifecycleChange(ttl_seconds=request.ttl_seconds), org)
+                for launch in launches:
+                    launch.spec.lifetime.CopyFrom(lifetime.message())
+                    await launcher.prepare(launch)
+                await launcher.enrol([new_row(launch, lifetime, host) for launch in launches])
+            async with launcher.starting(launches, host):
+                call = host_pb2.ForkSandboxRequest(
+                    caller=principal.caller,
+                    sandbox_id=parent.id,
+                    children=[launch.spec for launch in launches],
+                    image=launches[0].image,
+                )
+                reply = await host.machines.ForkSandbox(call, timeout=START_SECONDS)
+                reports = {child.id: child for child in reply.children}
+                return [await launcher.finish(launch, host, reports[launch.sandbox_id]) for launch in launches]

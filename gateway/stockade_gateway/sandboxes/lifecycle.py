@@ -1,0 +1,150 @@
+"""Create, find, change and delete sandboxes: the use cases that every face calls."""
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from sqlalchemy import select
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.hosts.registry import Hosts
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.hooks import Launch
+from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, new_row, refuse_break_glass
+from stockade_gateway.sandboxes.ledger import Ledger
+from stockade_gateway.sandboxes.lifetime import Lifetime
+from stockade_gateway.sandboxes.removal import Removal
+from stockade_gateway.sandboxes.requests import Filter, LifecycleChange, SandboxRequest
+from stockade_gateway.sandboxes.snapshots import Snapshots
+from stockade_gateway.sandboxes.tables import SandboxRow, Status
+from stockade_gateway.sandboxes.turns import Turns
+from stockade_protos.host.v1 import host_pb2
+from stockade_services.errors import Conflict, InvalidArgument, Unavailable
+from stockade_services.ids import new_id
+
+__all__ = ["Filter", "LifecycleChange", "SandboxRequest", "Sandboxes"]
+
+MAX_IDEMPOTENCY_KEY = 255
+
+
+class Sandboxes:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._launcher = gateway.use(Launcher)
+        self._ledger = gateway.use(Ledger)
+        self._turns = gateway.use(Turns)
+        self.get = gateway.use(Catalog).get
+        self.find = gateway.use(Catalog).find
+        self.delete = gateway.use(Removal).delete
+
+    async def create(
+        self,
+        principal: Principal,
+        request: SandboxRequest,
+        *,
+        options: Mapping[str, Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        purpose: str = "sandbox",
+    ) -> SandboxRow:
+        """`options` are for the hooks, and `settings` are stored with the sandbox."""
+        spec = host_pb2.SandboxSpec(id=new_id("sbx"), env=request.env, metadata=request.metadata, purpose=purpose)
+        launch = Launch(
+            principal,
+            "snapshot" if request.from_snapshot else "template",
+            spec,
+            "" if request.from_snapshot else request.template,
+            options=options or {},
+            settings=dict(settings or {}),
+            from_snapshot=request.from_snapshot,
+        )
+        if idempotency_key is None:
+            return await self._turns.carry_out(self._create(launch, request, None, None))
+        return await self._turns.carry_out(self._create_once(launch, request, idempotency_key))
+
+    async def change(self, principal: Principal, sandbox_id: str, change: LifecycleChange) -> SandboxRow:
+        return await self._turns.carry_out(self._change(principal, sandbox_id, change))
+
+    async def remember(self, sandbox_id: str, name: str, value: Any) -> SandboxRow:
+        """Replace one feature's part of a sandbox's settings."""
+        async with self._ledger.editing(sandbox_id) as (_, row):
+            row.settings = {**row.settings, name: value}
+        return row
+
+    async def _create_once(self, launch: Launch, request: SandboxRequest, key: str) -> SandboxRow:
+        if not 0 < len(key) <= MAX_IDEMPOTENCY_KEY or not key.isprintable():
+            raise InvalidArgument(f"An Idempotency-Key is 1 to {MAX_IDEMPOTENCY_KEY} printable characters.")
+        # The request holds the environment. Only hashes of the key are stored, so the key salts it.
+        asked = to_jsonable_python([key, request.model_dump(exclude_none=True), launch.options])
+        digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+        key = hashlib.sha256(key.encode()).hexdigest()
+        org_id = launch.principal.org_id
+        async with self._turns.take(f"{org_id} {key}"):
+            async with self._gateway.read() as session:
+                earlier = await session.scalar(select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key))
+            if earlier is None:
+                return await self._create(launch, request, key, digest)
+        refuse_break_glass(launch.principal)
+        if earlier.request_digest != digest:
+            raise Conflict(
+                "This Idempotency-Key was used for a different request. Use a new one.", code="idempotency_key_reused"
+            )
+        if earlier.status == Status.CREATING:
+            raise Unavailable("That sandbox is still starting. Ask again.", code="still_starting", retry_after=1)
+        return earlier
+
+    async def _create(
+        self, launch: Launch, request: SandboxRequest, idempotency_key: str | None, digest: str | None
+    ) -> SandboxRow:
+        began = time.monotonic()
+        principal, launcher = launch.principal, self._launcher
+        async with self._turns.take(launch.sandbox_id):
+            async with launcher.admitting([launch]):
+                refuse_break_glass(principal)
+                org = await self._gateway.use(Orgs).get(principal.org_id)
+                lifetime = Lifetime.default(org).changed(request, org)
+                launch.spec.lifetime.CopyFrom(lifetime.message())
+                snapshot, compatibility = None, ""
+                if request.from_snapshot:
+                    snapshots = self._gateway.use(Snapshots)
+                    source = await snapshots.get(principal, request.from_snapshot)
+                    launch.template, launch.generation = source.template, source.generation
+                    launch.settings = source.settings | launch.settings
+                    snapshot, compatibility = await snapshots.access(source), source.compatibility
+                await launcher.prepare(launch)
+                host = await self._gateway.use(Hosts).any(compatibility)
+                row = new_row(launch, lifetime, host)
+                row.idempotency_key, row.request_digest = idempotency_key, digest
+                await launcher.enrol([row])
+            admitted = time.monotonic()
+            async with launcher.starting([launch], host):
+                call = host_pb2.CreateSandboxRequest(
+                    caller=principal.caller, spec=launch.spec, image=launch.image, snapshot=snapshot
+                )
+                reply = await host.machines.CreateSandbox(call, timeout=START_SECONDS)
+                reply.sandbox.stage_ms["gateway_admit"] = (admitted - began) * 1000
+                return await launcher.finish(launch, host, reply.sandbox)
+
+    async def _change(self, principal: Principal, sandbox_id: str, change: LifecycleChange) -> SandboxRow:
+        await self.get(principal, sandbox_id)
+        org = await self._gateway.use(Orgs).get(principal.org_id)
+        async with self._turns.take(f"lifetime {sandbox_id}"):
+            row, host = await self._gateway.use(Access).reach(principal, sandbox_id)
+            lifetime = Lifetime.of(row).changed(change, org)
+            call = host_pb2.SetLifetimeRequest(
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                lifetime=lifetime.message(),
+                keep_deadline=change.ttl_seconds is None and lifetime.ttl_seconds == row.ttl_seconds,
+            )
+            reply = await host.machines.SetLifetime(call)
+            async with self._ledger.editing(sandbox_id) as (session, row):
+                lifetime.store(row)
+                await self._ledger.apply(session, row, host.id, reply.sandbox)
+            return row

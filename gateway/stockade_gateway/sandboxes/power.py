@@ -1,0 +1,167 @@
+"""Pause and resume, hibernate and wake."""
+
+
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.hosts.registry import Host, Hosts
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.sandboxes.catalog import Catalog, gone
+from stockade_gateway.sandboxes.hooks import Launch
+from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, outcome_is_unknown
+from stockade_gateway.sandboxes.ledger import Ledger
+from stockade_gateway.sandboxes.lifetime import Lifetime
+from stockade_gateway.sandboxes.removal import Removal
+from stockade_gateway.sandboxes.requests import LifecycleChange
+from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, SnapshotRow, Status
+from stockade_gateway.sandboxes.turns import Turns
+from stockade_gateway.tables import now
+from stockade_protos.host.v1 import host_pb2
+
+
+class Power:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._catalog = gateway.use(Catalog)
+        self._hosts = gateway.use(Hosts)
+        self._launcher = gateway.use(Launcher)
+        self._ledger = gateway.use(Ledger)
+        self._removal = gateway.use(Removal)
+        self._snapshots = gateway.use(Snapshots)
+        self._turns = gateway.use(Turns)
+
+    async def pause(self, principal: Principal, sandbox_id: str) -> SandboxRow:
+        """One that hibernates is left so: it does not run either."""
+        await self._catalog.get(principal, sandbox_id)
+        async with self._turns.take(sandbox_id):
+            row = await self._catalog.get(principal, sandbox_id)
+            if row.status == Status.HIBERNATED:
+                return row
+            host = await self._hosts.wait_for(row.host_id)
+            call = host_pb2.PauseSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
+            return await self._ledger.observe(host.id, (await host.machines.PauseSandbox(call)).sandbox)
+
+    async def resume(self, principal: Principal, sandbox_id: str) -> SandboxRow:
+        """Makes it run, whether it was paused or hibernated."""
+        row = await self.wake(principal, sandbox_id)
+        host = await self._hosts.wait_for(row.host_id)
+        call = host_pb2.ResumeSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
+        return await self._ledger.observe(host.id, (await host.machines.ResumeSandbox(call)).sandbox)
+
+    async def hibernate(
+        self, principal: Principal, sandbox_id: str, *, reason: str = "client_request", stop_clock: bool = False
+    ) -> SandboxRow:
+        """Its deadline holds meanwhile, unless `stop_clock` or `on_expiry` says otherwise."""
+        await self._catalog.get(principal, sandbox_id)
+        return await self._turns.carry_out(self._hibernate(principal, sandbox_id, reason, stop_clock))
+
+    async def wake(self, principal: Principal, sandbox_id: str, *, ttl_seconds: int | None = None) -> SandboxRow:
+        """Harmless when it is awake. `ttl_seconds` is the new deadline of one that was not."""
+        await self._catalog.get(principal, sandbox_id)
+        return await self._turns.carry_out(self._wake(principal, sandbox_id, ttl_seconds))
+
+    async def expire(self, sandbox_id: str) -> None:
+        """End a hibernated sandbox that is past its deadline. It has no host to do that."""
+        row = await self._catalog.row(sandbox_id)
+        if row is None:
+            return
+        system = await self._gateway.use(Orgs).system(row.org_id)
+        async with self._ledger.editing(sandbox_id) as (session, row):
+            if row.status == Status.HIBERNATED and _is_overdue(row):
+                await self._ledger.end_without_host(session, row, system, "ttl_expired")
+        await self._removal.settle_soon(sandbox_id)
+
+    async def _hibernate(self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool) -> SandboxRow:
+        async with self._turns.take(sandbox_id):
+            row = await self._catalog.get(principal, sandbox_id)
+            if row.status == Status.HIBERNATED:
+                return row
+            host = await self._hosts.wait_for(row.host_id)
+            call = host_pb2.HibernateSandboxRequest(
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                image_key=await self._snapshots.image_key(row),
+                reason=reason,
+            )
+            kept = stop_clock or row.on_expiry == "hibernate"
+            async with self._snapshots.storing(principal, sandbox_id, host, SnapshotKind.HIBERNATION, kept=kept) as image:
+                call.snapshot.CopyFrom(image)
+                reply = await host.machines.HibernateSandbox(call, timeout=STORE_SECONDS)
+                async with self._ledger.editing(sandbox_id) as (session, row):
+                    await self._ledger.apply(session, row, host.id, reply.sandbox)
+                    (await session.get_one(SnapshotRow, image.ref.id)).size_bytes = reply.snapshot.stored_bytes
+                if row.ended:
+                    raise gone(row)
+            await self._removal.settle_soon(sandbox_id)
+            return row
+
+    async def _wake(self, principal: Principal, sandbox_id: str, ttl_seconds: int | None) -> SandboxRow:
+        async with self._turns.take(sandbox_id):
+            row = await self._catalog.get(principal, sandbox_id)
+            if row.status != Status.HIBERNATED:
+                return row
+            if _is_overdue(row):
+                await self.expire(sandbox_id)
+                raise gone(await self._catalog.get(principal, sandbox_id, ended=True))
+            if row.unsettled:
+                await self._removal.settle(sandbox_id)
+                row = await self._catalog.get(principal, sandbox_id)
+            launch = Launch(
+                principal,
+                "wake",
+                host_pb2.SandboxSpec(id=row.id, metadata=row.labels, purpose=row.purpose),
+                row.template,
+                row.generation,
+                settings=dict(row.settings),
+                from_snapshot=row.from_snapshot,
+                parent_id=row.parent_id,
+            )
+            async with self._launcher.admitting([launch]):
+                async with self._gateway.read() as session:
+                    image = await session.get_one(SnapshotRow, row.image_id)
+                lifetime = await self._set_lifetime(launch, row, image, ttl_seconds)
+                access = await self._snapshots.access(image)
+                await self._launcher.prepare(launch)
+                # After a wake whose outcome is unknown, only the same host may be asked, or there could be two.
+                host = await (self._hosts.wait_for(row.host_id) if row.host_id else self._hosts.any(image.compatibility))
+                async with self._ledger.editing(sandbox_id) as (_, row):
+                    if row.ended:
+                        raise gone(row)
+                    row.host_id, row.revision, row.settings = host.id, 0, launch.settings
+                    lifetime.store(row)
+            call = host_pb2.CreateSandboxRequest(
+                caller=principal.caller, spec=launch.spec, image=launch.image, snapshot=access, wake=True
+            )
+            return await self._launcher.finish(launch, host, await self._restore(launch, host, call))
+
+    async def _set_lifetime(
+        self, launch: Launch, row: SandboxRow, image: SnapshotRow, ttl_seconds: int | None
+    ) -> Lifetime:
+        org = await self._gateway.use(Orgs).get(row.org_id)
+        lifetime = Lifetime.of(row)
+        if ttl_seconds:
+            lifetime = lifetime.changed(LifecycleChange.parse(ttl_seconds=ttl_seconds), org)
+        elif image.kept or row.persistent:
+            lifetime = lifetime.within(org)
+        elif row.expires_at:
+            launch.spec.lifetime.CopyFrom(lifetime.message())
+            launch.spec.lifetime.ttl_ms = max(1, int((row.expires_at - now()).total_seconds() * 1000))
+            return lifetime
+        launch.spec.lifetime.CopyFrom(lifetime.message())
+        return lifetime
+
+    async def _restore(self, launch: Launch, host: Host, call: host_pb2.CreateSandboxRequest) -> host_pb2.Sandbox:
+        try:
+            return (await host.machines.CreateSandbox(call, timeout=START_SECONDS)).sandbox
+        except Exception as error:
+            if not outcome_is_unknown(error):
+                async with self._ledger.editing(launch.sandbox_id) as (_, row):
+                    if row.status == Status.HIBERNATED:
+                        row.host_id = None
+                await self._launcher.undo([launch])
+            raise
+
+
+def _is_overdue(row: SandboxRow) -> bool:
+    return row.host_id is None and row.expires_at is not None and row.expires_at <= now()
