@@ -13,6 +13,7 @@ from stockade_gateway.http.requests import FLUSH_SECONDS, RequestLog
 from stockade_gateway.identity.first_start import ensure_first_credentials
 from stockade_gateway.settings import GatewaySettings
 from stockade_services import database
+from stockade_services.announcement import service_started
 from stockade_services.outbox import Outbox
 from stockade_services.serving import Server
 from stockade_services.tasks import Tasks
@@ -34,6 +35,7 @@ async def daemon(settings: GatewaySettings) -> AsyncIterator[Gateway]:
         reachable = "localhost" if settings.bind in ("0.0.0.0", "::") else bound
         gateway.url = f"{'https' if settings.tls else 'http'}://{reachable}:{listener.getsockname()[1]}"
 
+        await gateway.outbox.post(service_started(settings))
         await ensure_first_credentials(gateway)
         for plugin in features.plugins().values():
             plugin.install(gateway)
