@@ -1,12 +1,18 @@
 """hostd's settings: `[hostd]` in stockade.toml, or `STOCKADE_HOSTD_*`."""
 
+import os
 import socket
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from stockade_hostd.vmm.firecracker.limits import RateLimits
 from stockade_services.config import ServiceSettings
+
+
+def _patience() -> float:
+    return float(os.environ.get("STOCKADE_PATIENCE") or 1)
 
 
 class HostdSettings(ServiceSettings):
@@ -17,14 +23,15 @@ class HostdSettings(ServiceSettings):
     driver: Literal["auto", "firecracker", "qemu-kvm", "qemu-emulated"] = "auto"
     allow_emulation: bool = True
     firecracker_dir: Path | None = None
+    firecracker_limits: RateLimits = RateLimits()
     qemu: str = "qemu-system-x86_64"
 
     # The public keys that sign approved images. By default, the file that the gateway writes in the home.
     trusted_keys: Path | None = None
     # Whether homes on this machine reuse each other's bakes of official images.
     share_bakes: bool = True
-    boot_timeout_seconds: float = Field(default=240, gt=0)
-    start_timeout_seconds: float = Field(default=90, gt=0)
+    boot_timeout_seconds: float = Field(default_factory=lambda: 240 * _patience(), gt=0)
+    start_timeout_seconds: float = Field(default_factory=lambda: 90 * _patience(), gt=0)
 
     reserved_memory_mib: int = Field(default=512, ge=0)
     reserved_disk_mib: int = Field(default=256, ge=0)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from stockade_hostd import pages, sparse
 from stockade_hostd.pages import RamRegion
+from stockade_hostd.steps import in_thread
 from stockade_hostd.vmm import qemu_command
 from stockade_hostd.vmm.process import VmmProcess
 from stockade_hostd.vmm.protocol import (
@@ -68,7 +69,7 @@ class QemuMachine:
 
     async def save_all(self, state: Path, memory: Path) -> None:
         await self.save_state(state)
-        await asyncio.to_thread(sparse.compact, self._cell.run_directory / _BOOT_MEMORY, memory)
+        await in_thread(sparse.compact, self._cell.run_directory / _BOOT_MEMORY, memory)
 
     def ram(self) -> Sequence[RamRegion]:
         descriptor = int((self._cell.run_directory / _MEMORY_DESCRIPTOR).read_text())
@@ -190,7 +191,7 @@ class QemuDriver:
             await machine.monitor.execute("qmp_capabilities")
             if patch := source.patch:
                 # Before the state, whose loading checks the virtio queues in guest memory.
-                await asyncio.to_thread(pages.copy_in, machine.pid, machine.ram(), patch.pages, patch.path)
+                await in_thread(pages.copy_in, machine.pid, machine.ram(), patch.pages, patch.path)
             await machine.monitor.execute("xen-load-devices-state", {"filename": state})
         return machine
 

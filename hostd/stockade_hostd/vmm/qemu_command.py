@@ -1,13 +1,8 @@
 """QEMU's command line. Every file arrives as a descriptor, so the VMM needs access to no directory."""
 
-import ctypes
-import functools
-import mmap
 import os
-import platform
 import shlex
 import socket
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -119,26 +114,5 @@ def agent_socket(cell: Cell) -> Path:
 
 
 def kernel_arguments(kvm: bool) -> str:
-    arguments = "console=ttyS0 reboot=t no_timer_check i8042.noaux i8042.nokbd i8042.nopnp"
-    if kvm:
-        return arguments
-    # An emulated guest reads the host's time-stamp counter, and on a busy host misjudges its rate.
-    rate = f" tsc_early_khz={_tsc_khz()}" if platform.machine() == "x86_64" else ""
-    return f"{arguments} mitigations=off tsc=reliable{rate}"
-
-
-@functools.cache
-def _tsc_khz() -> int:
-    # rdtsc; shl rdx, 32; or rax, rdx; ret
-    page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
-    page.write(bytes.fromhex("0f31 48c1e220 4809d0 c3"))
-    read_counter = ctypes.PYFUNCTYPE(ctypes.c_uint64)(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-
-    def reading() -> tuple[int, int, int]:
-        before, ticks, after = time.monotonic_ns(), read_counter(), time.monotonic_ns()
-        return after - before, (before + after) // 2, ticks
-
-    _, start, first = min(reading() for _ in range(20))
-    time.sleep(0.05)
-    _, end, last = min(reading() for _ in range(20))
-    return round((last - first) * 1e6 / (end - start))
+    # An emulated CPU does not speculate, so the mitigations would only slow it.
+    return "console=ttyS0 reboot=t i8042.noaux i8042.nokbd i8042.nopnp" + ("" if kvm else " mitigations=off")

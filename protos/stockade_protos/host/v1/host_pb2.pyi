@@ -183,23 +183,20 @@ class AttachedVolume(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     READ_ONLY_FIELD_NUMBER: _builtins.int
-    MOUNT_PATH_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     device: _builtins.str
     """Such as "/dev/vdb"."""
     read_only: _builtins.bool
-    mount_path: _builtins.str
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         device: _builtins.str = ...,
         read_only: _builtins.bool = ...,
-        mount_path: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "id", b"id", "mount_path", b"mount_path", "read_only", b"read_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "id", b"id", "read_only", b"read_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -508,7 +505,7 @@ class Host(_message.Message):
     disk_available_mib: _builtins.int
     sandboxes: _builtins.int
     disk_encryption: _builtins.str
-    """"detected", "attested" or "none"."""
+    """"encrypted", "attested" or "unknown"."""
     compatibility: _builtins.str
     """Hosts with the same value can restore each other's snapshots."""
     @_builtins.property

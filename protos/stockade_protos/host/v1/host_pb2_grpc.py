@@ -235,7 +235,7 @@ class HostServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ForkSandbox(self, request, context):
-        """Makes copies of a live sandbox on this host: all of them, or none. Nothing goes to object storage.
+        """Makes copies of a live sandbox on this host: all of them, or none. No snapshot remains.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -67,7 +67,7 @@ class HostServiceStub:
     HibernateSandbox: _grpc.UnaryUnaryMultiCallable[_host_pb2.HibernateSandboxRequest, _host_pb2.HibernateSandboxResponse]
     """Snapshots, then frees the machine. On failure the sandbox carries on. CreateSandbox wakes it, on any host."""
     ForkSandbox: _grpc.UnaryUnaryMultiCallable[_host_pb2.ForkSandboxRequest, _host_pb2.ForkSandboxResponse]
-    """Makes copies of a live sandbox on this host: all of them, or none. Nothing goes to object storage."""
+    """Makes copies of a live sandbox on this host: all of them, or none. No snapshot remains."""
     AttachVolume: _grpc.UnaryUnaryMultiCallable[_host_pb2.AttachVolumeRequest, _host_pb2.AttachVolumeResponse]
     """Gives a running sandbox a volume."""
     DetachVolume: _grpc.UnaryUnaryMultiCallable[_host_pb2.DetachVolumeRequest, _host_pb2.DetachVolumeResponse]
@@ -126,7 +126,7 @@ class HostServiceAsyncStub(HostServiceStub):
     HibernateSandbox: _aio.UnaryUnaryMultiCallable[_host_pb2.HibernateSandboxRequest, _host_pb2.HibernateSandboxResponse]  # type: ignore[assignment]
     """Snapshots, then frees the machine. On failure the sandbox carries on. CreateSandbox wakes it, on any host."""
     ForkSandbox: _aio.UnaryUnaryMultiCallable[_host_pb2.ForkSandboxRequest, _host_pb2.ForkSandboxResponse]  # type: ignore[assignment]
-    """Makes copies of a live sandbox on this host: all of them, or none. Nothing goes to object storage."""
+    """Makes copies of a live sandbox on this host: all of them, or none. No snapshot remains."""
     AttachVolume: _aio.UnaryUnaryMultiCallable[_host_pb2.AttachVolumeRequest, _host_pb2.AttachVolumeResponse]  # type: ignore[assignment]
     """Gives a running sandbox a volume."""
     DetachVolume: _aio.UnaryUnaryMultiCallable[_host_pb2.DetachVolumeRequest, _host_pb2.DetachVolumeResponse]  # type: ignore[assignment]
@@ -260,7 +260,7 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _host_pb2.ForkSandboxRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_host_pb2.ForkSandboxResponse, _abc.Awaitable[_host_pb2.ForkSandboxResponse]]:
-        """Makes copies of a live sandbox on this host: all of them, or none. Nothing goes to object storage."""
+        """Makes copies of a live sandbox on this host: all of them, or none. No snapshot remains."""
 
     @_abc_1.abstractmethod
     def AttachVolume(

@@ -1,0 +1,74 @@
+"""How calls into a guest find their sandbox."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from stockade_hostd.controls import Controls
+from stockade_hostd.roster import Roster
+from stockade_hostd.sandbox import Sandbox
+from stockade_protos.common.v1.common_pb2 import Caller
+from stockade_services.errors import Conflict, StockadeError
+from stockade_services.events import Status
+from stockade_services.outbox import Outbox
+
+
+class Visit:
+    """A call's way into the guest, and into the record. `post` still works once the sandbox has ended."""
+
+    def __init__(self, sandbox: Sandbox, outbox: Outbox) -> None:
+        self.guest = sandbox.guest
+        self._sandbox = sandbox
+        self._outbox = outbox
+
+    async def post(
+        self,
+        caller: Caller,
+        event: str,
+        *,
+        action: str,
+        status: Status,
+        reason: str = "",
+        exit_code: int | None = None,
+        details: Mapping[str, object] | None = None,
+    ) -> None:
+        made = self._sandbox.event(
+            event, caller, action=action, status=status, reason=reason, details=details
+        )
+        if exit_code is not None:
+            made.outcome.exit_code = exit_code
+        await self._outbox.post(made)
+
+
+class Access:
+    def __init__(self, roster: Roster, controls: Controls, outbox: Outbox) -> None:
+        self._roster = roster
+        self._controls = controls
+        self._outbox = outbox
+
+    @asynccontextmanager
+    async def use(self, caller: Caller, sandbox_id: str) -> AsyncIterator[Visit]:
+        """Checks ownership and state. The sandbox is not idle until the block ends."""
+        sandbox = await self._roster.started(caller, sandbox_id)
+        if sandbox.hibernating or sandbox.record.state == "paused":
+            async with self._controls.holding(caller, sandbox_id):
+                if sandbox.record.hibernation_due:
+                    await self._controls.resume(sandbox, caller)
+                if sandbox.record.state == "paused":
+                    raise Conflict(f"Sandbox {sandbox_id} is paused. Resume it first.", code="sandbox_paused")
+        sandbox.users += 1
+        try:
+            yield Visit(sandbox, self._outbox)
+        except StockadeError as error:
+            if sandbox.live:
+                raise
+            # Not `absence()`, which invites a retry: the work may have begun.
+            ending = sandbox.record.ending
+            why = (
+                "was hibernated" if ending and ending.hibernated_as else f"ended ({ending and ending.reason})"
+            )
+            raise Conflict(
+                f"Sandbox {sandbox_id} {why} during this call.", code="sandbox_interrupted"
+            ) from error
+        finally:
+            sandbox.users -= 1
+            sandbox.touch()

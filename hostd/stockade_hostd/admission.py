@@ -1,0 +1,61 @@
+"""Whether the host has room for more guests."""
+
+import os
+import shutil
+
+import psutil
+
+from stockade_hostd.layout import Layout
+from stockade_hostd.roster import Roster
+from stockade_hostd.settings import HostdSettings
+from stockade_protos.host.v1.host_pb2 import Host
+from stockade_services.errors import DiskFull, Exhausted
+
+# What a guest that is still starting will soon take of real memory.
+_STARTING_MIB = 128
+
+
+class Admission:
+    """Guests use a fraction of their RAM, so promises may exceed the host's; real free memory may not."""
+
+    def __init__(self, settings: HostdSettings, layout: Layout, roster: Roster) -> None:
+        self._settings = settings
+        self._layout = layout
+        self._roster = roster
+
+    def room(self) -> Host:
+        settings, memory = self._settings, psutil.virtual_memory()
+        records = [sandbox.record for sandbox in self._roster.present()]
+        starting = sum(record.state == "creating" for record in records) * _STARTING_MIB
+        usable = max(0, (memory.total >> 20) - settings.reserved_memory_mib)
+        free_disk = shutil.disk_usage(self._layout.state).free >> 20
+        return Host(
+            vcpus=int(len(os.sched_getaffinity(0)) * settings.cpu_overcommit),
+            vcpus_committed=sum(record.vcpus for record in records),
+            memory_mib=int(usable * settings.memory_overcommit),
+            memory_committed_mib=sum(record.memory_mib for record in records),
+            memory_available_mib=max(0, (memory.available >> 20) - settings.reserved_memory_mib - starting),
+            disk_available_mib=max(0, free_disk - settings.reserved_disk_mib),
+            sandboxes=len(records),
+        )
+
+    def check(self, vcpus: int, memory_mib: int, count: int = 1) -> None:
+        room = self.room()
+        if not room.disk_available_mib:
+            raise DiskFull(
+                "The host's disk is full. Free some space under Stockade's home, or use another host."
+            )
+        needs = (
+            ("sandboxes", count, self._settings.max_sandboxes - room.sandboxes),
+            ("vCPUs", vcpus * count, room.vcpus - room.vcpus_committed),
+            ("MiB of memory", memory_mib * count, room.memory_mib - room.memory_committed_mib),
+            ("MiB of free memory", memory_mib + _STARTING_MIB * (count - 1), room.memory_available_mib),
+        )
+        for unit, needed, left in needs:
+            if needed > left:
+                raise Exhausted(
+                    f"The host is full: this needs {needed} {unit} and {max(0, left)} are left. "
+                    "Delete a sandbox, or try again later.",
+                    code="host_full",
+                    retry_after=2,
+                )

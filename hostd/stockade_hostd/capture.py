@@ -1,0 +1,70 @@
+"""Copying a live machine: its device state, the pages that it has changed, and its scratch disk."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stockade_hostd import cells, pages, sparse
+from stockade_hostd.layout import Layout, remove_tree
+from stockade_hostd.pages import PageSet
+from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.steps import in_thread, needing_space, together
+from stockade_hostd.vmm.protocol import Machine
+from stockade_services.errors import StockadeError
+from stockade_services.ids import new_id
+
+
+@dataclass
+class Capture:
+    """Memory and disk at one instant. `state` and `memory` are plaintext, so they lie on tmpfs."""
+
+    state: Path
+    memory: Path
+    scratch: Path
+    changed: PageSet = field(default_factory=PageSet)
+    pause_ms: float = 0
+
+    async def take(self, sandbox: Sandbox, *, copy_disk: bool = True) -> None:
+        """The machine is paused. One that is to stay so needs no copy of its disk."""
+        with needing_space("copy the sandbox"):
+            if copy_disk:
+                disk = in_thread(sparse.clone, cells.scratch(sandbox.cell), self.scratch)
+                await together(self._take_memory(sandbox.machine), disk)
+            else:
+                self.scratch = cells.scratch(sandbox.cell)
+                await self._take_memory(sandbox.machine)
+
+    async def _take_memory(self, machine: Machine) -> None:
+        # In this order, because saving the devices can itself write to guest memory.
+        await machine.save_state(self.state)
+        await in_thread(self._copy_changed_pages, machine)
+        # Each fork's VMM has a uid of its own, and none may change what its siblings load.
+        os.chown(self.state, 0, 0)
+        self.state.chmod(0o444)
+
+    def _copy_changed_pages(self, machine: Machine) -> None:
+        regions = machine.ram()
+        if not regions:
+            raise StockadeError("The guest's memory was not found in its VMM.")
+        self.changed = pages.private_pages(machine.pid, regions)
+        pages.copy_out(machine.pid, regions, self.changed, self.memory)
+
+
+@asynccontextmanager
+async def new_capture(layout: Layout) -> AsyncIterator[Capture]:
+    name = new_id("")
+    in_memory, on_disk = layout.run_captures / name, layout.captures / name
+    try:
+        with needing_space("copy the sandbox"):
+            in_memory.mkdir()
+            on_disk.mkdir()
+        yield Capture(in_memory / "state", in_memory / "memory", on_disk / "scratch")
+    finally:
+        await in_thread(_remove, in_memory, on_disk)
+
+
+def _remove(*directories: Path) -> None:
+    for directory in directories:
+        remove_tree(directory)

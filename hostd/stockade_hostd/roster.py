@@ -1,0 +1,157 @@
+"""The sandboxes of this host, and how a change to one reaches the ledger, the audit log and the watchers."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stockade_hostd.ledger import Ledger
+from stockade_hostd.sandbox import Sandbox
+from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_protos.common.v1.common_pb2 import Caller
+from stockade_services.errors import NotFound, Unavailable
+from stockade_services.logs import get_logger
+from stockade_services.outbox import Outbox
+
+_BARRED_SECONDS = 900.0
+log = get_logger()
+
+
+class Changes:
+    """What one watcher has yet to hear. A slow one gets each sandbox once, in its latest state."""
+
+    def __init__(self) -> None:
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._any = asyncio.Event()
+
+    def add(self, sandbox: Sandbox) -> None:
+        self._sandboxes[sandbox.id] = sandbox
+        self._any.set()
+
+    async def take(self, seconds: float) -> list[Sandbox]:
+        """The changes, or none after that long."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._any.wait()
+        except TimeoutError:
+            return []
+        self._any.clear()
+        taken, self._sandboxes = self._sandboxes, {}
+        return list(taken.values())
+
+
+class Roster:
+    def __init__(self, ledger: Ledger, outbox: Outbox) -> None:
+        self._ledger = ledger
+        self._outbox = outbox
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._present: dict[str, Sandbox] = {}
+        self._unsaved: set[Sandbox] = set()
+        self._watchers: set[Changes] = set()
+        self._barred: dict[str, float] = {}
+
+    def all(self) -> list[Sandbox]:
+        return list(self._sandboxes.values())
+
+    def present(self) -> list[Sandbox]:
+        """Those that have not ended, and so take up room."""
+        return list(self._present.values())
+
+    def add(self, sandbox: Sandbox) -> None:
+        self._sandboxes[sandbox.id] = sandbox
+        if not sandbox.record.ended:
+            self._present[sandbox.id] = sandbox
+        if sandbox.record.unposted:
+            self._unsaved.add(sandbox)
+
+    def find(self, sandbox_id: str) -> Sandbox | None:
+        return self._sandboxes.get(sandbox_id)
+
+    def owned(self, caller: Caller, sandbox_id: str) -> Sandbox:
+        sandbox = self._sandboxes.get(sandbox_id)
+        if sandbox is None or sandbox.record.org_id != caller.tenant.org_id:
+            raise NotFound(f"There is no sandbox {sandbox_id[:64]} on this host.", code="sandbox_not_found")
+        return sandbox
+
+    async def started(self, caller: Caller, sandbox_id: str) -> Sandbox:
+        """The caller's sandbox, once its start is over, if it is live."""
+        sandbox = self.owned(caller, sandbox_id)
+        if sandbox.starting and not sandbox.starting.done():
+            await asyncio.wait([sandbox.starting])
+        sandbox.require_live()
+        return sandbox
+
+    def bar(self, sandbox_id: str) -> None:
+        """A destroy can overtake the create that it is meant for, which must then not happen."""
+        now = time.monotonic()
+        self._barred = {barred: until for barred, until in self._barred.items() if until > now}
+        self._barred[sandbox_id] = now + _BARRED_SECONDS
+
+    def is_barred(self, sandbox_id: str) -> bool:
+        return self._barred.get(sandbox_id, 0) > time.monotonic()
+
+    async def record_first(self, sandbox: Sandbox, event: Event) -> None:
+        """Returns once auditd has the event. Whatever becomes of hostd, a later one will close it."""
+        self._note(sandbox, event)
+        await self._ledger.save(sandbox.record)
+        await self._outbox.record(event)
+        _strike(sandbox, [event.SerializeToString()])
+
+    async def commit(self, sandbox: Sandbox, *events: Event, flush: bool = True) -> None:
+        """Makes the record's changes and the events stand. On a full disk they wait for `retry`."""
+        self._note(sandbox, *events)
+        await self._save(sandbox, flush)
+
+    async def retry(self) -> None:
+        for sandbox in list(self._unsaved):
+            await self._save(sandbox, flush=True)
+
+    async def forget(self, sandbox: Sandbox) -> None:
+        """Drops a sandbox that has ended, unless something of it remains to be dealt with."""
+        record = sandbox.record
+        at_work = sandbox.lock.locked() or (sandbox.ending and not sandbox.ending.done())
+        remains = at_work or record.volumes or record.unposted or sandbox in self._unsaved
+        if record.ended and not remains and self._sandboxes.get(sandbox.id) is sandbox:
+            del self._sandboxes[sandbox.id]
+            await self._ledger.forget(sandbox.id)
+
+    @contextmanager
+    def watch(self) -> Iterator[Changes]:
+        changes = Changes()
+        self._watchers.add(changes)
+        try:
+            yield changes
+        finally:
+            self._watchers.remove(changes)
+
+    def _note(self, sandbox: Sandbox, *events: Event) -> None:
+        record = sandbox.record
+        record.revision = max(record.revision + 1, time.time_ns() // 1000)
+        record.unposted.extend(event.SerializeToString() for event in events)
+        if record.ended and self._present.get(record.id) is sandbox:
+            del self._present[record.id]
+        for watcher in self._watchers:
+            watcher.add(sandbox)
+
+    async def _save(self, sandbox: Sandbox, flush: bool) -> None:
+        # The events are saved with the change and struck once the outbox has them. A restart posts what is
+        # not struck, and the outbox passes over an id that it has seen, so each arrives exactly once.
+        self._unsaved.discard(sandbox)
+        unposted = list(sandbox.record.unposted)
+        try:
+            await self._write(sandbox, flush)
+            if unposted:
+                await self._outbox.post(*map(Event.FromString, unposted))
+                _strike(sandbox, unposted)
+                await self._write(sandbox, flush=False)
+        except Unavailable as error:
+            log.warning("a change waits to be saved", sandbox=sandbox.id, code=error.code)
+            self._unsaved.add(sandbox)
+
+    async def _write(self, sandbox: Sandbox, flush: bool) -> None:
+        if self._sandboxes.get(sandbox.id) is sandbox:  # Not since forgotten, or replaced by its wake.
+            await self._ledger.save(sandbox.record, flush=flush)
+
+
+def _strike(sandbox: Sandbox, posted: list[bytes]) -> None:
+    sandbox.record.unposted = [event for event in sandbox.record.unposted if event not in posted]

@@ -1,0 +1,250 @@
+"""Starting a sandbox. Its record is written while its machine is restored, paused; only then does it run."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+
+from stockade_hostd import cells
+from stockade_hostd.admission import Admission
+from stockade_hostd.cells import Cells
+from stockade_hostd.endings import Endings
+from stockade_hostd.guest.client import GuestSetup
+from stockade_hostd.origins import Materials, Origin, Origins
+from stockade_hostd.records import Deadlines, SandboxRecord
+from stockade_hostd.roster import Roster
+from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.settings import HostdSettings
+from stockade_hostd.steps import Stopwatch, in_thread, needing_space, together
+from stockade_hostd.vmm.protocol import Driver, MachineSpec
+from stockade_hostd.volumes import Volumes, check_volumes
+from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_protos.common.v1.common_pb2 import Caller
+from stockade_protos.host.v1.host_pb2 import CreateSandboxRequest, Lifetime, SandboxSpec
+from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, StockadeError
+from stockade_services.events import Retention
+from stockade_services.logs import get_logger
+from stockade_services.tasks import Tasks
+
+SANDBOX_ID = re.compile(r"[a-z0-9]{1,40}")
+_MAX_DEADLINE_MS = 100 * 365 * 86_400_000
+_MAX_METADATA_CHARACTERS = 20_000
+log = get_logger()
+
+
+class Starts:
+    def __init__(
+        self,
+        settings: HostdSettings,
+        host_id: str,
+        driver: Driver,
+        roster: Roster,
+        admission: Admission,
+        cells: Cells,
+        origins: Origins,
+        volumes: Volumes,
+        endings: Endings,
+        tasks: Tasks,
+    ) -> None:
+        self._timeout = settings.start_timeout_seconds
+        self._host_id = host_id
+        self._driver = driver
+        self._roster = roster
+        self._admission = admission
+        self._cells = cells
+        self._origins = origins
+        self._volumes = volumes
+        self._endings = endings
+        self._tasks = tasks
+
+    async def create(self, request: CreateSandboxRequest) -> Sandbox:
+        check_spec(request.caller, request.spec)
+        watch = Stopwatch()
+        sandbox = await self._earlier(request)
+        if sandbox is None:
+            origin = await watch.time("image", self._origins.resolve(request))
+            # A repeat may have begun meanwhile.
+            sandbox = (
+                await self._earlier(request) or self.begin(request.caller, [request.spec], origin, watch)[0]
+            )
+        await self.outcome(sandbox)
+        return sandbox
+
+    def begin(
+        self, caller: Caller, specs: Sequence[SandboxSpec], origin: Origin, watch: Stopwatch
+    ) -> list[Sandbox]:
+        """Starts all or none. Nothing awaits between the check for room and taking it."""
+        for spec in specs:
+            if self._roster.is_barred(spec.id):
+                raise Conflict(f"Sandbox {spec.id} was deleted before it started.", code="sandbox_deleted")
+            if self._roster.find(spec.id) and not origin.woken:
+                raise AlreadyExists(f"The id {spec.id} is taken.")
+            check_volumes(spec.volumes, origin.woken.volumes if origin.woken else None)
+        self._admission.check(origin.image.manifest.cpu, origin.image.manifest.memory_mb, len(specs))
+        sandboxes = [self._enrol(caller, spec, origin) for spec in specs]
+        for sandbox, spec in zip(sandboxes, specs, strict=True):
+            start = self._start(sandbox, caller, spec, origin, watch.fork())
+            sandbox.starting = self._tasks.spawn(start, name="start")
+        return sandboxes
+
+    async def outcome(self, sandbox: Sandbox) -> None:
+        """Returns once it runs. If it never will, raises once nothing of it is left."""
+        if sandbox.starting:
+            await asyncio.wait([sandbox.starting])
+        if not sandbox.live and not sandbox.record.stage_ms:
+            await self._endings.finished(sandbox)
+            raise sandbox.failure or sandbox.absence()
+
+    async def _earlier(self, request: CreateSandboxRequest) -> Sandbox | None:
+        """The sandbox that an earlier call with this id made, unless this call is to wake it."""
+        while sandbox := self._roster.find(request.spec.id):
+            record = sandbox.record
+            if record.org_id != request.caller.tenant.org_id:
+                raise AlreadyExists(f"The id {record.id} is taken.")
+            if not (request.wake and record.ending and record.ending.hibernated_as):
+                if record.ending:
+                    await self._endings.finished(sandbox)
+                    raise sandbox.failure or sandbox.absence()
+                return sandbox
+            if record.ended:
+                if record.volumes:
+                    raise Conflict(f"The volumes of {record.id} are still being stored.", retry_after=1)
+                break
+            await self._endings.finished(sandbox)
+        return None
+
+    def _enrol(self, caller: Caller, spec: SandboxSpec, origin: Origin) -> Sandbox:
+        manifest, cell, earlier = (
+            origin.image.manifest,
+            self._cells.occupy(spec.id),
+            self._roster.find(spec.id),
+        )
+        record = SandboxRecord(
+            id=spec.id,
+            org_id=caller.tenant.org_id,
+            org_slug=caller.tenant.org_slug,
+            purpose=spec.purpose or "sandbox",
+            revision=earlier.record.revision if earlier else 0,
+            template=manifest.template,
+            generation=origin.image.generation,
+            image_org_id=manifest.org_id,
+            bake=origin.bake.id,
+            vcpus=manifest.cpu,
+            memory_mib=manifest.memory_mb,
+            disk_mib=manifest.disk_mb,
+            from_snapshot=origin.from_snapshot,
+            parent_id=origin.parent_id,
+            waking_from=origin.bundle.ref.id if origin.woken and origin.bundle else "",
+            boundary=self._driver.identity.boundary,
+            guest_kernel=origin.bake.guest_kernel,
+            egress_policy=spec.egress.label or "deny-all",
+            dedicated_host=spec.dedicated_host,
+            uid=cell.uid,
+            memory_is_bake=origin.bundle is None,
+            holds_bundles=origin.served,
+            created_at=origin.woken.created_at if origin.woken else time.time(),
+            deadlines=Deadlines.from_now(spec.lifetime),
+            unposted=earlier.record.unposted if earlier else [],
+        )
+        sandbox = Sandbox(record, cell, self._host_id)
+        self._roster.add(sandbox)
+        return sandbox
+
+    async def _start(
+        self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin, watch: Stopwatch
+    ) -> None:
+        try:
+            with needing_space("start a sandbox"):
+                first = self._first_event(sandbox, caller, spec, origin)
+                await together(
+                    watch.time("record", self._roster.record_first(sandbox, first)),
+                    self._restore(sandbox, caller, spec, origin, watch),
+                )
+                await watch.time("resume", sandbox.machine.resume())
+                setup = GuestSetup(sandbox.id, env=dict(spec.env))
+                info = await watch.time("prepare", sandbox.guest.prepare(setup, timeout=self._timeout))
+                if spec.volumes and not origin.woken:
+                    await watch.time("volumes", self._volumes.attach_all(sandbox, caller, spec.volumes))
+        except Exception as error:
+            log.warning("a sandbox did not start", sandbox=sandbox.id, exc_info=error)
+            unknown = StockadeError(f"Sandbox {sandbox.id} did not start. The log of hostd says why.")
+            sandbox.failure = error if isinstance(error, StockadeError) else unknown
+            self._endings.begin(sandbox, caller, "create_failed")
+            return
+        record = sandbox.record
+        if record.ending is None:
+            record.state, record.waking_from, record.stage_ms = "running", "", watch.stages()
+            sandbox.touch()
+            details = {"boot_ms": record.stage_ms["total"], "clock_offset_ms": round(info.clock_error_ms, 1)}
+            ready = sandbox.event("sandbox.ready", caller, action="sandbox.start", details=details)
+            await self._roster.commit(sandbox, ready, flush=False)
+            self._tasks.spawn(self._report_timings(sandbox, caller), name="report-timings")
+
+    async def _restore(
+        self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin, watch: Stopwatch
+    ) -> None:
+        cell, record = sandbox.cell, sandbox.record
+        network, materials = await together(
+            watch.time("network", self._cells.lease(cell, caller, spec.egress, again=bool(origin.woken))),
+            watch.time("disk", self._lay_out(sandbox, origin)),
+        )
+        volumes = (
+            await self._volumes.bring_back(sandbox, spec.volumes, origin.woken.volumes)
+            if origin.woken
+            else {}
+        )
+        disks = cells.disks(cell, materials.rootfs, materials.agent, volumes)
+        record.memory_path = str(materials.source.memory)
+        machine_spec = MachineSpec(cell, record.vcpus, record.memory_mib, disks, network)
+        sandbox.attach(await watch.time("vmm", self._driver.restore(machine_spec, materials.source)))
+        cells.exclude_from_core_dumps(sandbox.machine)
+        self._endings.watch(sandbox)
+
+    async def _lay_out(self, sandbox: Sandbox, origin: Origin) -> Materials:
+        await in_thread(self._cells.build, sandbox.cell, sandbox.record.vcpus, sandbox.record.memory_mib)
+        return await self._origins.lay_out(origin, sandbox.cell)
+
+    def _first_event(self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin) -> Event:
+        record = sandbox.record
+        details = record.deadlines.details() | {
+            "purpose": record.purpose,
+            "vcpus": record.vcpus,
+            "memory_mib": record.memory_mib,
+            "disk_mib": record.disk_mib,
+            "bake": record.bake,
+            "vmm_version": self._driver.identity.version,
+            "volumes": [volume.id for volume in spec.volumes],
+            "metadata": dict(spec.metadata),
+            "from_snapshot": record.from_snapshot,
+            "parent_id": record.parent_id,
+        }
+        if origin.woken:
+            details["snapshot_id"] = record.waking_from
+            return sandbox.event(
+                "sandbox.woken", caller, action="sandbox.wake", status="started", details=details
+            )
+        action = "sandbox.fork" if record.parent_id else "sandbox.create"
+        return sandbox.event("sandbox.created", caller, action=action, status="started", details=details)
+
+    async def _report_timings(self, sandbox: Sandbox, caller: Caller) -> None:
+        """This also flushes the running state to disk, which the caller did not wait for."""
+        details = {"stage_ms": sandbox.record.stage_ms}
+        event = sandbox.event(
+            "sandbox.timings", caller, action="sandbox.start", details=details, retention=Retention.METRICS
+        )
+        await self._roster.commit(sandbox, event)
+
+
+def check_spec(caller: Caller, spec: SandboxSpec) -> None:
+    if not caller.tenant.org_id:
+        raise InvalidArgument("A sandbox needs an org to own it.")
+    if not SANDBOX_ID.fullmatch(spec.id):
+        raise InvalidArgument("A sandbox's id is 1 to 40 lowercase letters and digits.")
+    if sum(len(key) + len(value) for key, value in spec.metadata.items()) > _MAX_METADATA_CHARACTERS:
+        raise InvalidArgument(f"A sandbox's metadata can have {_MAX_METADATA_CHARACTERS} characters at most.")
+    check_lifetime(spec.lifetime)
+
+
+def check_lifetime(lifetime: Lifetime) -> None:
+    if max(lifetime.ttl_ms, lifetime.idle_ms) > _MAX_DEADLINE_MS:
+        raise InvalidArgument("A deadline can be 100 years away at most. Use 0 for none.")
