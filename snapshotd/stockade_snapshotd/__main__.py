@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.snapshot.v1.store_pb2_grpc import add_StoreServiceServicer_to_server
+from stockade_services.announcement import service_started
 from stockade_services.config import ConfigError
 from stockade_services.errors import StockadeError
 from stockade_services.events import new_event, system_caller
@@ -44,7 +45,7 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
     with ThreadPoolExecutor(64, "bundles") as threads:
         async with Outbox.open(settings) as outbox, Tasks() as tasks:
             tasks.spawn(asyncio.to_thread(cache.recount), name="count the cache")
-            await outbox.post(_configured(settings, store, memory_locked))
+            await outbox.post(service_started(settings), _configured(settings, store, memory_locked))
             server = Server()
             add_StoreServiceServicer_to_server(StoreServicer(bundles, threads, settings.state), server.grpc)
             async with server.listen(settings.home.address(settings.service)):

@@ -15,7 +15,7 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.tables import now
-from stockade_services.ids import new_id
+from stockade_services.ids import new_event_id, new_id
 
 
 class Settings(BaseModel):
@@ -68,6 +68,8 @@ class Deletions:
             recoverable_until=now() + retention if any(destroyed) and retention else None,
             attempts=0,
             due_at=now(),
+            alerted=False,
+            requested_event_id=new_event_id(),
         )
         session.add(row)
         event.listen(session.sync_session, "after_commit", lambda _: self.begun.set())

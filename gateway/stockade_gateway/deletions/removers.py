@@ -54,7 +54,8 @@ class Removers:
 
     async def _caches(self, principal: Principal, artifact: Artifact) -> str:
         request = store_pb2.EvictRequest(ref=_ref(principal, artifact))
-        answers = [await store.Evict(request, timeout=_DEADLINE) for store in self._stores()]
+        hosts = self._gateway.use(Hosts).all()
+        answers = [await StoreServiceStub(h.snapshotd).Evict(request, timeout=_DEADLINE) for h in hosts]
         return (
             f"Removed {_count(sum(answer.files_removed for answer in answers), 'file')} "
             f"from {_count(len(answers), 'host')}, then found none."
@@ -63,14 +64,12 @@ class Removers:
     async def _objects(self, principal: Principal, artifact: Artifact) -> str:
         # Every host is asked, since nothing here can tell whether they all share one store.
         request = store_pb2.ShredRequest(ref=_ref(principal, artifact))
-        answers = [await store.Shred(request, timeout=_DEADLINE) for store in self._stores()]
+        hosts = self._gateway.use(Hosts).all()
+        answers = [await StoreServiceStub(h.snapshotd).Shred(request, timeout=_DEADLINE) for h in hosts]
         return (
             f"Removed {_count(sum(answer.objects_removed for answer in answers), 'object')}, "
             "counting old versions, then listed none."
         )
-
-    def _stores(self) -> list[StoreServiceStub]:
-        return [StoreServiceStub(host.snapshotd) for host in self._gateway.use(Hosts).all()]
 
 
 def _ref(principal: Principal, artifact: Artifact) -> store_pb2.Ref:
@@ -79,7 +78,7 @@ def _ref(principal: Principal, artifact: Artifact) -> store_pb2.Ref:
     return store_pb2.Ref(
         org_id=principal.org_id,
         id=artifact.id,
-        kind=artifact.arguments["kind"],
+        kind=store_pb2.Kind.Value(artifact.arguments["kind"]),
         version=artifact.arguments["version"],
     )
 

@@ -29,4 +29,7 @@ class DeletionRow(Base):
     waiting_for: Mapped[str | None]
     due_at: Mapped[datetime | None] = mapped_column(index=True)
     """When to work on it next. None once it is complete and its event is in the outbox."""
-    event_id: Mapped[str | None]
+    alerted: Mapped[bool]
+    requested_event_id: Mapped[str]
+    completed_event_id: Mapped[str | None]
+    """The ids are kept so that an event that is posted again after a crash is stored once."""

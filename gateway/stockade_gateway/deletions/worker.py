@@ -4,32 +4,27 @@ Every step can be repeated, so a crash or two gateways on one job cost only time
 """
 
 import asyncio
-import hashlib
-import json
 from contextlib import suppress
 from datetime import timedelta
 
 from sqlalchemy import select, update
 
+from stockade_gateway.deletions import events
 from stockade_gateway.deletions.artifacts import DATA_KEY, Artifact
 from stockade_gateway.deletions.jobs import Deletions, Settings
-from stockade_gateway.deletions.receipts import Receipt
 from stockade_gateway.deletions.removers import Removers
 from stockade_gateway.deletions.tables import DeletionRow
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.principal import Principal, Scope
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.tables import now
-from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.errors import StockadeError
-from stockade_services.events import new_event
 from stockade_services.ids import new_event_id
 from stockade_services.logs import get_logger
 
 _AT_ONCE = 16
 _LONGEST_RETRY_SECONDS = 15.0
-_MOST_LISTED = 400
 log = get_logger()
 
 
@@ -59,6 +54,8 @@ class Worker:
         try:
             async with self._gateway.read() as session:
                 row = await session.get_one(DeletionRow, deletion_id)
+            if row.attempts == 0:
+                await self._gateway.outbox.post(events.requested(row))
             if row.completed_at is None:
                 row = await self._attempt(row)
             if row.completed_at and row.due_at:
@@ -82,15 +79,14 @@ class Worker:
                 wait = min(0.25 * 2 ** min(row.attempts, 10), _LONGEST_RETRY_SECONDS)
                 row.due_at = now() + timedelta(seconds=wait)
                 overdue = self._gateway.configured(Settings).overdue_seconds
-                alert = row.event_id is None and (now() - row.created_at).total_seconds() > overdue
-                if alert:
-                    row.event_id = new_event_id()
+                alert = not row.alerted and (now() - row.created_at).total_seconds() > overdue
+                row.alerted |= alert
             else:
-                row.completed_at, row.event_id, alert = now(), new_event_id(), False
+                row.completed_at, row.completed_event_id, alert = now(), new_event_id(), False
                 owners = [artifact.id for artifact in artifacts if artifact.type == DATA_KEY]
                 await self._gateway.use(Keyring).forget(session, row.org_id or "", owners)
         if alert:
-            await self._gateway.outbox.post(_overdue(row))
+            await self._gateway.outbox.post(events.overdue(row))
         return row
 
     async def _remove(self, principal: Principal, artifacts: list[Artifact]) -> str | None:
@@ -114,7 +110,7 @@ class Worker:
         return None
 
     async def _record(self, row: DeletionRow) -> None:
-        await self._gateway.outbox.post(_completed(row))
+        await self._gateway.outbox.post(*events.completed(row))
         async with self._gateway.write() as session:
             await session.execute(update(DeletionRow).where(DeletionRow.id == row.id).values(due_at=None))
 
@@ -131,40 +127,4 @@ def _principal(row: DeletionRow) -> Principal:
         scopes=frozenset(Scope),
         source_ip=caller.actor.source_ip,
         request_id=caller.request_id,
-    )
-
-
-def _completed(row: DeletionRow) -> Event:
-    receipt = Receipt.of(row).model_dump(mode="json")
-    listed = json.dumps(receipt["artifacts"], sort_keys=True, separators=(",", ":"))
-    # An event has a limit on its size and a receipt has none, so a digest stands for a list that is cut.
-    details = {
-        "deletion_id": row.id,
-        "requested_at": receipt["created_at"],
-        "completed_at": receipt["completed_at"],
-        "recoverable_until": receipt["recoverable_until"],
-        "artifact_count": len(row.artifacts),
-        "artifacts_sha256": hashlib.sha256(listed.encode()).hexdigest(),
-    } | {name: receipt[name][:_MOST_LISTED] for name in ("artifacts", "living_forks", "kept_snapshots")}
-    event = new_event(
-        "deletion.completed",
-        Caller.FromString(row.caller),
-        action="deletion.complete",
-        resource=(row.resource_type, row.resource_id),
-        details=details,
-    )
-    event.event_id = row.event_id or event.event_id
-    return event
-
-
-def _overdue(row: DeletionRow) -> Event:
-    owner = _principal(row)
-    return new_event(
-        "alert.raised",
-        Principal.system(owner.org_id, owner.org_slug).caller,
-        action="alert.raise",
-        resource=(row.resource_type, row.resource_id),
-        status="failed",
-        reason="deletion_overdue",
-        details={"deletion_id": row.id, "requested_at": row.created_at.isoformat(), "attempts": row.attempts},
     )

@@ -9,7 +9,9 @@ from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys import routes
 from stockade_gateway.keys.roots import Roots, Settings
 from stockade_gateway.keys.rotation import CIPHER
+from stockade_gateway.keys.servicer import EncryptionServicer
 from stockade_gateway.keys.tables import OrgKeyRow
+from stockade_protos.gateway.v1.encryption_pb2_grpc import add_EncryptionServiceServicer_to_server
 from stockade_services.config import ConfigError
 from stockade_services.errors import StockadeError
 
@@ -29,11 +31,15 @@ def install(gateway: Gateway) -> None:
             in_use = sorted({root.kind, *await session.scalars(kinds)})
         await gateway.post(
             Principal.system(),
-            "root_key.configured",
+            "keys.configured",
             resource=("root_key", key_id),
-            details={"root_kind": root.kind, "root_key_id": key_id, "kinds_in_use": in_use, "cipher": CIPHER},
+            details={"root_kind": root.kind, "root_id": key_id, "kinds_in_use": in_use, "cipher": CIPHER},
         )
         yield
 
     gateway.add_router(routes.router)
+    gateway.add_servicer(
+        "stockade.gateway.v1.EncryptionService",
+        lambda server: add_EncryptionServiceServicer_to_server(EncryptionServicer(gateway), server),
+    )
     gateway.add_lifespan(announce)

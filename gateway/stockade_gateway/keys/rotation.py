@@ -2,7 +2,7 @@
 
 import asyncio
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 from sqlalchemy import select
@@ -17,13 +17,12 @@ from stockade_gateway.tables import now
 from stockade_services.keys import new_key
 
 CIPHER: Literal["AES-256-GCM"] = "AES-256-GCM"
+_PLATFORM = ""
 _KMS_KEY = r"^(arn:aws[a-z-]*:kms:[a-z][a-z0-9-]{1,30}[0-9]:[0-9]{12}:)?[A-Za-z0-9][A-Za-z0-9/_-]{0,255}$"
 
 
-class RootChoice(Body):
-    kms_key_id: Annotated[str, Field(pattern=_KMS_KEY)] | None = Field(
-        description="The ARN, id or alias of the org's own symmetric KMS key, or null for the platform's root."
-    )
+class KmsKey(Body):
+    kms_key_id: str = Field(pattern=_KMS_KEY, description="The ARN, id or alias of a symmetric KMS key.")
 
 
 class Encryption(BaseModel):
@@ -59,16 +58,26 @@ class Rotation:
             data_keys=await self._keyring.count(org_id),
         )
 
-    async def rotate_org_key(self, admin: Principal, choice: RootChoice | None = None) -> Encryption:
-        """A change of root replaces the org's key too, so the old root opens nothing that is sealed later."""
-        while not await self._replace_org_key(admin.org_id, choice):
+    async def rotate_org_key(self, admin: Principal) -> Encryption:
+        return await self._rotate(admin, "org_key.rotated", None)
+
+    async def change_root(self, admin: Principal, key: KmsKey | None) -> Encryption:
+        """This replaces the org's key too, so that the old root opens nothing that is sealed later."""
+        return await self._rotate(admin, "org_key.changed", key.kms_key_id if key else _PLATFORM)
+
+    async def _rotate(self, admin: Principal, event: str, new_root: str | None) -> Encryption:
+        while not await self._replace_org_key(admin.org_id, new_root):
             pass
         state = await self.describe(admin.org_id)
         await self._gateway.post(
             admin,
-            "org_key.changed" if choice else "org_key.rotated",
+            event,
             resource=("org", admin.org_id),
-            details=state.model_dump(mode="json"),
+            details=state.model_dump(mode="json", exclude={"root_key_id"})
+            | {
+                "root_id": state.root_key_id,
+                "root_kind": "customer-kms" if state.customer_managed else state.root_kind,
+            },
         )
         await self._keyring.scrub()
         return state
@@ -101,12 +110,12 @@ class Rotation:
         await self._keyring.scrub()
         return result
 
-    async def _replace_org_key(self, org_id: str, choice: RootChoice | None) -> bool:
-        """False if the keys changed meanwhile. The root is asked outside the transaction, as it may be slow."""
+    async def _replace_org_key(self, org_id: str, new_root: str | None) -> bool:
+        """False if the keys changed meanwhile. The root, which may be slow, is asked before the write."""
         row = await self._keyring.org_key(org_id)
         old, new, version = await asyncio.to_thread(self._roots.unwrap, row), new_key(), row.version
-        if choice:
-            row.customer_managed, row.root_key_id = choice.kms_key_id is not None, choice.kms_key_id or ""
+        if new_root is not None:
+            row.customer_managed, row.root_key_id = new_root != _PLATFORM, new_root
         row.version, row.created_at = version + 1, now()
         await asyncio.to_thread(self._keyring.wrap_org_key, row, new)
         # A KMS key that allows Encrypt and not Decrypt would lock the org out of all that it has.

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from stockade_gateway.http.dependencies import GatewayDep, Operator, OrgAdmin
-from stockade_gateway.keys.rotation import Encryption, RootChoice, RootRotation, Rotation
+from stockade_gateway.keys.rotation import Encryption, KmsKey, RootRotation, Rotation
 
 router = APIRouter(prefix="/v1/encryption", tags=["encryption"])
 
@@ -14,10 +14,16 @@ async def get_encryption(gateway: GatewayDep, admin: OrgAdmin) -> Encryption:
     return await gateway.use(Rotation).describe(admin.org_id)
 
 
-@router.put("")
-async def choose_root_key(gateway: GatewayDep, admin: OrgAdmin, choice: RootChoice) -> Encryption:
-    """Put the org's content under a KMS key of its own, or back under the platform's root."""
-    return await gateway.use(Rotation).rotate_org_key(admin, choice)
+@router.put("/kms-key")
+async def use_kms_key(gateway: GatewayDep, admin: OrgAdmin, key: KmsKey) -> Encryption:
+    """Put the org's content under a KMS key of its own."""
+    return await gateway.use(Rotation).change_root(admin, key)
+
+
+@router.delete("/kms-key")
+async def use_platform_key(gateway: GatewayDep, admin: OrgAdmin) -> Encryption:
+    """Put the org's content back under the platform's root key."""
+    return await gateway.use(Rotation).change_root(admin, None)
 
 
 @router.post("/rotate")

@@ -28,6 +28,8 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer, nullable=False),
         sa.Column("waiting_for", sa.String),
         sa.Column("due_at", TIME, index=True),
-        sa.Column("event_id", sa.String),
+        sa.Column("alerted", sa.Boolean, nullable=False),
+        sa.Column("requested_event_id", sa.String, nullable=False),
+        sa.Column("completed_event_id", sa.String),
     )
     op.create_index("ix_deletions_resource", "deletions", ["org_id", "resource_id"])
