@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from importlib import import_module
 
 from stockade_auditd.auditd import PACKAGE, Auditd
+from stockade_auditd.configuration import record_configuration
 from stockade_auditd.rpc.ingest import IngestServicer
 from stockade_auditd.rpc.log import LogServicer
 from stockade_auditd.settings import Settings
@@ -16,6 +17,7 @@ from stockade_services.serving import Server, run_daemon
 @asynccontextmanager
 async def daemon(settings: Settings) -> AsyncIterator[Auditd]:
     async with Auditd.open(settings) as auditd:
+        await record_configuration(auditd)
         server = Server()
         add_IngestServiceServicer_to_server(IngestServicer(auditd.appender), server.grpc)
         add_LogServiceServicer_to_server(LogServicer(auditd), server.grpc)

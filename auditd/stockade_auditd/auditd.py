@@ -9,8 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from stockade.verify.keys import LOCAL_KEY_FILE
 from stockade_auditd.appending import Appender
+from stockade_auditd.leases import Leases
 from stockade_auditd.reading import Reader
-from stockade_auditd.records import RecordMaker
+from stockade_auditd.records import RecordMaker, tenant_of
 from stockade_auditd.sealing import Seal
 from stockade_auditd.settings import Settings
 from stockade_auditd.signing import Notary
@@ -18,6 +19,7 @@ from stockade_auditd.tree import Trees
 from stockade_services import database
 from stockade_services.config import ConfigError
 from stockade_services.errors import Corrupt
+from stockade_services.events import new_event, system_caller
 from stockade_services.tasks import Tasks
 
 PACKAGE = Path(__file__).parent
@@ -30,8 +32,10 @@ class Auditd:
         self.settings = settings
         self.engine = engine
         self.tasks = tasks
-        self.seal = Seal(settings.seal_key_file or settings.state / "seal.key")
-        self.appender = Appender(engine, RecordMaker(settings.retention_days.periods()))
+        own_seal_key = settings.state / "seal.key"
+        self.seal = Seal(settings.seal_key_file or own_seal_key)
+        self.appender = Appender(engine, RecordMaker(settings.retention_days.by_class()))
+        self.leases = Leases(engine)
         self.reader = Reader(engine)
         self.trees = Trees(engine)
         self.notary = Notary(engine, self.appender, self.seal, settings.home.path / LOCAL_KEY_FILE)
@@ -49,3 +53,17 @@ class Auditd:
                 raise ConfigError(error.message) from None
             tasks.spawn(auditd.appender.run(), name="append")
             yield auditd
+
+    async def alert(self, log: str, kind: str, resource: tuple[str, str], **details: object) -> None:
+        caller = system_caller("auditd", tenant_of(log))
+        await self.appender.record(
+            new_event(
+                "alert.raised",
+                caller,
+                action="alert.raise",
+                resource=resource,
+                status="failed",
+                reason=kind,
+                details=details,
+            )
+        )

@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 
 from stockade.verify import entry
 from stockade.verify.entry import Json
@@ -58,8 +57,8 @@ class Record:
 
 
 class RecordMaker:
-    def __init__(self, periods: Mapping[str, timedelta]) -> None:
-        self._period_ms = {name: round(period.total_seconds() * 1000) for name, period in periods.items()}
+    def __init__(self, days: Mapping[str, float]) -> None:
+        self._period_ms = {name: round(period * 86_400_000) for name, period in days.items()}
 
     def make(self, event: Event, producer: str, sequence: int, now_ms: int) -> Record:
         event_id, name, kind = event.event_id, event.event, event.retention_class

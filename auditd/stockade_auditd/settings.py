@@ -1,16 +1,17 @@
 """What an operator can set for auditd."""
 
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
+from stockade_services.aws import AwsAccess
 from stockade_services.config import ServiceSettings
 from stockade_services.events import Retention
 
 Days = Annotated[float, Field(gt=0, le=36500)]
 Seconds = Annotated[float, Field(gt=0)]
+_LOG_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]*(/[A-Za-z0-9][A-Za-z0-9._-]*)*$"
 
 
 class RetentionDays(BaseModel):
@@ -23,8 +24,8 @@ class RetentionDays(BaseModel):
     http_request: Days = 30
     egress: Days = 30
 
-    def periods(self) -> dict[str, timedelta]:
-        return {kind.value: timedelta(days=getattr(self, kind.replace("-", "_"))) for kind in Retention}
+    def by_class(self) -> dict[str, float]:
+        return {kind.value: getattr(self, kind.replace("-", "_")) for kind in Retention}
 
 
 class Settings(ServiceSettings):
@@ -32,12 +33,27 @@ class Settings(ServiceSettings):
 
     database_url: SecretStr | None = None
     """SQLite in the home when unset."""
-    log_name: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._/-]{0,127}$")
+    log_name: str | None = Field(default=None, max_length=128, pattern=_LOG_NAME)
     """Names the keys and starts each log's origin. Read at the first start only; random when unset."""
     seal_key_file: Path | None = None
     """Seals signing keys and webhooks in the database. Processes that share a database share this file."""
     retention_days: RetentionDays = RetentionDays()
     expiry_seconds: Seconds = 3600
+    """How often bodies that are due are erased."""
+
+    archive: str | None = Field(default=None, pattern=r"^(/|s3://.)")
+    """Where checkpoints and closed segments go: `s3://bucket/prefix` or a directory. In the home when unset."""
+    archive_s3: AwsAccess = AwsAccess()
+    archive_object_lock: bool = False
+    """Locks each object in compliance mode, which nobody can undo. The bucket must have Object Lock."""
+    archive_seconds: Seconds = 60
+    """How often a log that has grown gets a new checkpoint in the archive."""
+    segment_entries: int = Field(default=10_000, ge=1, le=1_000_000)
+    segment_seconds: Seconds = 3600
+    """A segment closes when it is full, or when its first entry is this old."""
+
+    webhook_retry_seconds: Seconds = 1
+    """The wait after a first failed delivery. It doubles with each, up to ten minutes."""
 
     @property
     def state(self) -> Path:
@@ -48,3 +64,7 @@ class Settings(ServiceSettings):
         if self.database_url:
             return self.database_url.get_secret_value()
         return f"sqlite:///{self.state / 'audit.db'}"
+
+    @property
+    def archive_location(self) -> str:
+        return self.archive or str(self.state / "archive")

@@ -13,6 +13,10 @@ MAX_COUNT = 1000
 MAX_SEED_CHARACTERS = 1000
 
 
+def rank(origin: str, seed: str, index: int) -> int:
+    return int.from_bytes(sha256(f"{origin}\n{seed}\n{index}\n".encode(errors="replace")).digest())
+
+
 class Draw:
     """Offer it a log's events in order. The population is each `sandbox.created` of the window."""
 
@@ -39,10 +43,8 @@ class Draw:
             return
         self._population += 1
         self._members.update(b"%d\n" % index)
-        text = f"{self._pinned.origin}\n{self._seed}\n{index}\n"
-        rank = int.from_bytes(sha256(text.encode(errors="replace")).digest())
         add = heapq.heappush if len(self._lowest) < self._count else heapq.heappushpop
-        add(self._lowest, (-rank, index, event))
+        add(self._lowest, (-rank(self._pinned.origin, self._seed, index), index, event))
 
     def document(self) -> Json:
         return {

@@ -1,0 +1,25 @@
+"""Puts auditd's own settings in the log, so that evidence can say under which it was kept."""
+
+from cryptography.hazmat.backends.openssl import backend
+
+from stockade_auditd.auditd import Auditd
+from stockade_services.events import new_event, system_caller
+
+
+async def record_configuration(auditd: Auditd) -> None:
+    settings = auditd.settings
+    details = {
+        "database": auditd.engine.dialect.name,
+        "retention_days": settings.retention_days.by_class(),
+        "archive": {
+            "kind": "s3" if settings.archive_location.startswith("s3://") else "directory",
+            "location": settings.archive_location,
+            "object_lock": settings.archive_object_lock,
+        },
+        "signature_algorithms": [key.algorithm for key in (await auditd.notary.chain()).keys],
+        "crypto_library": backend.openssl_version_text(),
+    }
+    caller, resource = system_caller("auditd"), ("service", "auditd")
+    await auditd.appender.record(
+        new_event("audit.configured", caller, action="audit.configure", resource=resource, details=details)
+    )

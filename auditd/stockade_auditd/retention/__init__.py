@@ -1,0 +1,1 @@
+"""Erasing bodies when they are due, and the legal holds that stop it."""

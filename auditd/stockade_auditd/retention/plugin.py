@@ -1,0 +1,43 @@
+"""RetentionService, and the loop that enforces retention."""
+
+from stockade_auditd.auditd import Auditd
+from stockade_auditd.records import log_of
+from stockade_auditd.retention.expiry import expire
+from stockade_auditd.retention.holds import Hold, Holds
+from stockade_protos.audit.v1 import retention_pb2 as pb
+from stockade_protos.audit.v1.retention_pb2_grpc import (
+    RetentionServiceServicer,
+    add_RetentionServiceServicer_to_server,
+)
+from stockade_services.serving import Context, Server
+
+
+def install(auditd: Auditd, server: Server) -> None:
+    add_RetentionServiceServicer_to_server(RetentionServicer(auditd), server.grpc)
+    auditd.tasks.every(auditd.settings.expiry_seconds, lambda: expire(auditd), name="expiry")
+
+
+class RetentionServicer(RetentionServiceServicer):
+    def __init__(self, auditd: Auditd) -> None:
+        self._days = auditd.settings.retention_days.by_class()
+        self._holds = Holds(auditd)
+
+    async def GetRetention(
+        self, request: pb.GetRetentionRequest, context: Context
+    ) -> pb.GetRetentionResponse:
+        holds = await self._holds.in_force(log_of(request.caller.tenant))
+        return pb.GetRetentionResponse(days=self._days, holds=map(_message, holds))
+
+    async def PlaceHold(self, request: pb.PlaceHoldRequest, context: Context) -> pb.PlaceHoldResponse:
+        hold = await self._holds.place(request.caller, request.resource_id, request.reason)
+        return pb.PlaceHoldResponse(hold=_message(hold))
+
+    async def ReleaseHold(self, request: pb.ReleaseHoldRequest, context: Context) -> pb.ReleaseHoldResponse:
+        await self._holds.release(request.caller, request.id)
+        return pb.ReleaseHoldResponse()
+
+
+def _message(hold: Hold) -> pb.Hold:
+    message = pb.Hold(id=hold.id, resource_id=hold.resource_id, reason=hold.reason, placed_by=hold.placed_by)
+    message.placed_at.FromMilliseconds(hold.placed_ms)
+    return message
