@@ -11,9 +11,10 @@ from stockade_gateway.http import server as http
 from stockade_gateway.http.app import build_app
 from stockade_gateway.http.requests import FLUSH_SECONDS, RequestLog
 from stockade_gateway.identity.first_start import ensure_first_credentials
+from stockade_gateway.identity.principal import Principal
 from stockade_gateway.settings import GatewaySettings
 from stockade_services import database
-from stockade_services.announcement import service_started
+from stockade_services.announcement import release, service_started
 from stockade_services.outbox import Outbox
 from stockade_services.serving import Server
 from stockade_services.tasks import Tasks
@@ -23,7 +24,8 @@ from stockade_services.tasks import Tasks
 async def daemon(settings: GatewaySettings) -> AsyncIterator[Gateway]:
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(http.bind(settings))
-        url = settings.database_url or f"sqlite:///{settings.home.state('gateway') / 'gateway.db'}"
+        local = f"sqlite:///{settings.home.state('gateway') / 'gateway.db'}"
+        url = settings.database_url.get_secret_value() if settings.database_url else local
         engine = await stack.enter_async_context(database.open_engine(url))
         await database.migrate(engine, "gateway", features.migration_directories())
         gateway = Gateway(settings, engine, await stack.enter_async_context(Outbox.open(settings)), Tasks())
@@ -35,7 +37,7 @@ async def daemon(settings: GatewaySettings) -> AsyncIterator[Gateway]:
         reachable = "localhost" if settings.bind in ("0.0.0.0", "::") else bound
         gateway.url = f"{'https' if settings.tls else 'http'}://{reachable}:{listener.getsockname()[1]}"
 
-        await gateway.outbox.post(service_started(settings))
+        await _announce(gateway, listener.getsockname()[1])
         await ensure_first_credentials(gateway)
         for plugin in features.plugins().values():
             plugin.install(gateway)
@@ -60,3 +62,19 @@ async def daemon(settings: GatewaySettings) -> AsyncIterator[Gateway]:
             pid=os.getpid(),
         )
         yield gateway
+
+
+async def _announce(gateway: Gateway, port: int) -> None:
+    settings, url = gateway.settings, gateway.engine.url
+    await gateway.outbox.post(service_started(settings))
+    details = {
+        "bind": settings.bind,
+        "port": port,
+        "tls": settings.tls is not None,
+        "database": gateway.engine.dialect.name,
+        "database_location": f"{url.host}:{url.port or 5432}/{url.database}" if url.host else url.database,
+        "version": release(),
+    }
+    await gateway.post(
+        Principal.system(), "gateway.configured", resource=("service", "gateway"), details=details
+    )

@@ -4,7 +4,7 @@ import getpass
 import os
 from typing import ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from stockade_services.config import ServiceSettings
 from stockade_services.tls import Tls
@@ -33,11 +33,11 @@ class GatewaySettings(ServiceSettings):
     port: int = Field(8470, ge=0, le=65535)
     grpc_port: int = Field(0, ge=0, le=65535)
     tls: Tls | None = None
-    trusted_proxies: list[str] = []
+    trusted_proxies: list[str] = Field(default_factory=list)
     """Addresses whose X-Forwarded-For is believed."""
-    database_url: str = ""
+    database_url: SecretStr | None = None
     """By default, SQLite under the home."""
-    hosts: list[HostAddresses] = []
+    hosts: list[HostAddresses] = Field(default_factory=list)
     """By default, the one host that shares this home."""
     first_operator: str = Field(default_factory=_login_name)
 

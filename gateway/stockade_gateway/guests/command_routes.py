@@ -29,7 +29,9 @@ from stockade_protos.host.v1 import guest_pb2
 
 QUIET_SECONDS = 1.0
 RAW_BODY: dict[str, Any] = {
-    "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
 }
 
 Encoding = Literal["text", "base64"]
@@ -39,7 +41,9 @@ router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", tags=["commands"])
 
 
 class Exec(Command):
-    encoding: Encoding = Field("text", description="`base64` keeps every byte; `text` replaces what is not UTF-8.")
+    encoding: Encoding = Field(
+        "text", description="`base64` keeps every byte; `text` replaces what is not UTF-8."
+    )
 
 
 class Signal(Body):
@@ -60,7 +64,9 @@ class Result(Exit):
     process_id: str
     stdout: str
     stderr: str
-    truncated: bool = Field(description="Output is missing. Each stream is cut at 16 MiB; stream to get more.")
+    truncated: bool = Field(
+        description="Output is missing. Each stream is cut at 16 MiB; stream to get more."
+    )
 
 
 class LateFailure(BaseModel):
@@ -213,11 +219,15 @@ async def list_processes(
     sandbox_id: str,
     exited: Annotated[bool, Query(description="Also those that have lately ended.")] = False,
 ) -> list[Process]:
-    return [_process(found) for found in await gateway.use(Commands).find(principal, sandbox_id, exited=exited)]
+    return [
+        _process(found) for found in await gateway.use(Commands).find(principal, sandbox_id, exited=exited)
+    ]
 
 
 @router.get("/processes/{process_id}")
-async def get_process(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, process_id: str) -> Process:
+async def get_process(
+    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, process_id: str
+) -> Process:
     return _process(await gateway.use(Commands).get(principal, sandbox_id, process_id))
 
 

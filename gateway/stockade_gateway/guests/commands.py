@@ -65,7 +65,9 @@ class Command(Body):
         except (binascii.Error, ValueError):
             raise InvalidArgument("stdin_base64 is not base64.") from None
         if len(stdin) > MAX_STDIN_BYTES:
-            raise TooLarge(f"A command's first input can be {MAX_STDIN_BYTES >> 20} MiB. Stream more to a process.")
+            raise TooLarge(
+                f"A command's first input can be {MAX_STDIN_BYTES >> 20} MiB. Stream more to a process."
+            )
         command = guest_pb2.Command(
             shell=self.cmd or "", argv=self.argv, env=self.env, cwd=self.cwd or "", user=self.user or ""
         )
@@ -116,7 +118,9 @@ async def collect(events: Events, limit: int = MAX_BUFFERED_BYTES) -> Finished:
 
 
 def interrupted() -> StockadeError:
-    return Unavailable("The command's stream broke off, and its outcome is unknown.", code="stream_interrupted")
+    return Unavailable(
+        "The command's stream broke off, and its outcome is unknown.", code="stream_interrupted"
+    )
 
 
 def signal_number(given: str | int) -> int:
@@ -142,7 +146,10 @@ class Commands:
 
         async def kill(process_id: str) -> None:
             call = guest_pb2.SendSignalRequest(
-                caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id), signal=signal.SIGKILL
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                process=_by_id(process_id),
+                signal=signal.SIGKILL,
             )
             with suppress(StockadeError):
                 await host.guest.SendSignal(call)
@@ -167,7 +174,9 @@ class Commands:
     async def start(self, principal: Principal, sandbox_id: str, command: Command) -> guest_pb2.Process:
         """It runs on without the caller."""
         request = command.message()
-        request.MergeFrom(guest_pb2.ExecRequest(caller=principal.caller, sandbox_id=sandbox_id, background=True))
+        request.MergeFrom(
+            guest_pb2.ExecRequest(caller=principal.caller, sandbox_id=sandbox_id, background=True)
+        )
         _, host = await self._reach(principal, sandbox_id)
         for reply in [reply async for reply in host.guest.Exec(request)]:
             started = reply.event.started
@@ -190,9 +199,13 @@ class Commands:
 
         return await _begun(events())
 
-    async def find(self, principal: Principal, sandbox_id: str, *, exited: bool) -> Sequence[guest_pb2.Process]:
+    async def find(
+        self, principal: Principal, sandbox_id: str, *, exited: bool
+    ) -> Sequence[guest_pb2.Process]:
         _, host = await self._reach(principal, sandbox_id)
-        call = guest_pb2.ListProcessesRequest(caller=principal.caller, sandbox_id=sandbox_id, include_exited=exited)
+        call = guest_pb2.ListProcessesRequest(
+            caller=principal.caller, sandbox_id=sandbox_id, include_exited=exited
+        )
         return (await host.guest.ListProcesses(call)).processes
 
     async def get(self, principal: Principal, sandbox_id: str, process_id: str) -> guest_pb2.Process:
@@ -202,10 +215,18 @@ class Commands:
         raise NotFound("This sandbox has no such process, or it ended long ago.", code="process_not_found")
 
     async def send_input(
-        self, principal: Principal, sandbox_id: str, process_id: str, data: AsyncIterable[bytes], *, close: bool
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        process_id: str,
+        data: AsyncIterable[bytes],
+        *,
+        close: bool,
     ) -> None:
         _, host = await self._reach(principal, sandbox_id)
-        call = guest_pb2.SendInputRequest(caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id))
+        call = guest_pb2.SendInputRequest(
+            caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id)
+        )
         async for piece in data:
             for start in range(0, len(piece), CHUNK_BYTES):
                 call.data = piece[start : start + CHUNK_BYTES]
@@ -214,11 +235,16 @@ class Commands:
             call.data, call.close = b"", close
             await host.guest.SendInput(call, timeout=INPUT_SECONDS)
 
-    async def send_signal(self, principal: Principal, sandbox_id: str, process_id: str, given: str | int) -> None:
+    async def send_signal(
+        self, principal: Principal, sandbox_id: str, process_id: str, given: str | int
+    ) -> None:
         _, host = await self._reach(principal, sandbox_id)
         await host.guest.SendSignal(
             guest_pb2.SendSignalRequest(
-                caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id), signal=signal_number(given)
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                process=_by_id(process_id),
+                signal=signal_number(given),
             )
         )
 
@@ -226,7 +252,10 @@ class Commands:
         _, host = await self._reach(principal, sandbox_id)
         await host.guest.ResizeTerminal(
             guest_pb2.ResizeTerminalRequest(
-                caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id), size=size.message()
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                process=_by_id(process_id),
+                size=size.message(),
             )
         )
 

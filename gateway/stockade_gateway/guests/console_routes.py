@@ -82,5 +82,7 @@ async def read_console(
 async def read_metrics(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str) -> list[Sample]:
     """Recent readings by the host, oldest first. They count from its last start."""
     _, host = await gateway.use(Access).reach(principal, sandbox_id)
-    reply = await host.machines.GetMetrics(host_pb2.GetMetricsRequest(caller=principal.caller, sandbox_id=sandbox_id))
+    reply = await host.machines.GetMetrics(
+        host_pb2.GetMetricsRequest(caller=principal.caller, sandbox_id=sandbox_id)
+    )
     return [Sample(**dict(Counters.model_validate(one)), at=one.at.ToDatetime(UTC)) for one in reply.samples]

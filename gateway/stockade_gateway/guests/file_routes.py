@@ -83,7 +83,9 @@ async def read_file(
 ) -> Stream:
     """A `length` of 0 reads to the end. A failure midway cuts the connection."""
     _, content = await gateway.use(Files).read(principal, sandbox_id, path, user, offset, length)
-    return Stream(content, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"})
+    return Stream(
+        content, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
+    )
 
 
 @router.put("", openapi_extra=RAW_BODY)

@@ -18,12 +18,23 @@ class Files:
         self._reach = gateway.use(Access).reach
 
     async def read(
-        self, principal: Principal, sandbox_id: str, path: str, user: str = "", offset: int = 0, length: int = 0
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        path: str,
+        user: str = "",
+        offset: int = 0,
+        length: int = 0,
     ) -> tuple[guest_pb2.FileEntry, AsyncGenerator[bytes, None]]:
         _, host = await self._reach(principal, sandbox_id)
         call = host.guest.ReadFile(
             guest_pb2.ReadFileRequest(
-                caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, offset=offset, length=length
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                path=path,
+                user=user,
+                offset=offset,
+                length=length,
             )
         )
         replies = aiter(call)
@@ -64,7 +75,9 @@ class Files:
 
         return (await host.guest.WriteFile(parts())).entry
 
-    async def stat(self, principal: Principal, sandbox_id: str, path: str, user: str = "") -> guest_pb2.FileEntry:
+    async def stat(
+        self, principal: Principal, sandbox_id: str, path: str, user: str = ""
+    ) -> guest_pb2.FileEntry:
         _, host = await self._reach(principal, sandbox_id)
         call = guest_pb2.StatFileRequest(caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user)
         return (await host.guest.StatFile(call)).entry
@@ -83,7 +96,9 @@ class Files:
         self, principal: Principal, sandbox_id: str, path: str, user: str = ""
     ) -> guest_pb2.FileEntry:
         _, host = await self._reach(principal, sandbox_id)
-        call = guest_pb2.MakeDirectoryRequest(caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user)
+        call = guest_pb2.MakeDirectoryRequest(
+            caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user
+        )
         return (await host.guest.MakeDirectory(call)).entry
 
     async def move(

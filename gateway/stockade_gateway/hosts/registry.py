@@ -56,7 +56,7 @@ class Hosts:
             if host_id and host.id == host_id:
                 return host
         raise Unavailable(
-            f"The host {host_id} cannot be reached. Try again shortly; `stockade status` shows whether it runs.",
+            f"The host {host_id} cannot be reached. Try again shortly, or see `stockade status`.",
             code="hostd_unavailable",
             retry_after=1,
         )

@@ -1,7 +1,6 @@
 """Assembles the HTTP face from what the features registered."""
 
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from fastapi import FastAPI
@@ -16,6 +15,7 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.http import errors
 from stockade_gateway.http.limits import Limits
 from stockade_gateway.http.requests import RequestLog, Requests
+from stockade_services.announcement import release
 from stockade_services.errors import StockadeError
 
 _ERROR = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
@@ -25,7 +25,7 @@ def build_app(gateway: Gateway) -> FastAPI:
     app = FastAPI(
         title="Stockade",
         summary="Run code in microVMs, with a record that an auditor can check.",
-        version=_version(),
+        version=release(),
         docs_url=None,  # These two pages would load scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,
@@ -61,13 +61,6 @@ async def _wrong_method(connection: HTTPConnection, error: Exception) -> Respons
     response = errors.error_response(error)
     response.headers["Allow"] = ", ".join(sorted(allowed))
     return response
-
-
-def _version() -> str:
-    try:
-        return version("stockade")
-    except PackageNotFoundError:
-        return "unreleased"
 
 
 def _with_our_errors(document: dict[str, Any]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Page:
     response: Response
 
     def respond(self, items: Iterable[T], key: Callable[[T], str]) -> list[T]:
-        """The items of this page. Pages follow the order of `key`, so a deletion between two skips nothing."""
+        """The items of this page. Pages follow the order of `key`, so a deletion skips nothing."""
         if self.limit is None and self.cursor is None:
             return list(items)
         remaining = sorted((item for item in items if key(item) > (self.cursor or "")), key=key)

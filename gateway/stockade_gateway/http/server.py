@@ -47,8 +47,8 @@ async def serve(app: ASGIApp, listener: socket.socket, settings: GatewaySettings
         forwarded_allow_ips=settings.trusted_proxies,
         timeout_keep_alive=IDLE_CONNECTION_SECONDS,
         timeout_graceful_shutdown=int(STOP_GRACE),
-        ssl_certfile=settings.tls and settings.tls.cert,
-        ssl_keyfile=settings.tls and settings.tls.key,
+        ssl_certfile=settings.tls.cert if settings.tls else None,
+        ssl_keyfile=settings.tls.key if settings.tls else None,
     )
     try:
         config.load()

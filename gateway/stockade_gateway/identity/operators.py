@@ -31,7 +31,7 @@ class Operators:
         async with self._gateway.write(lock="operators") as session:
             if await session.scalar(select(OperatorRow.id).where(OperatorRow.name == name)):
                 raise AlreadyExists(
-                    f"An operator is or was called '{name}'. A name in the log means one person, so choose another."
+                    f"An operator is or was called '{name}'. Names are never reused, so choose another."
                 )
             session.add(operator)
             await session.flush()

@@ -65,7 +65,7 @@ def upgrade() -> None:
         *_optional(sa.String, "guest_kernel", "guest_ip", "image_id", "end_reason", "deletion_id"),
         *_optional(sa.Integer, "ttl_seconds", "idle_seconds"),
         *_optional(TIME, "expires_at", "started_at", "ended_at"),
-        *_optional(sa.LargeBinary, "owed_event"),
+        *_optional(sa.LargeBinary, "owed_events"),
         sa.UniqueConstraint("org_id", "idempotency_key", name="uq_sandboxes_idempotency"),
         sa.Index("ix_sandboxes_org", "org_id", "status", "created_at"),
         sa.Index("ix_sandboxes_status", "status", "host_id"),

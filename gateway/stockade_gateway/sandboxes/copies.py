@@ -71,7 +71,11 @@ class Copies:
                         promotion.failures[rival.id] = error.message
         details = {"tree_id": own_tree, "deleted": promotion.deleted}
         await self._gateway.post(
-            principal, "sandbox.promoted", action="sandbox.promote", resource=("sandbox", winner.id), details=details
+            principal,
+            "sandbox.promoted",
+            action="sandbox.promote",
+            resource=("sandbox", winner.id),
+            details=details,
         )
         return promotion
 
@@ -118,7 +122,11 @@ class Copies:
                 await turns.enter_async_context(self._turns.take(launch.sandbox_id))
             async with launcher.admitting(launches):
                 org = await self._gateway.use(Orgs).get(principal.org_id)
-                lifetime = Lifetime.of(parent).within(org).changed(LifecycleChange(ttl_seconds=request.ttl_seconds), org)
+                lifetime = (
+                    Lifetime.of(parent)
+                    .within(org)
+                    .changed(LifecycleChange(ttl_seconds=request.ttl_seconds), org)
+                )
                 for launch in launches:
                     launch.spec.lifetime.CopyFrom(lifetime.message())
                     await launcher.prepare(launch)
@@ -132,4 +140,6 @@ class Copies:
                 )
                 reply = await host.machines.ForkSandbox(call, timeout=START_SECONDS)
                 reports = {child.id: child for child in reply.children}
-                return [await launcher.finish(launch, host, reports[launch.sandbox_id]) for launch in launches]
+                return [
+                    await launcher.finish(launch, host, reports[launch.sandbox_id]) for launch in launches
+                ]

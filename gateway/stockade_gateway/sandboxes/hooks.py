@@ -31,7 +31,7 @@ class Launch:
     options: Mapping[str, Any] = field(default_factory=dict)
     """The request's values for the options that features added."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """JSON that is stored with the sandbox. It arrives filled in from a snapshot, a parent or a hibernation."""
+    """JSON that is stored with the sandbox. It arrives filled in for a snapshot, a fork or a wake."""
     from_snapshot: str | None = None
     parent_id: str | None = None
     undo: AsyncExitStack = field(default_factory=AsyncExitStack)

@@ -26,7 +26,11 @@ START_SECONDS = 900.0
 
 def outcome_is_unknown(error: Exception) -> bool:
     """Whether the host may have done what was asked, although the call failed."""
-    return not isinstance(error, StockadeError) or isinstance(error, TimedOut) or error.code == "hostd_unavailable"
+    return (
+        not isinstance(error, StockadeError)
+        or isinstance(error, TimedOut)
+        or error.code == "hostd_unavailable"
+    )
 
 
 def refuse_break_glass(principal: Principal) -> None:
@@ -89,7 +93,9 @@ class Launcher:
         """The rows come first, so that no machine ever exists without one."""
         org_id = rows[0].org_id
         alive = select(func.count()).where(SandboxRow.org_id == org_id, SandboxRow.status.in_(ALIVE))
-        limits = select(OrgRow.max_sandboxes, OrgRow.terminated_at, alive.scalar_subquery()).filter_by(id=org_id)
+        limits = select(OrgRow.max_sandboxes, OrgRow.terminated_at, alive.scalar_subquery()).filter_by(
+            id=org_id
+        )
         async with self._gateway.write(lock=f"sandboxes {org_id}") as session:
             most, terminated_at, count = (await session.execute(limits)).one()
             if terminated_at:
@@ -137,7 +143,11 @@ class Launcher:
             resource=("sandbox", launch.sandbox_id),
             status="denied" if error.http_status < 500 else "failed",
             reason=error.code,
-            details={"origin": launch.origin, "from_snapshot": launch.from_snapshot, "parent_id": launch.parent_id},
+            details={
+                "origin": launch.origin,
+                "from_snapshot": launch.from_snapshot,
+                "parent_id": launch.parent_id,
+            },
         )
         event.image.template, event.image.generation = launch.template, launch.generation
         await self._gateway.outbox.post(event)

@@ -12,7 +12,7 @@ from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, SnapshotRow, SnapshotStatus, Status
 from stockade_gateway.tables import now
-from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, Event, SequencedEvent
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.events import Status as Outcome
 from stockade_services.events import new_event
@@ -32,11 +32,28 @@ def sandbox_event(
 ) -> Event:
     """An event about a sandbox that no host is there to write."""
     event = new_event(
-        name, principal.caller, action=action, resource=("sandbox", row.id), status=status, reason=reason, details=details
+        name,
+        principal.caller,
+        action=action,
+        resource=("sandbox", row.id),
+        status=status,
+        reason=reason,
+        details=details,
     )
     event.host = row.host_id or ""
     event.image.template, event.image.generation = row.template, row.generation
     return event
+
+
+def owe(row: SandboxRow, event: Event) -> None:
+    """Commit an event with the row. Settling posts it, so a crash between the two loses nothing."""
+    # Serialized messages that are joined read as one, with their repeated fields appended.
+    addition = AppendRequest(events=[SequencedEvent(event=event)]).SerializeToString()
+    row.owed_events, row.unsettled = (row.owed_events or b"") + addition, True
+
+
+def owed(row: SandboxRow) -> list[Event]:
+    return [entry.event for entry in AppendRequest.FromString(row.owed_events or b"").events]
 
 
 def is_news(row: SandboxRow, host_id: str, report: host_pb2.Sandbox) -> bool:
@@ -61,7 +78,9 @@ class Ledger:
             await self.apply(session, row, host_id, report)
         return row
 
-    async def apply(self, session: AsyncSession, row: SandboxRow, host_id: str, report: host_pb2.Sandbox) -> None:
+    async def apply(
+        self, session: AsyncSession, row: SandboxRow, host_id: str, report: host_pb2.Sandbox
+    ) -> None:
         if not is_news(row, host_id, report):
             return
         if row.status == Status.LOST:
@@ -85,7 +104,9 @@ class Ledger:
             ended_at = report.ended_at.ToDatetime(UTC) if report.HasField("ended_at") else None
             await self.end(session, row, report.end_reason, ended_at)
 
-    async def end(self, session: AsyncSession, row: SandboxRow, reason: str, at: datetime | None = None) -> None:
+    async def end(
+        self, session: AsyncSession, row: SandboxRow, reason: str, at: datetime | None = None
+    ) -> None:
         """Its snapshots become orphans, unless a delete goes on to remove or keep them."""
         row.status = Status.FAILED if reason == "create_failed" else Status.DELETED
         row.ended_at, row.end_reason, row.unsettled = at or now(), reason, True
@@ -106,12 +127,13 @@ class Ledger:
         if row.started_at is None:
             return
         details: dict[str, object] = {"hibernated": hibernated, "persistent": row.persistent}
-        event = sandbox_event(principal, row, "sandbox.destroyed", "sandbox.destroy", reason=reason, details=details)
+        event = sandbox_event(
+            principal, row, "sandbox.destroyed", "sandbox.destroy", reason=reason, details=details
+        )
         event.lifetime_ms = max(0, int((now() - row.started_at).total_seconds() * 1000))
         event.data_disposition = "hibernated_image_key_destroyed" if hibernated else "unverified"
-        if row.owed_event:
-            await self._gateway.outbox.post(Event.FromString(row.owed_event))
-        row.owed_event = event.SerializeToString()
+        event.isolation.boundary, event.isolation.guest_kernel = row.boundary or "", row.guest_kernel or ""
+        owe(row, event)
 
     async def _hibernated(self, session: AsyncSession, row: SandboxRow, report: host_pb2.Sandbox) -> None:
         image = await session.get_one(SnapshotRow, report.hibernated_as, with_for_update=True)
@@ -127,9 +149,15 @@ class Ledger:
                 "persistent": False,
             }
             system = await self._system(session, row)
-            row.owed_event = sandbox_event(
-                system, row, "sandbox.deadline_changed", "sandbox.set_lifetime", reason="hibernated", details=details
-            ).SerializeToString()
+            event = sandbox_event(
+                system,
+                row,
+                "sandbox.deadline_changed",
+                "sandbox.set_lifetime",
+                reason="hibernated",
+                details=details,
+            )
+            owe(row, event)
 
     async def _release_image(self, session: AsyncSession, row: SandboxRow) -> None:
         """A woken sandbox has no use for its image, which the sweeper then deletes."""

@@ -54,7 +54,9 @@ class Sandboxes:
         purpose: str = "sandbox",
     ) -> SandboxRow:
         """`options` are for the hooks, and `settings` are stored with the sandbox."""
-        spec = host_pb2.SandboxSpec(id=new_id("sbx"), env=request.env, metadata=request.metadata, purpose=purpose)
+        spec = host_pb2.SandboxSpec(
+            id=new_id("sbx"), env=request.env, metadata=request.metadata, purpose=purpose
+        )
         launch = Launch(
             principal,
             "snapshot" if request.from_snapshot else "template",
@@ -87,16 +89,21 @@ class Sandboxes:
         org_id = launch.principal.org_id
         async with self._turns.take(f"{org_id} {key}"):
             async with self._gateway.read() as session:
-                earlier = await session.scalar(select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key))
+                earlier = await session.scalar(
+                    select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key)
+                )
             if earlier is None:
                 return await self._create(launch, request, key, digest)
         refuse_break_glass(launch.principal)
         if earlier.request_digest != digest:
             raise Conflict(
-                "This Idempotency-Key was used for a different request. Use a new one.", code="idempotency_key_reused"
+                "This Idempotency-Key was used for a different request. Use a new one.",
+                code="idempotency_key_reused",
             )
         if earlier.status == Status.CREATING:
-            raise Unavailable("That sandbox is still starting. Ask again.", code="still_starting", retry_after=1)
+            raise Unavailable(
+                "That sandbox is still starting. Ask again.", code="still_starting", retry_after=1
+            )
         return earlier
 
     async def _create(

@@ -38,7 +38,7 @@ class Lifetime:
         if change.persistent:
             if not org.allow_persistent:
                 raise PermissionDenied(
-                    "This org may not have persistent sandboxes. An operator can set allow_persistent for it.",
+                    "This org may not have persistent sandboxes. An operator can set allow_persistent.",
                     code="persistent_not_allowed",
                 )
             ttl = None

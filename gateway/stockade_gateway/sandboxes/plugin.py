@@ -7,6 +7,8 @@ from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.sandboxes import routes, snapshot_routes, sweeper
 from stockade_gateway.sandboxes.reconciler import Reconciler
 from stockade_gateway.sandboxes.reports import Reports
+from stockade_gateway.sandboxes.servicer import SandboxServicer
+from stockade_protos.gateway.v1.sandbox_pb2_grpc import add_SandboxServiceServicer_to_server
 
 
 def install(gateway: Gateway) -> None:
@@ -25,3 +27,7 @@ def install(gateway: Gateway) -> None:
     gateway.add_loop("reconcile", settings.reconcile_seconds, gateway.use(Reconciler).run)
     gateway.add_loop("expire", settings.sweep_seconds, partial(sweeper.expire, gateway))
     gateway.add_loop("settle", settings.sweep_seconds, partial(sweeper.settle, gateway))
+    gateway.add_servicer(
+        "stockade.gateway.v1.SandboxService",
+        partial(add_SandboxServiceServicer_to_server, SandboxServicer(gateway)),
+    )

@@ -1,7 +1,5 @@
 """Pause and resume, hibernate and wake."""
 
-
-
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
@@ -50,13 +48,20 @@ class Power:
         return await self._ledger.observe(host.id, (await host.machines.ResumeSandbox(call)).sandbox)
 
     async def hibernate(
-        self, principal: Principal, sandbox_id: str, *, reason: str = "client_request", stop_clock: bool = False
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        *,
+        reason: str = "client_request",
+        stop_clock: bool = False,
     ) -> SandboxRow:
         """Its deadline holds meanwhile, unless `stop_clock` or `on_expiry` says otherwise."""
         await self._catalog.get(principal, sandbox_id)
         return await self._turns.carry_out(self._hibernate(principal, sandbox_id, reason, stop_clock))
 
-    async def wake(self, principal: Principal, sandbox_id: str, *, ttl_seconds: int | None = None) -> SandboxRow:
+    async def wake(
+        self, principal: Principal, sandbox_id: str, *, ttl_seconds: int | None = None
+    ) -> SandboxRow:
         """Harmless when it is awake. `ttl_seconds` is the new deadline of one that was not."""
         await self._catalog.get(principal, sandbox_id)
         return await self._turns.carry_out(self._wake(principal, sandbox_id, ttl_seconds))
@@ -72,7 +77,9 @@ class Power:
                 await self._ledger.end_without_host(session, row, system, "ttl_expired")
         await self._removal.settle_soon(sandbox_id)
 
-    async def _hibernate(self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool) -> SandboxRow:
+    async def _hibernate(
+        self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool
+    ) -> SandboxRow:
         async with self._turns.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
             if row.status == Status.HIBERNATED:
@@ -85,12 +92,16 @@ class Power:
                 reason=reason,
             )
             kept = stop_clock or row.on_expiry == "hibernate"
-            async with self._snapshots.storing(principal, sandbox_id, host, SnapshotKind.HIBERNATION, kept=kept) as image:
+            async with self._snapshots.storing(
+                principal, sandbox_id, host, SnapshotKind.HIBERNATION, kept=kept
+            ) as image:
                 call.snapshot.CopyFrom(image)
                 reply = await host.machines.HibernateSandbox(call, timeout=STORE_SECONDS)
                 async with self._ledger.editing(sandbox_id) as (session, row):
                     await self._ledger.apply(session, row, host.id, reply.sandbox)
-                    (await session.get_one(SnapshotRow, image.ref.id)).size_bytes = reply.snapshot.stored_bytes
+                    (
+                        await session.get_one(SnapshotRow, image.ref.id)
+                    ).size_bytes = reply.snapshot.stored_bytes
                 if row.ended:
                     raise gone(row)
             await self._removal.settle_soon(sandbox_id)
@@ -123,8 +134,10 @@ class Power:
                 lifetime = await self._set_lifetime(launch, row, image, ttl_seconds)
                 access = await self._snapshots.access(image)
                 await self._launcher.prepare(launch)
-                # After a wake whose outcome is unknown, only the same host may be asked, or there could be two.
-                host = await (self._hosts.wait_for(row.host_id) if row.host_id else self._hosts.any(image.compatibility))
+                # After a wake whose outcome is unknown, asking another host could make two of it.
+                host = await (
+                    self._hosts.wait_for(row.host_id) if row.host_id else self._hosts.any(image.compatibility)
+                )
                 async with self._ledger.editing(sandbox_id) as (_, row):
                     if row.ended:
                         raise gone(row)
@@ -151,7 +164,9 @@ class Power:
         launch.spec.lifetime.CopyFrom(lifetime.message())
         return lifetime
 
-    async def _restore(self, launch: Launch, host: Host, call: host_pb2.CreateSandboxRequest) -> host_pb2.Sandbox:
+    async def _restore(
+        self, launch: Launch, host: Host, call: host_pb2.CreateSandboxRequest
+    ) -> host_pb2.Sandbox:
         try:
             return (await host.machines.CreateSandbox(call, timeout=START_SECONDS)).sandbox
         except Exception as error:

@@ -40,7 +40,9 @@ class Reconciler:
 
     async def run(self) -> None:
         hosts = [host for host in self._hosts.all() if host.connected]
-        for host, result in zip(hosts, await asyncio.gather(*map(self._check, hosts), return_exceptions=True), strict=True):
+        for host, result in zip(
+            hosts, await asyncio.gather(*map(self._check, hosts), return_exceptions=True), strict=True
+        ):
             if result:
                 log.warning("a host was not reconciled", host=host.id, exc_info=result)
         await self._mark_lost()
@@ -53,16 +55,20 @@ class Reconciler:
         if not self._hosts.is_silent(host_id):
             raise Conflict("This host still answers. Delete its sandboxes instead.", code="host_not_silent")
         details = {"reason": reason, "sandboxes": len(rows)}
-        await self._gateway.record(operator, "host.decommissioned", resource=("host", host_id), details=details)
+        await self._gateway.record(
+            operator, "host.decommissioned", resource=("host", host_id), details=details
+        )
         for seen in rows:
             org = await self._gateway.use(Orgs).get(seen.org_id, terminated=True)
             async with self._ledger.editing(seen.id) as (session, row):
                 if not row.ended:
-                    await self._ledger.end_without_host(session, row, operator.in_org(org.id, org.slug), "host_decommissioned")
+                    await self._ledger.end_without_host(
+                        session, row, operator.in_org(org.id, org.slug), "host_decommissioned"
+                    )
         return [row.id for row in rows]
 
     async def _check(self, host: Host) -> None:
-        # Rows that are read before the inventory must be in it; machines that are in it must have a row after it.
+        # A row read before the inventory must be in it, and a machine in it must have a row afterwards.
         expected = await self._rows_on(host.id)
         inventory = (await host.machines.ListSandboxes(host_pb2.ListSandboxesRequest())).inventory
         rows = await self._gateway.use(Reports).take(host, inventory.sandboxes)
@@ -74,8 +80,8 @@ class Reconciler:
             if report.state in LIVE_STATES and not self._turns.is_taken(report.id):
                 await self._check_machine(host, report, rows.get(report.id))
         for stray in inventory.strays:
-            await self._alert(None, "unknown_machine", stray.id, host.id, {"stray": True, "pids": list(stray.pids)})
-            await self._removal.destroy(Principal.system(), stray.id, host, "unknown_machine")
+            await self._alert(None, "stray_machine", stray.id, host.id, {"pids": list(stray.pids)})
+            await self._removal.destroy(Principal.system(), stray.id, host, "stray_machine")
         noted = [
             report.id
             for report in inventory.sandboxes
@@ -96,7 +102,7 @@ class Reconciler:
                 return
             failed = row is not None and row.status == Status.FAILED
             if not failed:
-                await self._alert(report.org_id, "unknown_machine", report.id, host.id, {"stray": False})
+                await self._alert(report.org_id, "unknown_machine", report.id, host.id, {})
             reason = "create_failed" if failed else "unknown_machine"
             await self._removal.destroy(Principal.system(), report.id, host, reason)
         elif self._overrun(row) > (STORE_SECONDS if report.hibernation_due else 0):
@@ -107,7 +113,9 @@ class Reconciler:
 
     async def _close_stale(self, host: Host, seen: SandboxRow) -> None:
         starting = seen.status == Status.CREATING
-        if self._turns.is_taken(seen.id) or (starting and now() - seen.created_at < timedelta(seconds=ASKING_SECONDS)):
+        if self._turns.is_taken(seen.id) or (
+            starting and now() - seen.created_at < timedelta(seconds=ASKING_SECONDS)
+        ):
             return
         system = await self._gateway.use(Orgs).system(seen.org_id)
         async with self._turns.take(seen.id):
@@ -142,7 +150,12 @@ class Reconciler:
                         if row.status == seen.status and self._hosts.is_silent(host_id):
                             row.status = Status.LOST
                             event = sandbox_event(
-                                system, row, "sandbox.lost", "sandbox.reconcile", status="failed", reason="host_silent"
+                                system,
+                                row,
+                                "sandbox.lost",
+                                "sandbox.reconcile",
+                                status="failed",
+                                reason="host_silent",
                             )
                             await self._gateway.outbox.post(event)
                 if self._overrun(seen) > 0:
@@ -150,7 +163,7 @@ class Reconciler:
         self._alerted -= {("host_silent", host.id) for host in self._hosts.all() if host.connected}
 
     async def _drop_unfinished_snapshots(self, host: Host) -> None:
-        """Those whose call broke off. Had a sandbox hibernated into one, the host would have said so by now."""
+        """Those whose call broke off. Had a sandbox hibernated into one, its host would have said so."""
         unfinished = select(SnapshotRow).where(
             SnapshotRow.status == SnapshotStatus.PENDING,
             SnapshotRow.host_id == host.id,
@@ -182,7 +195,10 @@ class Reconciler:
         return (now() - row.expires_at).total_seconds() - self._gateway.settings.overrun_grace_seconds
 
     async def _alert_overrun(self, row: SandboxRow, *, confirmed: bool) -> None:
-        details = {"expires_at": row.expires_at and row.expires_at.isoformat(), "confirmed_running": confirmed}
+        details: dict[str, object] = {
+            "expires_at": row.expires_at and row.expires_at.isoformat(),
+            "confirmed_running": confirmed,
+        }
         await self._alert(row.org_id, "ttl_overrun", row.id, row.host_id or "", details)
 
     async def _alert(

@@ -32,7 +32,10 @@ class Reports:
         for start in range(0, len(reports), _IDS_PER_QUERY):
             ids = [report.id for report in reports[start : start + _IDS_PER_QUERY]]
             async with self._gateway.read() as session:
-                rows |= {row.id: row for row in await session.scalars(select(SandboxRow).where(SandboxRow.id.in_(ids)))}
+                rows |= {
+                    row.id: row
+                    for row in await session.scalars(select(SandboxRow).where(SandboxRow.id.in_(ids)))
+                }
         for report in reports:
             if (row := rows.get(report.id)) is None or row.ended:
                 continue

@@ -55,7 +55,8 @@ def create_router(gateway: Gateway) -> APIRouter:
         principal: SandboxUser,
         body: NewSandbox | None = None,
         idempotency_key: Annotated[
-            str | None, Header(max_length=MAX_IDEMPOTENCY_KEY, description="A repeat returns the first sandbox.")
+            str | None,
+            Header(max_length=MAX_IDEMPOTENCY_KEY, description="A repeat returns the first sandbox."),
         ] = None,
     ) -> Sandbox:
         """Returns once the guest answers."""
@@ -90,7 +91,9 @@ async def list_sandboxes(
         raise InvalidArgument("Write each metadata filter as metadata=name=value.")
     labels = dict(pair.split("=", 1) for pair in metadata or ())
     limit = page.limit and page.limit + 1
-    wanted = Filter(status or ALIVE, template, labels, from_snapshot, parent_id, after=page.cursor, limit=limit)
+    wanted = Filter(
+        status or ALIVE, template, labels, from_snapshot, parent_id, after=page.cursor, limit=limit
+    )
     rows = await gateway.use(Sandboxes).find(principal, wanted)
     if len(rows) == limit:
         rows = rows[:-1]
@@ -114,7 +117,9 @@ async def delete_sandbox(
     forks: Annotated[bool, Query(description="Also delete its forks, and theirs.")] = False,
 ) -> None:
     """Returns once the machine has gone. A repeat is harmless."""
-    row = await gateway.use(Sandboxes).delete(principal, sandbox_id, keep_snapshots=keep_snapshots, forks=forks)
+    row = await gateway.use(Sandboxes).delete(
+        principal, sandbox_id, keep_snapshots=keep_snapshots, forks=forks
+    )
     set_receipt(response, row.deletion_id)
 
 
@@ -135,4 +140,6 @@ async def decommission_host(
     gateway: GatewayDep, operator: Operator, host_id: str, body: Decommission
 ) -> Decommissioned:
     """Declare that a silent host will not return. Its lost sandboxes are recorded as destroyed."""
-    return Decommissioned(sandboxes=await gateway.use(Reconciler).decommission(operator, host_id, body.reason))
+    return Decommissioned(
+        sandboxes=await gateway.use(Reconciler).decommission(operator, host_id, body.reason)
+    )

@@ -70,7 +70,9 @@ async def fork_sandbox(
 
 
 @router.post("/sandboxes/{sandbox_id}/fork-tree", status_code=201)
-async def fork_tree(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: ForkRequest) -> Children:
+async def fork_tree(
+    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: ForkRequest
+) -> Children:
     """A fork whose children share `metadata.fork_tree_id`, so that one can be promoted over the others."""
     rows = await gateway.use(Copies).fork(principal, sandbox_id, body, tree=True)
     return Children(children=[describe(gateway, row) for row in rows])
@@ -83,7 +85,9 @@ async def promote_fork(
     body = body or Promote()
     copies = gateway.use(Copies)
     return Promoted(
-        **asdict(await copies.promote(principal, sandbox_id, body.tree_id, cleanup_siblings=body.cleanup_siblings))
+        **asdict(
+            await copies.promote(principal, sandbox_id, body.tree_id, cleanup_siblings=body.cleanup_siblings)
+        )
     )
 
 
@@ -110,6 +114,8 @@ async def get_snapshot(gateway: GatewayDep, principal: SandboxUser, snapshot_id:
 
 
 @router.delete("/snapshots/{snapshot_id}", status_code=204, responses=RECEIPT)
-async def delete_snapshot(gateway: GatewayDep, principal: SandboxUser, response: Response, snapshot_id: str) -> None:
+async def delete_snapshot(
+    gateway: GatewayDep, principal: SandboxUser, response: Response, snapshot_id: str
+) -> None:
     """Sandboxes that were made from it go on working."""
     set_receipt(response, (await gateway.use(Snapshots).delete(principal, snapshot_id)).deletion_id)

@@ -55,22 +55,19 @@ class Snapshots:
         await self.get(principal, snapshot_id, deleted=True)
         return await self.discard(principal, snapshot_id, "client_request")
 
-    async def discard(self, principal: Principal, snapshot_id: str, reason: str, *, again: bool = False) -> SnapshotRow:
+    async def discard(
+        self, principal: Principal, snapshot_id: str, reason: str, *, again: bool = False
+    ) -> SnapshotRow:
         """`again` is for one that may have been written to since it was deleted."""
         async with self._gateway.write() as session:
             row = await session.get_one(SnapshotRow, snapshot_id, with_for_update=True)
-            before = row.status
-            if before == SnapshotStatus.DELETED and not again:
+            if row.status == SnapshotStatus.DELETED and not again:
                 return row
             deletion_id = await self._gateway.use(Deletions).begin(
                 session, principal, resource=("snapshot", row.id), artifacts=snapshot_artifacts(row)
             )
-            mark_deleted(row, deletion_id)
-        if before == SnapshotStatus.READY:
-            details = {"sandbox_id": row.sandbox_id, "kind": row.kind, "deletion_id": deletion_id}
-            await self._gateway.post(
-                principal, "snapshot.deleted", resource=("snapshot", row.id), reason=reason, details=details
-            )
+            events = mark_deleted(principal, row, deletion_id, reason)
+        await self._gateway.outbox.post(*events)
         return row
 
     async def access(self, row: SnapshotRow) -> store_pb2.Access:
@@ -99,7 +96,9 @@ class Snapshots:
                     SnapshotRow.org_id == sandbox.org_id, SnapshotRow.status == SnapshotStatus.READY
                 )
                 if (await session.execute(held)).scalar_one() >= MAX_SNAPSHOTS:
-                    raise Exhausted(f"An org can have {MAX_SNAPSHOTS} snapshots. Delete some.", code="snapshot_quota")
+                    raise Exhausted(
+                        f"An org can have {MAX_SNAPSHOTS} snapshots. Delete some.", code="snapshot_quota"
+                    )
             row = SnapshotRow(
                 id=new_id("snap"),
                 org_id=sandbox.org_id,
@@ -120,11 +119,13 @@ class Snapshots:
         try:
             yield _access(row, await self._gateway.use(Keyring).create(row.org_id, row.id))
         except Exception as error:
-            # The host may still be writing it, and may even have hibernated into it. Reconciliation finds out.
+            # The host may still be writing it, or have hibernated into it. Reconciliation finds out.
             if not outcome_is_unknown(error):
                 await self.discard(principal, row.id, "failed", again=True)
             raise
 
 
 def _access(row: SnapshotRow, key: bytes) -> store_pb2.Access:
-    return store_pb2.Access(ref=store_pb2.Ref(kind=store_pb2.KIND_SNAPSHOT, org_id=row.org_id, id=row.id), key=key)
+    return store_pb2.Access(
+        ref=store_pb2.Ref(kind=store_pb2.KIND_SNAPSHOT, org_id=row.org_id, id=row.id), key=key
+    )

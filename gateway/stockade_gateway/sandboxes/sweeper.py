@@ -17,7 +17,9 @@ async def expire(gateway: Gateway) -> None:
     sandboxes = select(SandboxRow.id).where(
         SandboxRow.status == Status.HIBERNATED, SandboxRow.host_id.is_(None), SandboxRow.expires_at <= now()
     )
-    snapshots = select(SnapshotRow).where(SnapshotRow.status == SnapshotStatus.READY, SnapshotRow.expires_at <= now())
+    snapshots = select(SnapshotRow).where(
+        SnapshotRow.status == SnapshotStatus.READY, SnapshotRow.expires_at <= now()
+    )
     async with gateway.read() as session:
         sandbox_ids, rows = (await session.scalars(sandboxes)).all(), (await session.scalars(snapshots)).all()
     for sandbox_id in sandbox_ids:

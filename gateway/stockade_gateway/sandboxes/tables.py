@@ -74,8 +74,9 @@ class SandboxRow(Base):
     end_reason: Mapped[str | None]
     deletion_id: Mapped[str | None]
     unsettled: Mapped[bool] = mapped_column(index=True)
-    """Its machine has gone, and the hooks and `owed_event` have yet to be seen to."""
-    owed_event: Mapped[bytes | None]
+    """Its machine has gone, and the hooks and `owed_events` have yet to be seen to."""
+    owed_events: Mapped[bytes | None]
+    """Events that were committed with the change that they tell of, as one AppendRequest."""
 
     @property
     def persistent(self) -> bool:

@@ -73,7 +73,9 @@ def describe(gateway: Gateway, row: SandboxRow) -> Sandbox:
         **{name: value for hook in gateway.hooks for name, value in hook.describe(row).items()},
         metadata=row.labels,
         host=row.host_id,
-        isolation=Isolation(boundary=row.boundary, guest_kernel=row.guest_kernel or "") if row.boundary else None,
+        isolation=Isolation(boundary=row.boundary, guest_kernel=row.guest_kernel or "")
+        if row.boundary
+        else None,
         boot_ms=None if total is None else round(total),
         boot_mode="fork" if row.parent_id else "snapshot",
     )

@@ -1,0 +1,1 @@
+"""The PandaStack calls that Stockade does not serve."""
