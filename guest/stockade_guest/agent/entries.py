@@ -10,6 +10,7 @@ from stockade_guest.agent.wire import Json
 
 FILE, DIRECTORY, OTHER = 1, 2, 3
 METADATA_PREFIX = "user.stockade."
+_READ_PREFIXES = (METADATA_PREFIX, "user.e2b.")  # Programs written for E2B label files under the latter.
 
 
 def describe(path: str, accounts: Accounts) -> Json:
@@ -40,9 +41,9 @@ def describe(path: str, accounts: Accounts) -> Json:
 def _metadata(path: str) -> dict[str, str]:
     try:
         return {
-            printable(name.removeprefix(METADATA_PREFIX)): os.getxattr(path, name).decode(errors="replace")
+            printable(name.split(".", 2)[2]): os.getxattr(path, name).decode(errors="replace")
             for name in os.listxattr(path)
-            if name.startswith(METADATA_PREFIX)
+            if name.startswith(_READ_PREFIXES)
         }
     except OSError:
         return {}

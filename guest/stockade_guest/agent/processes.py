@@ -1,6 +1,7 @@
 """The operations on processes, and the table of those that run or have lately ended."""
 
 import os
+import signal
 from collections.abc import Callable
 
 from stockade_guest.agent import failures, spawn
@@ -21,11 +22,11 @@ _KEPT_EXITED_BYTES = 8 << 20
 class Processes:
     def __init__(self, loop: Loop, defaults: Defaults, trees: Trees, oom_kills: OomKills) -> None:
         self.trees = trees
+        self.oom_kills = oom_kills
         self.other_children: dict[int, Callable[[int], None]] = {}
         """Who hears the wait status of a child that is not a command."""
         self._loop = loop
         self._defaults = defaults
-        self._oom_kills = oom_kills
         self._table: dict[str, Process] = {}
         self._running: dict[int, Process] = {}
         self._exited: dict[bool, list[Process]] = {False: [], True: []}
@@ -113,8 +114,11 @@ class Processes:
         stream.on_data = lambda data: inlet.write(data, lambda: stream.consumed(data))
         stream.on_end = end
 
-    def _signal(self, stream: Stream, request: Json) -> Json:
-        self._find_running(request).signal(request["signal"])
+    def _signal(self, stream: Stream, request: Json) -> Json | None:
+        process = self._find_running(request)
+        process.signal(request["signal"])
+        if request["signal"] == signal.SIGKILL:
+            return self._wait(stream, {"process": {"id": process.id}})
         return {}
 
     def _resize(self, stream: Stream, request: Json) -> Json:
@@ -154,7 +158,7 @@ class Processes:
             if not pid:
                 return
             if process := self._running.pop(pid, None):
-                process.reaped(status, usage, self._oom_kills)
+                process.reaped(status, usage, self.oom_kills)
                 self._retire(process)
             elif listener := self.other_children.pop(pid, None):
                 listener(status)

@@ -1,6 +1,7 @@
 """Puts the agent's parts together."""
 
 from stockade_guest.agent.accounts import Accounts
+from stockade_guest.agent.contexts import Contexts
 from stockade_guest.agent.defaults import Defaults
 from stockade_guest.agent.files import Files
 from stockade_guest.agent.identity import Identity
@@ -20,6 +21,7 @@ def operations(loop: Loop, trees: Trees, oom_kills: OomKills) -> dict[str, Opera
     processes = Processes(loop, defaults, trees, oom_kills)
     return {
         **processes.operations(),
+        **Contexts(loop, defaults, processes).operations(),
         **Files(defaults).operations(),
         **Transfers(defaults).operations(),
         **Watches(loop, defaults).operations(),

@@ -1,6 +1,7 @@
 """Streams: the operations that the host has open, each with its own flow control."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 
 from stockade_guest.agent import failures, wire
@@ -31,6 +32,8 @@ class Stream:
         self._session = session
         self._id = stream_id
         self._owed = 0
+        self._backlog: deque[bytes] = deque()
+        self._outcome: Json | None = None
 
     @property
     def has_credit(self) -> bool:
@@ -48,6 +51,15 @@ class Stream:
         if self._owed >= wire.CREDIT_BATCH and self.is_open:
             self._session.link.send(wire.encode(wire.CREDIT, self._id, wire.AMOUNT.pack(self._owed)))
             self._owed = 0
+
+    def credit(self, amount: int) -> None:
+        self.acknowledged += amount
+        while self._backlog and self.has_credit:
+            self._spend(self._backlog.popleft())
+        if self._outcome:
+            self._conclude(self._outcome)
+        elif self.has_credit:
+            self.on_credit()
 
     def pour(self, parts: Iterator[bytes | Json]) -> None:
         """Sends parts as credit allows, then finishes."""
@@ -90,12 +102,17 @@ class Stream:
             self.on_data = self.on_end = self.on_credit = self.on_close = _ignore
 
     def _spend(self, frame: bytes) -> None:
-        if self.is_open:
+        """A sender should stop when credit runs out. What it cannot help sending waits for more."""
+        if self.has_credit:
             self.spent += wire.payload_size(frame) + wire.FRAME_COST
             self._session.link.send(frame)
+        elif self.is_open:
+            self._backlog.append(frame)
 
     def _conclude(self, outcome: Json) -> None:
-        if self.is_open:
+        if self._backlog:
+            self._outcome = self._outcome or outcome
+        elif self.is_open:
             self._session.link.send(wire.encode_json(wire.CLOSE, self._id, outcome))
             self.close()
 
@@ -137,8 +154,7 @@ class Session:
         elif kind == wire.DATA:
             stream.on_data(payload)
         elif kind == wire.CREDIT:
-            stream.acknowledged += wire.AMOUNT.unpack(payload)[0]
-            stream.on_credit()
+            stream.credit(wire.AMOUNT.unpack(payload)[0])
         elif kind == wire.END:
             stream.on_end()
         else:

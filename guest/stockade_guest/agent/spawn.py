@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import signal
+import socket
 import struct
 import termios
 from dataclasses import dataclass
@@ -43,11 +44,12 @@ def shell_argv(line: str) -> list[str]:
     return [*_FALLBACK_SHELL, "-c", line]
 
 
-def with_pipes(launch: Launch, *, wants_input: bool) -> Child:
+def with_pipes(launch: Launch, *, wants_input: bool, duplex: bool = False) -> Child:
+    """With `duplex` the child's input is a socket, on which it can answer."""
     pipes: list[tuple[int, int]] = []
     try:
-        for _ in range(3 if wants_input else 2):
-            pipes.append(os.pipe())
+        for index in range(3 if wants_input else 2):
+            pipes.append(_socket_pair() if duplex and index == 2 else os.pipe())
             # Opening /dev/stdout and its kin checks the pipe's owner.
             os.fchown(pipes[-1][0], launch.account.uid, launch.account.gid)
         actions: list[_FileAction] = [
@@ -73,6 +75,11 @@ def with_pipes(launch: Launch, *, wants_input: bool) -> Child:
     for fd in child.outputs:
         os.set_blocking(fd, False)
     return child
+
+
+def _socket_pair() -> tuple[int, int]:
+    first, second = socket.socketpair()
+    return first.detach(), second.detach()
 
 
 def with_terminal(launch: Launch, size: Json) -> Child:

@@ -87,7 +87,10 @@ class _Watch:
                 self.failure = Failure(failures.NOT_FOUND, f"{self._root} was removed while it was watched")
         elif name.startswith((CREATING_PREFIX, REPLACING_PREFIX)):
             if mask & _MOVED_FROM:
-                self._upload = cookie, (CREATE, WRITE) if name.startswith(CREATING_PREFIX) else (WRITE,)
+                self._upload = (
+                    cookie,
+                    (CREATE, CHMOD, WRITE) if name.startswith(CREATING_PREFIX) else (WRITE,),
+                )
         elif name and watch in self._directories and mask & _MASK:
             path = os.path.join(self._directories[watch], name)
             is_upload = mask & _MOVED_TO and cookie == self._upload[0]

@@ -48,6 +48,8 @@ AMOUNT = struct.Struct("<I")
 OUTPUT = struct.Struct("<BQ")
 """Precedes a process's output in DATA: the channel, and the offset of the first byte."""
 STDOUT, STDERR, TERMINAL = 1, 2, 3
+REPORTS = 4
+"""An interpreter's results and errors, as lines of JSON."""
 
 Frame = tuple[int, int, bytes]
 Json = dict[str, Any]

@@ -20,6 +20,7 @@ from stockade_services.logs import get_logger
 _SLOW_ANSWER_SECONDS = 0.4
 _PING_SECONDS = 5.0
 _FLUSH_SECONDS = 300.0
+_WARM_SECONDS = 900.0
 _CLOSE_SECONDS = 5.0
 _KEPT_OUTPUT = 64 << 10
 _WARM_FILE = "/tmp/.stockade-warm-up"
@@ -85,9 +86,8 @@ class Guest:
         if not isinstance(kernel, str) or len(kernel) > 64 or not (kernel.isascii() and kernel.isprintable()):
             raise replies.malformed("a malformed kernel release")
         error = time.monotonic() - began
-        if (
-            error > _SLOW_ANSWER_SECONDS
-        ):  # Its memory was still arriving, so the time was stale when it read it.
+        if error > _SLOW_ANSWER_SECONDS:
+            # Its memory was still arriving, so the time was stale when it read it.
             error = await self.set_clock()
         return GuestInfo(kernel, error * 1000)
 
@@ -131,6 +131,8 @@ class Guest:
             await self.run(f"cat {_WARM_FILE}; ls /")
             await self.channel.call("remove", {"path": _WARM_FILE, "recursive": False})
         await self.run("python3 -c 'import json, os, re'")
+        if interpreter:
+            await self.channel.call("context.warm", {}, _WARM_SECONDS)
         await self.channel.call("settle", {}, _FLUSH_SECONDS)
 
     async def sync(self) -> None:

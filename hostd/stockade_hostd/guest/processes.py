@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
 from stockade_guest.agent import wire
@@ -26,15 +26,18 @@ def check_exec(request: pb.ExecRequest) -> None:
     command = request.command
     if command.shell and command.argv:
         raise errors.InvalidArgument("Give a shell line or a program with arguments, not both.")
-    if any(not name or "=" in name for name in command.env):
-        raise errors.InvalidArgument("The name of an environment variable is empty or holds '='.")
-    texts = (command.shell, command.cwd, *command.argv, *command.env, *command.env.values())
-    if any("\0" in text for text in texts):
-        raise errors.InvalidArgument("A command, its directory and its environment cannot hold a NUL.")
+    if any("\0" in text for text in (command.shell, command.cwd, *command.argv)):
+        raise errors.InvalidArgument("A command and its directory cannot hold a NUL.")
     if len(request.stdin) > MAX_FIRST_INPUT:
         raise errors.TooLarge("stdin is over 2 MiB. Keep it open and send it in parts, or upload a file.")
-    if request.timeout_ms > MAX_TIMEOUT_MS:
-        raise errors.InvalidArgument("A command's timeout is at most a year.")
+    check_conditions(command.env, request.timeout_ms)
+
+
+def check_conditions(env: Mapping[str, str], timeout_ms: int) -> None:
+    if any(not name or "=" in name or "\0" in name + value for name, value in env.items()):
+        raise errors.InvalidArgument("An environment variable has no name, '=' in its name, or a NUL.")
+    if timeout_ms > MAX_TIMEOUT_MS:
+        raise errors.InvalidArgument("A timeout is at most a year.")
 
 
 def selected(selector: pb.ProcessSelector) -> Json:
@@ -127,8 +130,8 @@ class Processes:
                         process_id = started.id = process_id or started.id
                         offset = replies.build(pb.ProcessOutput, {"offset": first.get("offset")}).offset
                         yield pb.ProcessEvent(started=started)
-                    while (data := await stream.data(_patience(deadline))) is not None:
-                        output = _output(data)
+                    while (data := await stream.data(patience(deadline))) is not None:
+                        output = parse_output(data)
                         offset = output.offset + len(output.data)
                         yield pb.ProcessEvent(output=output)
                 yield pb.ProcessEvent(exited=replies.build(pb.ProcessExit, stream.result))
@@ -149,12 +152,12 @@ class Processes:
                 delay = min(delay * 2, _LAST_RETRY_SECONDS)
 
 
-def _patience(deadline: float | None) -> float | None:
+def patience(deadline: float | None) -> float | None:
     """The guest enforces a command's timeout. This is for a guest that does not."""
     return None if deadline is None else max(deadline - time.monotonic(), 0) + ANSWER_SECONDS
 
 
-def _output(data: bytes) -> pb.ProcessOutput:
+def parse_output(data: bytes) -> pb.ProcessOutput:
     if len(data) <= wire.OUTPUT.size or data[0] not in _STREAMS:
         raise replies.malformed("malformed output")
     channel, offset = wire.OUTPUT.unpack_from(data)

@@ -15,6 +15,8 @@ from stockade_services.ids import new_id
 
 _ACTION = "sandbox.exec"
 
+Exit = pb.ProcessExit | pb.CodeFinished
+
 
 class ExecRecord:
     """`sandbox.exec_started` is durable before a command runs, and one `sandbox.exec` says how it ended."""
@@ -25,7 +27,7 @@ class ExecRecord:
         self._caller = caller
         self._details: dict[str, object] = {"process_id": self.id, "kind": kind}
         self._began = time.monotonic()
-        self._ending: asyncio.Future[pb.ProcessExit | str | None] = asyncio.get_running_loop().create_future()
+        self._ending: asyncio.Future[Exit | str | None] = asyncio.get_running_loop().create_future()
 
     async def open(self) -> None:
         # An errand, so that the closing event follows the opening one even if this call is cancelled.
@@ -33,7 +35,7 @@ class ExecRecord:
         self._closing = self._access.guest.errand(self._close_after(opened))
         await asyncio.shield(opened)
 
-    async def exited(self, exit_status: pb.ProcessExit) -> None:
+    async def exited(self, exit_status: Exit) -> None:
         self._end(exit_status)
         await asyncio.shield(self._closing)
 
@@ -44,7 +46,7 @@ class ExecRecord:
         """Nobody follows the command any more. Unless it has ended, its end is awaited aside."""
         self._end(None)
 
-    def _end(self, ending: pb.ProcessExit | str | None) -> None:
+    def _end(self, ending: Exit | str | None) -> None:
         if not self._ending.done():
             self._ending.set_result(ending)
 

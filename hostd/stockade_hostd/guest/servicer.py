@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from stockade_hostd.guest import replies
 from stockade_hostd.guest.access import Use
+from stockade_hostd.guest.code_calls import CodeCalls
 from stockade_hostd.guest.file_calls import FileCalls
 from stockade_hostd.guest.process_calls import ProcessCalls
 from stockade_hostd.guest.stream import Stream
@@ -16,7 +17,7 @@ from stockade_services import errors
 from stockade_services.serving import Context
 
 
-class GuestServicer(ProcessCalls, FileCalls, GuestServiceServicer):
+class GuestServicer(ProcessCalls, FileCalls, CodeCalls, GuestServiceServicer):
     def __init__(self, use: Use) -> None:
         self._use = use
 

@@ -141,6 +141,31 @@ class GuestServiceStub:
                 request_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.GetUsageRequest.SerializeToString,
                 response_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.GetUsageResponse.FromString,
                 _registered_method=True)
+        self.RunCode = channel.unary_stream(
+                '/stockade.host.v1.GuestService/RunCode',
+                request_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.RunCodeRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.RunCodeResponse.FromString,
+                _registered_method=True)
+        self.CreateContext = channel.unary_unary(
+                '/stockade.host.v1.GuestService/CreateContext',
+                request_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.CreateContextRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.CreateContextResponse.FromString,
+                _registered_method=True)
+        self.ListContexts = channel.unary_unary(
+                '/stockade.host.v1.GuestService/ListContexts',
+                request_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.ListContextsRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.ListContextsResponse.FromString,
+                _registered_method=True)
+        self.RestartContext = channel.unary_unary(
+                '/stockade.host.v1.GuestService/RestartContext',
+                request_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.RestartContextRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.RestartContextResponse.FromString,
+                _registered_method=True)
+        self.RemoveContext = channel.unary_unary(
+                '/stockade.host.v1.GuestService/RemoveContext',
+                request_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.RemoveContextRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.RemoveContextResponse.FromString,
+                _registered_method=True)
 
 
 class GuestServiceServicer:
@@ -295,6 +320,42 @@ class GuestServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RunCode(self, request, context):
+        """Runs code in an interpreter that keeps its state. The stream is one `started`, then output, results
+        and at most one error, then one `finished`. Dropping the stream interrupts the code.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateContext(self, request, context):
+        """Starts an interpreter with state of its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListContexts(self, request, context):
+        """Lists the interpreters.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestartContext(self, request, context):
+        """Ends an interpreter and all that it started, and keeps its context for a fresh one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveContext(self, request, context):
+        """Ends an interpreter and all that it started.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GuestServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -397,6 +458,31 @@ def add_GuestServiceServicer_to_server(servicer, server):
                     servicer.GetUsage,
                     request_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.GetUsageRequest.FromString,
                     response_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.GetUsageResponse.SerializeToString,
+            ),
+            'RunCode': grpc.unary_stream_rpc_method_handler(
+                    servicer.RunCode,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.RunCodeRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.RunCodeResponse.SerializeToString,
+            ),
+            'CreateContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateContext,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.CreateContextRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.CreateContextResponse.SerializeToString,
+            ),
+            'ListContexts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListContexts,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.ListContextsRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.ListContextsResponse.SerializeToString,
+            ),
+            'RestartContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestartContext,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.RestartContextRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.RestartContextResponse.SerializeToString,
+            ),
+            'RemoveContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveContext,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_guest__pb2.RemoveContextRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_guest__pb2.RemoveContextResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -946,6 +1032,141 @@ class GuestService:
             '/stockade.host.v1.GuestService/GetUsage',
             stockade_dot_host_dot_v1_dot_guest__pb2.GetUsageRequest.SerializeToString,
             stockade_dot_host_dot_v1_dot_guest__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunCode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stockade.host.v1.GuestService/RunCode',
+            stockade_dot_host_dot_v1_dot_guest__pb2.RunCodeRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_guest__pb2.RunCodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.GuestService/CreateContext',
+            stockade_dot_host_dot_v1_dot_guest__pb2.CreateContextRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_guest__pb2.CreateContextResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListContexts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.GuestService/ListContexts',
+            stockade_dot_host_dot_v1_dot_guest__pb2.ListContextsRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_guest__pb2.ListContextsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestartContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.GuestService/RestartContext',
+            stockade_dot_host_dot_v1_dot_guest__pb2.RestartContextRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_guest__pb2.RestartContextResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.GuestService/RemoveContext',
+            stockade_dot_host_dot_v1_dot_guest__pb2.RemoveContextRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_guest__pb2.RemoveContextResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -84,6 +84,18 @@ class GuestServiceStub:
     """
     GetUsage: _grpc.UnaryUnaryMultiCallable[_guest_pb2.GetUsageRequest, _guest_pb2.GetUsageResponse]
     """Reads the guest's own view of its CPU, memory and disk."""
+    RunCode: _grpc.UnaryStreamMultiCallable[_guest_pb2.RunCodeRequest, _guest_pb2.RunCodeResponse]
+    """Runs code in an interpreter that keeps its state. The stream is one `started`, then output, results
+    and at most one error, then one `finished`. Dropping the stream interrupts the code.
+    """
+    CreateContext: _grpc.UnaryUnaryMultiCallable[_guest_pb2.CreateContextRequest, _guest_pb2.CreateContextResponse]
+    """Starts an interpreter with state of its own."""
+    ListContexts: _grpc.UnaryUnaryMultiCallable[_guest_pb2.ListContextsRequest, _guest_pb2.ListContextsResponse]
+    """Lists the interpreters."""
+    RestartContext: _grpc.UnaryUnaryMultiCallable[_guest_pb2.RestartContextRequest, _guest_pb2.RestartContextResponse]
+    """Ends an interpreter and all that it started, and keeps its context for a fresh one."""
+    RemoveContext: _grpc.UnaryUnaryMultiCallable[_guest_pb2.RemoveContextRequest, _guest_pb2.RemoveContextResponse]
+    """Ends an interpreter and all that it started."""
 
 @_typing.type_check_only
 class GuestServiceAsyncStub(GuestServiceStub):
@@ -141,6 +153,18 @@ class GuestServiceAsyncStub(GuestServiceStub):
     """
     GetUsage: _aio.UnaryUnaryMultiCallable[_guest_pb2.GetUsageRequest, _guest_pb2.GetUsageResponse]  # type: ignore[assignment]
     """Reads the guest's own view of its CPU, memory and disk."""
+    RunCode: _aio.UnaryStreamMultiCallable[_guest_pb2.RunCodeRequest, _guest_pb2.RunCodeResponse]  # type: ignore[assignment]
+    """Runs code in an interpreter that keeps its state. The stream is one `started`, then output, results
+    and at most one error, then one `finished`. Dropping the stream interrupts the code.
+    """
+    CreateContext: _aio.UnaryUnaryMultiCallable[_guest_pb2.CreateContextRequest, _guest_pb2.CreateContextResponse]  # type: ignore[assignment]
+    """Starts an interpreter with state of its own."""
+    ListContexts: _aio.UnaryUnaryMultiCallable[_guest_pb2.ListContextsRequest, _guest_pb2.ListContextsResponse]  # type: ignore[assignment]
+    """Lists the interpreters."""
+    RestartContext: _aio.UnaryUnaryMultiCallable[_guest_pb2.RestartContextRequest, _guest_pb2.RestartContextResponse]  # type: ignore[assignment]
+    """Ends an interpreter and all that it started, and keeps its context for a fresh one."""
+    RemoveContext: _aio.UnaryUnaryMultiCallable[_guest_pb2.RemoveContextRequest, _guest_pb2.RemoveContextResponse]  # type: ignore[assignment]
+    """Ends an interpreter and all that it started."""
 
 class GuestServiceServicer(metaclass=_abc_1.ABCMeta):
     """Work inside a running sandbox, served by the host that runs it.
@@ -315,5 +339,47 @@ class GuestServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_guest_pb2.GetUsageResponse, _abc.Awaitable[_guest_pb2.GetUsageResponse]]:
         """Reads the guest's own view of its CPU, memory and disk."""
+
+    @_abc_1.abstractmethod
+    def RunCode(
+        self,
+        request: _guest_pb2.RunCodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_guest_pb2.RunCodeResponse], _abc.AsyncIterator[_guest_pb2.RunCodeResponse]]:
+        """Runs code in an interpreter that keeps its state. The stream is one `started`, then output, results
+        and at most one error, then one `finished`. Dropping the stream interrupts the code.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateContext(
+        self,
+        request: _guest_pb2.CreateContextRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_guest_pb2.CreateContextResponse, _abc.Awaitable[_guest_pb2.CreateContextResponse]]:
+        """Starts an interpreter with state of its own."""
+
+    @_abc_1.abstractmethod
+    def ListContexts(
+        self,
+        request: _guest_pb2.ListContextsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_guest_pb2.ListContextsResponse, _abc.Awaitable[_guest_pb2.ListContextsResponse]]:
+        """Lists the interpreters."""
+
+    @_abc_1.abstractmethod
+    def RestartContext(
+        self,
+        request: _guest_pb2.RestartContextRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_guest_pb2.RestartContextResponse, _abc.Awaitable[_guest_pb2.RestartContextResponse]]:
+        """Ends an interpreter and all that it started, and keeps its context for a fresh one."""
+
+    @_abc_1.abstractmethod
+    def RemoveContext(
+        self,
+        request: _guest_pb2.RemoveContextRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_guest_pb2.RemoveContextResponse, _abc.Awaitable[_guest_pb2.RemoveContextResponse]]:
+        """Ends an interpreter and all that it started."""
 
 def add_GuestServiceServicer_to_server(servicer: GuestServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

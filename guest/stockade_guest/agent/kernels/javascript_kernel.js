@@ -1,0 +1,93 @@
+// The Node.js behind a code context. The inspector's REPL mode gives top-level await and lets a later
+// run declare a name again.
+"use strict";
+const inspector = require("node:inspector");
+const { createRequire } = require("node:module");
+const net = require("node:net");
+const readline = require("node:readline");
+const util = require("node:util");
+const vm = require("node:vm");
+
+const agent = new net.Socket({ fd: 0, readable: true, writable: true });
+const session = new inspector.Session();
+session.connect();
+let interrupt = () => {};
+process.on("SIGINT", () => interrupt());
+process.on("uncaughtException", (error) => console.error(error));
+
+function report(message) {
+  agent.write(JSON.stringify(message) + "\n");
+}
+
+// The inspector describes a value. Passing it to a function is how to get the value itself.
+function valueOf(remote) {
+  if (!remote.objectId && !remote.unserializableValue) return remote.value;
+  const { objectId, unserializableValue } = remote;
+  session.post("Runtime.callFunctionOn", {
+    executionContextId: 1,
+    functionDeclaration: "(value) => { globalThis[Symbol.for('stockade')] = value }",
+    arguments: [objectId ? { objectId } : { unserializableValue }],
+  });
+  return globalThis[Symbol.for("stockade")];
+}
+
+function evaluate(expression) {
+  return new Promise((resolve, reject) => {
+    const stopped = () => reject(Object.assign(new Error("The code was interrupted."), { name: "Interrupt", stack: "" }));
+    interrupt = stopped;
+    const settle = (failure, reply) => {
+      if (failure) stopped();
+      else if (reply.exceptionDetails) reject(valueOf(reply.exceptionDetails.exception));
+      else resolve(valueOf(reply.result));
+    };
+    const post = () => session.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "run" }, settle);
+    try {
+      vm.runInNewContext("post()", { post }, { breakOnSigint: true });
+    } catch {
+      stopped();
+    }
+  });
+}
+
+function formatsOf(value) {
+  const formats = { "text/plain": typeof value === "string" ? value : util.inspect(value) };
+  if (Array.isArray(value) || value?.constructor === Object) {
+    try {
+      formats["application/json"] = JSON.stringify(value);
+    } catch {
+      // It has a cycle or a BigInt, and keeps its text form.
+    }
+  }
+  return formats;
+}
+
+async function run({ code, env, cwd, reborn, count }) {
+  Object.assign(process.env, reborn);
+  const before = Object.keys(env).map((name) => [name, process.env[name]]);
+  Object.assign(process.env, env);
+  try {
+    if (cwd) {
+      process.chdir(cwd);
+      globalThis.require = createRequire(`${cwd}/`);
+    }
+    const value = await evaluate(`${code}\n//# sourceURL=cell-${count}`);
+    if (value !== undefined) report({ result: { formats: formatsOf(value), is_main: true } });
+  } catch (thrown) {
+    const error = thrown instanceof Error ? thrown : { name: "Error", message: util.inspect(thrown) };
+    const frames = String(error.stack ?? "").split("\n");
+    const traceback = frames.filter((line) => !/node:|javascript_kernel|evalmachine/.test(line)).join("\n");
+    report({ error: { name: String(error.name), value: String(error.message), traceback } });
+  }
+  interrupt = () => {};
+  session.post("Runtime.releaseObjectGroup", { objectGroup: "run" });
+  for (const [name, value] of before) {
+    if (value === undefined) delete process.env[name];
+    else process.env[name] = value;
+  }
+  const flushed = (stream) => new Promise((resolve) => stream.write("", resolve));
+  await Promise.all([flushed(process.stdout), flushed(process.stderr)]);
+  agent.write("\0");
+}
+
+readline.createInterface({ input: agent }).on("line", (line) => run(JSON.parse(line)));
+agent.write("\0");

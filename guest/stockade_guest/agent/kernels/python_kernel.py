@@ -1,0 +1,274 @@
+"""The Python behind a code context. It is a script for the image's own interpreter, 3.9 or later."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import builtins
+import contextlib
+import gc
+import importlib
+import importlib.machinery
+import inspect
+import io
+import json
+import linecache
+import os
+import random
+import re
+import signal
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Iterator
+from typing import Any
+
+TABLE = "application/vnd.stockade.table+json"
+TABLE_ROWS = 1000
+MAX_RESULT = 8 << 20
+MAX_TEXT = 1 << 20
+_RICH_METHODS = {
+    "_repr_html_": "text/html",
+    "_repr_markdown_": "text/markdown",
+    "_repr_latex_": "text/latex",
+    "_repr_svg_": "image/svg+xml",
+    "_repr_png_": "image/png",
+    "_repr_jpeg_": "image/jpeg",
+    "_repr_pdf_": "application/pdf",
+    "_repr_json_": "application/json",
+    "_repr_javascript_": "application/javascript",
+}
+_NOTEBOOK_LINE = re.compile(r"^([ \t]*)(!|%pip\b|%cd\b|%matplotlib\b)(.*)$", re.MULTILINE)
+_WARM_UP = """
+import numpy, numpy.random, pandas, matplotlib.pyplot as plt
+plt.plot([1, 2]); plt.title("warm")
+pandas.DataFrame({"a": [1.5]})
+"""
+
+
+def formats_of(value: Any) -> dict[str, str]:
+    """A value in each form that it offers, by the conventions of Jupyter."""
+    found: dict[str, Any] = {"text/plain": (value if isinstance(value, str) else repr(value))[:MAX_TEXT]}
+    kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(value).__mro__}
+    for method, media_type in _RICH_METHODS.items():
+        if hasattr(type(value), method):
+            with contextlib.suppress(Exception):
+                offered = getattr(value, method)()
+                found[media_type] = offered[0] if isinstance(offered, tuple) else offered
+    with contextlib.suppress(Exception):
+        if hasattr(type(value), "_repr_mimebundle_"):
+            bundle = value._repr_mimebundle_(include=None, exclude=None)
+            found.update(bundle[0] if isinstance(bundle, tuple) else bundle)
+        elif isinstance(value, (dict, list)):
+            found["application/json"] = json.dumps(value, allow_nan=False)
+        elif "pandas.DataFrame" in kinds:
+            table = json.loads(value.head(TABLE_ROWS).to_json(orient="split", date_format="iso"))
+            found[TABLE] = {"columns": table["columns"], "rows": table["data"], "total_rows": len(value)}
+    if "matplotlib.Figure" in kinds:
+        image = io.BytesIO()
+        value.savefig(image, format="png", bbox_inches="tight")
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close(value)
+        found["image/png"] = image.getvalue()
+    return {str(media_type): _as_text(form) for media_type, form in found.items() if form is not None}
+
+
+def _as_text(form: Any) -> str:
+    if isinstance(form, bytes):
+        return base64.b64encode(form).decode()
+    return form if isinstance(form, str) else json.dumps(form, default=str)
+
+
+def _notebook_line(match: re.Match[str]) -> str:
+    indent, command, rest = match[1], match[2], match[3].strip()
+    if command == "%matplotlib":
+        return f"{indent}pass"
+    if command == "%cd":
+        return f"{indent}__import__('os').chdir(__import__('os').path.expanduser({rest!r}))"
+    line = f"{sys.executable} -m pip {rest}" if command == "%pip" else rest
+    return f"{indent}_ = __import__('subprocess').run({line!r}, shell=True)"
+
+
+class Kernel:
+    def __init__(self, reports: io.BufferedIOBase) -> None:
+        self._reports = reports
+        self._lock = threading.RLock()
+        self._interruptible = False
+        self._reporting = False
+        self._interrupt_waits = False
+        self._event_loop: Any = None
+        self.main = types.ModuleType("__main__")
+
+    def on_interrupt(self, *_: object) -> None:
+        if self._interruptible and self._reporting:
+            self._interrupt_waits = True  # Or half a line would be left in the channel.
+        elif self._interruptible:
+            raise KeyboardInterrupt
+
+    def display(self, *values: Any) -> None:
+        for value in values:
+            self._show(value, is_main=False)
+
+    def show_figures(self, *_: object, **__: object) -> None:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            try:
+                self.display(*map(pyplot.figure, pyplot.get_fignums()))
+            finally:
+                pyplot.close("all")
+
+    def find_spec(self, name: str, *_: object) -> Any:
+        """An import hook, which makes `pyplot.show` display its figures."""
+        if name != "matplotlib.pyplot":
+            return None
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, sys.modules["matplotlib"].__path__)
+        load = spec.loader.exec_module
+
+        def load_and_patch(module: Any) -> None:
+            load(module)
+            module.show = lambda *_, **__: self.show_figures()
+
+        spec.loader.exec_module = load_and_patch
+        return spec
+
+    def run(self, request: dict[str, Any]) -> None:
+        try:
+            try:
+                self._interruptible = True
+                if "reborn" in request:
+                    _be_reborn(request["reborn"])
+                if "cwd" in request:
+                    os.chdir(request["cwd"])
+                importlib.invalidate_caches()  # It may have installed or uploaded a module since.
+                with _environment(request["env"]):
+                    self._execute(request["code"], f"<cell {request['count']}>")
+                    self.show_figures()
+            finally:
+                self._interruptible = False
+        except BaseException as error:
+            self._report({"error": _describe(error)})
+            if pyplot := sys.modules.get("matplotlib.pyplot"):
+                with contextlib.suppress(Exception):
+                    pyplot.close("all")
+
+    def say_ready(self) -> None:
+        self._write(b"\0")
+
+    def _execute(self, code: str, name: str) -> None:
+        code = code.removeprefix("\ufeff")
+        linecache.cache[name] = (len(code), None, [f"{line}\n" for line in code.splitlines()], name)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree: Any = None
+        with contextlib.suppress(SyntaxError):
+            tree = compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        if tree is None:
+            plain = _NOTEBOOK_LINE.sub(_notebook_line, code)
+            tree = compile(plain, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        self._evaluate(compile(tree, name, "exec", flags, dont_inherit=True))
+        if last:
+            value = self._evaluate(
+                compile(ast.Expression(last.value), name, "eval", flags, dont_inherit=True)
+            )
+            if value is not None and not code.rstrip().endswith(";"):
+                vars(builtins)["_"] = value
+                self._show(value, is_main=True)
+
+    def _evaluate(self, compiled: types.CodeType) -> Any:
+        value = eval(compiled, vars(self.main))
+        if not compiled.co_flags & inspect.CO_COROUTINE:
+            return value
+        self._event_loop = self._event_loop or importlib.import_module("asyncio").new_event_loop()
+        task = self._event_loop.create_task(value)
+        try:
+            return self._event_loop.run_until_complete(task)
+        finally:
+            task.cancel()
+
+    def _show(self, value: Any, *, is_main: bool) -> None:
+        formats = formats_of(value)
+        while len(json.dumps(formats)) > MAX_RESULT - 100:
+            largest = max(formats, key=lambda media_type: len(formats[media_type]))
+            del formats[largest]
+            print(f"A result's {largest} form is left out: results are at most 8 MiB.", file=sys.stderr)
+        self._report({"result": {"formats": formats, "is_main": is_main}})
+
+    def _report(self, message: dict[str, Any]) -> None:
+        self._write(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+    def _write(self, data: bytes) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        with self._lock:
+            self._reporting = True
+            self._reports.write(data)
+            self._reports.flush()
+            self._reporting = False
+        if self._interrupt_waits:
+            self._interrupt_waits = False
+            raise KeyboardInterrupt
+
+
+def _be_reborn(env: dict[str, str]) -> None:
+    """This process was copied into a new sandbox, and must not repeat what its siblings will draw."""
+    os.environ.update(env)
+    random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+
+
+@contextlib.contextmanager
+def _environment(env: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in env}
+    os.environ.update(env)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _describe(error: BaseException) -> dict[str, str]:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+    try:
+        value = str(error)
+    except Exception:
+        value = "<the exception cannot be printed>"
+    trace = "".join(report.format())
+    return {"name": type(error).__name__, "value": value[: 1 << 16], "traceback": trace[-(1 << 18) :]}
+
+
+def main() -> None:
+    requests, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(0), "wb")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    kernel, own_pid, warm = Kernel(reports), os.getpid(), "--warm" in sys.argv
+    signal.signal(signal.SIGINT, kernel.on_interrupt)
+    vars(builtins)["display"] = kernel.display
+    sys.meta_path.insert(0, kernel)
+    # Code runs in a module of its own that is called __main__, so that pickle finds its classes.
+    sys.modules["_stockade_kernel"], sys.modules["__main__"] = sys.modules["__main__"], kernel.main
+    sys.path[0], sys.argv = "", [""]
+    if warm:
+        kernel.run({"code": _WARM_UP, "env": {}, "count": 0})
+        kernel.main = sys.modules["__main__"] = types.ModuleType("__main__")
+        gc.collect()
+        gc.freeze()  # The collector writes to each object that it visits, which unshares its page.
+    kernel.say_ready()
+    for line in requests:
+        kernel.run(json.loads(line))
+        if os.getpid() != own_pid:
+            os._exit(0)  # The code forked, and this is the child.
+        kernel.say_ready()
+
+
+if __name__ == "__main__":
+    main()
