@@ -13,7 +13,7 @@ import typer
 from stockade.cli.output import Json, note, print_json, print_table, printable
 from stockade_deploy.access import read_access, read_endpoints
 from stockade_deploy.errors import DeployError
-from stockade_deploy.requirements import require_root
+from stockade_deploy.requirements import require_root, unsupported_system
 from stockade_services.home import DEFAULT_HOME, Home
 
 if TYPE_CHECKING:
@@ -44,6 +44,9 @@ def up(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    from stockade_deploy.firecracker import install_on_first_use
+
+    install_on_first_use(install.home, note)
     started = install.up(port=port)
     host, endpoints = install.host(), read_endpoints(install.home)
     url, boundary, warnings = (
@@ -143,3 +146,25 @@ def env(
         return
     for name, value in variables.items():
         print(f"export {name}={shlex.quote(value)}")
+
+
+def doctor(
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check this host, with a remedy for each finding. The exit code is 1 if the services cannot start."""
+    if problem := unsupported_system():
+        raise DeployError(problem)
+    from stockade_deploy.doctor import examine
+    from stockade_hostd.settings import HostdSettings
+
+    findings = examine(HostdSettings.load())
+    passed = not any(finding.status in (("fail", "warn") if strict else ("fail",)) for finding in findings)
+    if as_json:
+        print_json({"ok": passed, "findings": [dataclasses.asdict(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            print(printable(f"{finding.status:5} {finding.check:17} {finding.detail}"))
+            if finding.remedy:
+                print(printable(f"{'':23} Remedy: {finding.remedy}"))
+    raise typer.Exit(0 if passed else 1)

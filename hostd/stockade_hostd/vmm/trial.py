@@ -6,6 +6,8 @@ import ctypes
 import fcntl
 import os
 import shutil
+import socket
+import struct
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,7 +23,7 @@ from stockade_services.tasks import to_completion
 _MEMORY_MIB = 128
 _NOBODY = 65534
 _NAME = "trial"
-_TUNSETPERSIST = 0x400454CB
+_TUNSETPERSIST, _SIOCSIFFLAGS, _UP = 0x400454CB, 0x8914, 1
 
 
 async def trial_boot(driver: Driver, home: Home, seconds: float) -> None:
@@ -67,6 +69,8 @@ def isolated_network() -> Iterator[Network]:
         namespace = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
         with open(guest_network.open_tap(namespace), "rb", buffering=0) as tap:
             fcntl.ioctl(tap, _TUNSETPERSIST, 1)
+        with guest_network.entered(namespace), socket.socket() as control:
+            fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", guest_network.TAP_NAME.encode(), _UP))
         yield Network(namespace, guest_network.TAP_NAME, guest_network.GUEST_MAC)
     finally:
         os.close(descriptor)
@@ -74,7 +78,8 @@ def isolated_network() -> Iterator[Network]:
 
 @contextlib.asynccontextmanager
 async def _cell(driver: Driver, home: Home) -> AsyncIterator[Cell]:
-    group = CgroupTree(f"stockade-{home.instance}").group(_NAME)
+    groups = CgroupTree(f"stockade-{home.instance}")
+    group = groups.group(_NAME)
     cell = Cell(_NAME, home.state("hostd") / _NAME, home.run / "hostd-trial", _NOBODY, group)
 
     async def remove() -> None:
@@ -82,6 +87,9 @@ async def _cell(driver: Driver, home: Home) -> AsyncIterator[Cell]:
         await driver.reclaim(cell)
         for directory in (cell.directory, cell.run_directory):
             shutil.rmtree(directory, ignore_errors=True)
+        for parent in (*groups.group("").directories, home.run):
+            with contextlib.suppress(OSError):  # They stay if anything else is in them.
+                parent.rmdir()
 
     await remove()  # What a hostd that was killed during its trial left.
     try:

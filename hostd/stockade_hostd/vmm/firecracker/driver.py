@@ -18,6 +18,7 @@ from stockade_hostd.vmm.firecracker.output import Tail
 from stockade_hostd.vmm.process import VmmProcess
 from stockade_hostd.vmm.protocol import BootSource, Cell, MachineSpec, RestoreSource, VmmIdentity
 from stockade_hostd.vmm.qmp import VmmError
+from stockade_services import guest_network
 from stockade_services.errors import NotSupported
 from stockade_services.tasks import to_completion
 
@@ -54,6 +55,8 @@ class FirecrackerDriver:
         )
 
     async def restore(self, spec: MachineSpec, source: RestoreSource) -> FirecrackerMachine:
+        if source.patch:
+            raise NotSupported("Firecracker cannot lay a patch over memory. Merge the two first.")
         jail = Jail(spec.cell, self._release)
         jail.make()
         state = jail.exchanged(STATE)
@@ -93,6 +96,7 @@ async def _start(
     started: bool,
 ) -> FirecrackerMachine:
     machine: FirecrackerMachine | None = None
+    guest_network.give_tap(spec.network.namespace, spec.cell.uid)
 
     async def launch() -> FirecrackerMachine:
         nonlocal machine

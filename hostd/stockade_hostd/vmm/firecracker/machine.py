@@ -33,7 +33,7 @@ class FirecrackerMachine:
     def __init__(self, jail: Jail, process: VmmProcess, *, started: bool) -> None:
         self._jail = jail
         self._process = process
-        self._started = started
+        self._started = self._reset_pending = started
         self._console = Tail(jail.console_pipe, CONSOLE_LIMIT_BYTES)
         self.log = Tail(jail.log_pipe, LOG_LIMIT_BYTES)
         self._end = asyncio.create_task(self._follow())
@@ -51,21 +51,20 @@ class FirecrackerMachine:
         self._started = True
 
     async def connect_agent(self) -> socket.socket:
-        loop = asyncio.get_running_loop()
-        with contextlib.ExitStack() as undo:
-            connection = undo.enter_context(self._jail.connect(VSOCK))
-            reply = b""
-            async with asyncio.timeout(_HANDSHAKE_SECONDS):
-                await loop.sock_sendall(connection, b"CONNECT %d\n" % VSOCK_PORT)
-                # A byte at a time, because the agent's first frame may follow the line at once.
-                while not reply.endswith(b"\n") and len(reply) < _HANDSHAKE_LIMIT_BYTES:
-                    if not (byte := await loop.sock_recv(connection, 1)):
-                        break
-                    reply += byte
-            if not (reply.startswith(b"OK ") and reply.endswith(b"\n")):
-                raise ConnectionRefusedError(errno.ECONNREFUSED, "The guest's agent is not listening.")
-            undo.pop_all()
-        return connection
+        async with asyncio.timeout(_HANDSHAKE_SECONDS):
+            # Saving queues a vsock reset for the guest, which also cuts a connection that overtakes it. The
+            # guest answers a handshake only after it has dealt with the reset, so one is spent on that.
+            while self._reset_pending:
+                try:
+                    (await self._handshake()).close()
+                    self._reset_pending = False
+                except (
+                    ConnectionRefusedError
+                ):  # Firecracker waits 2 s, which a guest that is paging can miss.
+                    if not self._process.alive:
+                        raise
+                    await asyncio.sleep(0.01)
+            return await self._handshake()
 
     async def save_state(self, state: Path) -> None:
         # Firecracker has no call for the state alone, but it writes and syncs the state before it opens the
@@ -116,8 +115,25 @@ class FirecrackerMachine:
         """Learns how far an earlier hostd got with this machine."""
         self._started = (await api.call(self._jail, requests.DESCRIBE)).get("state") != "Not started"
 
+    async def _handshake(self) -> socket.socket:
+        loop = asyncio.get_running_loop()
+        with contextlib.ExitStack() as undo:
+            connection = undo.enter_context(self._jail.connect(VSOCK))
+            await loop.sock_sendall(connection, b"CONNECT %d\n" % VSOCK_PORT)
+            reply = b""
+            # A byte at a time, because the agent's first frame may follow the line at once.
+            while not reply.endswith(b"\n") and len(reply) < _HANDSHAKE_LIMIT_BYTES:
+                if not (byte := await loop.sock_recv(connection, 1)):
+                    break
+                reply += byte
+            if not (reply.startswith(b"OK ") and reply.endswith(b"\n")):
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "The guest's agent is not listening.")
+            undo.pop_all()
+        return connection
+
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
+        self._reset_pending = True
         try:
             yield
         finally:

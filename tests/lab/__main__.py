@@ -1,0 +1,63 @@
+"""Runs tests on a KVM driver: directly where KVM works, and otherwise inside the lab host.
+
+python -m tests.lab --firecracker-dir DIR [PYTEST ARGUMENTS]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from stockade_deploy.requirements import require_all
+from stockade_guest import images
+from stockade_hostd.vmm import kvm
+from stockade_hostd.vmm.firecracker import release
+from stockade_services.errors import StockadeError
+from tests.lab import host
+
+REPOSITORY = Path(__file__).parent.parent.parent
+DEFAULT_TESTS = ("tests/conformance", "tests/system")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--firecracker-dir", default="", help="holds firecracker and jailer")
+    parser.add_argument("--driver", choices=("firecracker", "qemu-kvm"), default="firecracker")
+    parser.add_argument("--cpus", type=int, default=min(4, os.cpu_count()), help="of the lab host")
+    parser.add_argument("--memory-mib", type=int, default=6144, help="of the lab host")
+    parser.add_argument("--patience", type=int, default=10, help="multiplies every wait in the lab host")
+    options, selection = parser.parse_known_args()
+
+    require_all()
+    variables = {"STOCKADE_HOSTD_DRIVER": options.driver}
+    if options.driver == "firecracker":
+        found = release.find(Path(options.firecracker_dir).resolve() if options.firecracker_dir else None)
+        variables["STOCKADE_HOSTD_FIRECRACKER_DIR"] = str(found.firecracker.parent)
+        print(f"Testing Firecracker {found.version} from {found.firecracker.parent}", flush=True)
+    images.prepare("base", progress=print)
+    if not any(argument.startswith("tests") for argument in selection):
+        selection += DEFAULT_TESTS
+    pytest = [sys.executable, "-m", "pytest", *selection]
+
+    reason = kvm.objection()
+    if reason is None:
+        return subprocess.run(pytest, cwd=REPOSITORY, env=os.environ | variables).returncode
+
+    print(f"Using the lab host, because {reason}.", flush=True)
+    # Compiling and collecting take seconds here and minutes there, and the lab host reuses the bytecode.
+    packages = REPOSITORY.glob("*/stockade*/")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", *packages], check=True)
+    collected = subprocess.run([*pytest, "--collect-only"], cwd=REPOSITORY, capture_output=True, text=True)
+    if collected.returncode:
+        sys.exit(collected.stdout + collected.stderr)
+    variables["STOCKADE_PATIENCE"] = str(options.patience)
+    pytest += ["-p", "no:cacheprovider", "-o", f"timeout={300 * options.patience}"]
+    return host.run(pytest, REPOSITORY, variables, cpus=options.cpus, memory_mib=options.memory_mib)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (StockadeError, images.ImageBuildError) as error:
+        sys.exit(str(error))
