@@ -8,6 +8,8 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from stockade_services.announcement import service_started
+
 from stockade_netd.datagrams import DatagramRelay
 from stockade_netd.drift import HubFirewall
 from stockade_netd.lease_store import LeaseStore
@@ -36,6 +38,7 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
     destinations = Destinations(DestinationSettings.load(home))
     async with AsyncExitStack() as stack:
         outbox = await stack.enter_async_context(Outbox.open(settings))
+        await outbox.post(service_started(settings))
         store.open()
         await asyncio.to_thread(topology.build_hub)
         hub = HubFirewall(topology.hub, store.hub_digest, home.instance, outbox)

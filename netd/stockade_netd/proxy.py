@@ -164,7 +164,7 @@ class _Passage:
                     target.name, target.port, self._lease.policy.fixed
                 )
             except Forbidden as refusal:
-                raise Denied(replace(target, address=refusal.ipv4), refusal.rule) from None
+                raise Denied(replace(target, address=None), refusal.rule) from None
             addresses.sort(key=lambda address: address != target.address)
         for address in addresses:
             onward = replace(target, address=address)

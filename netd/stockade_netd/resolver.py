@@ -4,7 +4,6 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import dns.exception
 import dns.flags
@@ -104,7 +103,7 @@ class Resolver:
                 found = await self._destinations.query(name, question.rdtype.name)
                 answer.append(dns.rrset.from_rdata_list(question.name, _TTL, list(found)))
         except Forbidden as refusal:
-            lease.note(replace(target, address=refusal.ipv4), Decision(False, refusal.rule))
+            lease.note(target, Decision(False, refusal.rule))
             return dns.rcode.NXDOMAIN
         except Unresolved as failure:
             codes = {True: dns.rcode.NOERROR, False: dns.rcode.NXDOMAIN, None: dns.rcode.SERVFAIL}

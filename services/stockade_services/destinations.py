@@ -6,7 +6,7 @@ answer cannot lead somewhere else. Redirects pass through the same check.
 
 import ssl
 from functools import cached_property
-from ipaddress import IPv4Address, IPv4Network, IPv6Address
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +44,13 @@ class DestinationSettings(ServiceSettings):
 
 
 class Forbidden(PermissionDenied):
-    """A fixed rule forbids the destination."""
+    """A fixed rule forbids the destination. It keeps back the address, which may be an internal one."""
 
-    def __init__(self, host: str, rule: str, address: IPv4Address | IPv6Address) -> None:
+    def __init__(self, host: str, rule: str) -> None:
         super().__init__(
             f"Stockade does not connect to {host}: {REASONS[rule]}.", code="destination_forbidden"
         )
         self.rule = rule
-        self.ipv4 = address if isinstance(address, IPv4Address) else None
 
 
 class Unresolved(Unavailable):
@@ -98,7 +97,7 @@ class Destinations:
         broken = {address: (rules or self.rules).broken_by(address, port) for address in found}
         allowed = [address for address in found if isinstance(address, IPv4Address) and not broken[address]]
         if not allowed:
-            raise Forbidden(host, str(broken[found[0]]), found[0])
+            raise Forbidden(host, str(broken[found[0]]))
         return allowed
 
     async def query(self, name: str, record_type: str) -> dns.resolver.Answer:

@@ -1,10 +1,12 @@
 """A real netd and auditd, with a bare network stack on each tap in place of a whole guest."""
 
 import fcntl
+import http.client
 import json
 import os
 import select
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -103,6 +105,7 @@ class Guest:
             inner = os.open("/dev/net/tun", os.O_RDWR)
             fcntl.ioctl(inner, 0x400454CA, struct.pack("16sH22x", b"eth0", 0x5002))
             ip(
+                "link set lo up",
                 f"link set eth0 address {net.GUEST_MAC} up",
                 f"address add {net.GUEST_ADDRESS}/{net.PREFIX_LENGTH} dev eth0",
                 f"route add default via {net.GATEWAY_ADDRESS}",
@@ -177,3 +180,27 @@ def _copy_frames(inner, outer, stopped):
                 os.write(outer if source == inner else inner, os.read(source, 65600))
     for descriptor in (inner, outer, stopped):
         os.close(descriptor)
+
+
+def secured(connection, name, authority):
+    context = ssl.create_default_context(cadata=authority.pem.decode())
+    return context.wrap_socket(connection, server_hostname=name)
+
+
+def exchange(connection, host, method="GET", path="/", body=None, **headers):
+    """One request on an open connection, which stays open if the other side lets it."""
+    client = http.client.HTTPConnection(host)
+    client.sock = connection
+    client.request(method, path, body, headers)
+    response = client.getresponse()
+    return response.status, response.read()
+
+
+def echo(connection):
+    while data := connection.recv(65536):
+        connection.sendall(data)
+
+
+def nft(namespace, *arguments):
+    with net.entered(namespace):
+        return subprocess.run(["nft", *arguments], check=True, capture_output=True, text=True).stdout

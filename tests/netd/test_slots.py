@@ -11,12 +11,7 @@ import pytest
 
 from stockade_protos.net.v1 import net_pb2
 from stockade_services import guest_network as net
-from tests.netd.bench import Bench, Guest, policy, until
-
-
-def nft(namespace, *arguments):
-    with net.entered(namespace):
-        return subprocess.run(["nft", *arguments], check=True, capture_output=True, text=True).stdout
+from tests.netd.bench import Bench, Guest, nft, policy, until
 
 
 def host_network():
