@@ -37,7 +37,9 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
         raise ConfigError(f"The object store of snapshotd cannot be used. {error}") from None
     cache = ChunkCache(settings.cache_directory, settings.cache_mib << 20)
     pager = Pager(settings)
-    bundles = Bundles(store, cache, PlainBundles(store, settings.state / "plain"), pager)
+    bundles = Bundles(
+        store, cache, PlainBundles(store, settings.state / "plain"), pager, settings.state / "host-only"
+    )
     try:
         await asyncio.to_thread(pager.start)
     except StockadeError as error:
@@ -45,6 +47,7 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
     with ThreadPoolExecutor(64, "bundles") as threads:
         async with Outbox.open(settings) as outbox, Tasks() as tasks:
             tasks.spawn(asyncio.to_thread(cache.recount), name="count the cache")
+            tasks.every(300, lambda: asyncio.to_thread(bundles.expire_host_only), name="expire forks' images")
             await outbox.post(service_started(settings), _configured(settings, store, memory_locked))
             server = Server()
             add_StoreServiceServicer_to_server(StoreServicer(bundles, threads, settings.state), server.grpc)

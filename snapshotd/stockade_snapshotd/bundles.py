@@ -1,5 +1,6 @@
 """The use cases of snapshotd. They block, and are called from many threads."""
 
+import time
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -8,7 +9,7 @@ from stockade_protos.snapshot.v1.manifest_pb2 import Manifest
 from stockade_protos.snapshot.v1.pager_pb2 import Unlocked
 from stockade_protos.snapshot.v1.store_pb2 import Access, Bundle, File, OpenRequest, Ref, SaveRequest
 from stockade_services.errors import AlreadyExists, Corrupt, InvalidArgument, NotFound, TooLarge, Unavailable
-from stockade_services.objects import ObjectStore
+from stockade_services.objects import DirectoryStore, ObjectStore
 from stockade_snapshotd import pages
 from stockade_snapshotd.activity import Activity
 from stockade_snapshotd.chunk_cache import ChunkCache
@@ -24,11 +25,15 @@ from stockade_snapshotd.views import PlainView, RecentChunks, SealedBundle, View
 MAX_FILES = 64
 MAX_METADATA_BYTES = 1 << 20
 _STREAM_PAGES = 256
+_HOST_ONLY_SECONDS = 1800
 
 
 class Bundles:
-    def __init__(self, store: ObjectStore, cache: ChunkCache, plain: PlainBundles, pager: Pager) -> None:
+    def __init__(
+        self, store: ObjectStore, cache: ChunkCache, plain: PlainBundles, pager: Pager, host_only: Path
+    ) -> None:
         self.store = store
+        self._host_only = DirectoryStore(host_only, durable=False)
         self.cache = cache
         self.pager = pager
         self._plain = plain
@@ -39,7 +44,9 @@ class Bundles:
         _check_save(request)
         with self._activity.using(access.ref):
             with suppress(NotFound):
-                return self.stat(access)
+                # A fork must work while the object store is down.
+                if not request.host_only:
+                    return self.stat(access)
             manifest = Manifest(ref=access.ref, metadata=request.metadata)
             try:
                 if access.key:
@@ -103,10 +110,18 @@ class Bundles:
                 raise Unavailable(f"{self.store.location} still lists {left} objects under {scope}.")
             return removed
 
+    def expire_host_only(self) -> None:
+        """Remove what a hostd that died in the middle of a fork left. Nobody has its key any more."""
+        root = Path(self._host_only.location)
+        for directory in list(root.glob("*/*/*/*")):
+            with suppress(FileNotFoundError):
+                if time.time() - directory.stat().st_mtime > _HOST_ONLY_SECONDS:
+                    self._evict(f"{directory.relative_to(root)}/")
+
     def _evict(self, scope: str) -> int:
         self.pager.evict(scope)
-        removed = self.cache.remove(scope) + self._plain.remove(scope)
-        if left := self.cache.count(scope) + self._plain.count(scope):
+        removed = self.cache.remove(scope) + self._plain.remove(scope) + self._host_only.purge(scope)
+        if left := self.cache.count(scope) + self._plain.count(scope) + self._host_only.remnants(scope):
             raise Unavailable(f"This host still has {left} files under {scope}.")
         return removed
 
@@ -121,7 +136,10 @@ class Bundles:
                 base_files = self._views(request.base, b"", opened)
             sources = Sources(manifest.base, base_files, self.pager, opened)
             inputs = [sources.input(source) for source in request.files]
-            Sealer(BundleCipher(request.bundle), manifest, self.store, self.cache).write(inputs)
+            store, cache = self.store, self.cache
+            if request.host_only:
+                store, cache = self._host_only, cache.bypassed()
+            Sealer(BundleCipher(request.bundle), manifest, store, cache).write(inputs)
 
     def _views(self, access: Access, base_key: bytes, opened: ExitStack) -> Mapping[str, View]:
         if access.key:
@@ -137,19 +155,26 @@ class Bundles:
         except NotFound:
             raise _not_stored(ref) from None
 
+    def _store_of(self, ref: Ref) -> ObjectStore:
+        return self._host_only if self._host_only.path(prefix_of(ref) + MANIFEST).exists() else self.store
+
     def _authenticate(self, access: Access) -> tuple[BundleCipher, Manifest]:
         try:
-            return BundleCipher.open_manifest(access, self.store.get(prefix_of(access.ref) + MANIFEST))
+            stored = self._store_of(access.ref).get(prefix_of(access.ref) + MANIFEST)
+            return BundleCipher.open_manifest(access, stored)
         except NotFound:
             raise _not_stored(access.ref) from None
 
     def _unlock(self, access: Access, base_key: bytes, opened: ExitStack) -> Unlocked:
         cipher, manifest = self._authenticate(access)
-        sizes = {found.key: found.size for found in self.store.scan(cipher.attempt)}
+        store = self._store_of(access.ref)
+        sizes = {found.key: found.size for found in store.scan(cipher.attempt)}
         for chunk in manifest.chunks:
             if sizes.get(cipher.pack_key(chunk.pack), 0) < chunk.offset + chunk.length:
                 raise missing_pack(cipher, chunk.pack)
         unlocked = Unlocked(manifest=manifest, salt=cipher.salt, key=access.key)
+        if store is self._host_only:
+            unlocked.host_directory = store.location
         if manifest.HasField("base"):
             base = Access(ref=manifest.base, key=base_key if manifest.base.org_id else b"")
             check_access(base)
@@ -195,8 +220,8 @@ def _check_save(request: SaveRequest) -> None:
         if request.base.ref.org_id not in ("", request.bundle.ref.org_id):
             raise InvalidArgument("A bundle cannot depend on another org's.")
     differences = request.HasField("base") or any(source.restored_from for source in request.files)
-    if differences and not request.bundle.key:
-        raise InvalidArgument("Only a sealed bundle can be a difference from another.")
+    if (differences or request.host_only) and not request.bundle.key:
+        raise InvalidArgument("Only a sealed bundle can be a difference from another, or on one host only.")
 
 
 def _plain_views(paths: Mapping[str, str], opened: ExitStack) -> dict[str, View]:

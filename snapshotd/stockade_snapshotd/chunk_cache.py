@@ -4,12 +4,14 @@ snapshotd and the page server share it. There is no index to lose in a crash: a 
 modification time is its last use, and whoever reads one authenticates it, so a torn file is a miss.
 """
 
+import copy
 import fcntl
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from stockade_services.files import sync
 from stockade_services.logs import get_logger
@@ -25,6 +27,12 @@ class ChunkCache:
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._counter = directory / "usage"
         self.budget = budget
+
+    def bypassed(self) -> Self:
+        """A cache that keeps nothing, for chunks that are on this disk already."""
+        bypass = copy.copy(self)
+        bypass.budget = 0
+        return bypass
 
     def __contains__(self, name: str) -> bool:
         return os.path.exists(f"{self._root}/{name}")

@@ -12,7 +12,7 @@ from stockade_protos.snapshot.v1.pager_pb2 import Unlocked
 from stockade_protos.snapshot.v1.store_pb2 import Access
 from stockade_services.errors import Corrupt
 from stockade_services.files import full_disk_is_an_error
-from stockade_services.objects import ObjectStore
+from stockade_services.objects import DirectoryStore, ObjectStore
 from stockade_snapshotd import pages
 from stockade_snapshotd.chunk_cache import ChunkCache
 from stockade_snapshotd.chunks import Chunks
@@ -132,7 +132,11 @@ class SealedBundle:
     ) -> None:
         self.manifest = manifest = unlocked.manifest
         cipher = BundleCipher(Access(ref=manifest.ref, key=unlocked.key), unlocked.salt)
-        self.chunks = Chunks(cipher, manifest, store, cache, patience)
+        if unlocked.host_directory:
+            local = DirectoryStore(Path(unlocked.host_directory))
+            self.chunks = Chunks(cipher, manifest, local, cache.bypassed(), patience)
+        else:
+            self.chunks = Chunks(cipher, manifest, store, cache, patience)
         self.on_read: Callable[[int], None] | None = None
         self._recent = recent
         self._plain = {name: PlainView(path) for name, path in unlocked.plain_base.items()}

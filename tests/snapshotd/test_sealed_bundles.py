@@ -257,3 +257,18 @@ def test_pages_keep_coming_while_snapshotd_is_dead_and_teardown_leaves_nothing(r
         daemon.teardown()
         assert str(daemon.home.run) not in Path("/proc/mounts").read_text()
         assert not (daemon.home.run / "pages").exists()
+
+
+def test_the_image_of_a_fork_never_reaches_the_bucket(on_s3, s3, tmp_path):
+    image, memory = sealed(), noise(MIB)
+    (tmp_path / "memory").write_bytes(memory)
+    files = [pb.Source(name="memory", path=str(tmp_path / "memory"))]
+    on_s3.stub.Save(pb.SaveRequest(bundle=image, files=files, host_only=True))
+    path = open_memory(on_s3, image, "child")
+    assert files_of(on_s3, image)
+
+    on_s3.stub.Evict(pb.EvictRequest(ref=image.ref))
+
+    assert Path(path).read_bytes() == memory
+    assert files_of(on_s3, image) == []
+    assert image.ref.id not in str(s3.client().list_object_versions(Bucket=on_s3.bucket))

@@ -1,11 +1,12 @@
-"""/v1/deletions."""
+"""/v1/deletions, and the termination of an org."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 
 from stockade_gateway.deletions.receipts import DeletionStatus, Receipt, Receipts
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep
+from stockade_gateway.deletions.termination import OrgTermination
+from stockade_gateway.http.dependencies import AnyKey, GatewayDep, Operator
 from stockade_gateway.http.paging import PageDep, by_age
 
 router = APIRouter(tags=["deletions"])
@@ -26,3 +27,9 @@ async def list_deletions(
 async def get_deletion(gateway: GatewayDep, principal: AnyKey, deletion_id: str) -> Receipt:
     """The receipt: each artifact, with when and how it went."""
     return await gateway.use(Receipts).get(principal, deletion_id)
+
+
+@router.delete("/v1/orgs/{org}", status_code=202)
+async def terminate_org(gateway: GatewayDep, operator: Operator, org: str) -> Receipt:
+    """Revoke the org's API keys, destroy its encryption key and delete all its content. Its log stays."""
+    return await gateway.use(OrgTermination).terminate(operator, org)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -18,7 +18,9 @@ _UNFINISHED = "~"
 class DirectoryStore:
     kind = "directory"
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, durable: bool = True) -> None:
+        """Without `durable`, a write is not flushed, and a power cut may lose it."""
+        self._sync: Callable[[Path], None] = sync if durable else lambda _: None
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._root = root
         self.location = str(root)
@@ -96,7 +98,7 @@ class DirectoryStore:
                 directory.rmdir()
                 directory = directory.parent
         with suppress(FileNotFoundError):
-            sync(directory)
+            self._sync(directory)
 
     @contextmanager
     def _writing(self, key: str, overwrite: bool) -> Iterator[Path]:
@@ -108,7 +110,7 @@ class DirectoryStore:
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 yield draft
-                sync(draft)
+                self._sync(draft)
                 if overwrite:
                     draft.replace(target)
                 else:
@@ -118,7 +120,7 @@ class DirectoryStore:
             finally:
                 draft.unlink(missing_ok=True)
             for entry in (target, *made):
-                sync(entry.parent)
+                self._sync(entry.parent)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

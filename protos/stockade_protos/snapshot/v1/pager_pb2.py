@@ -26,7 +26,7 @@ from stockade_protos.snapshot.v1 import manifest_pb2 as stockade_dot_snapshot_do
 from stockade_protos.snapshot.v1 import store_pb2 as stockade_dot_snapshot_dot_v1_dot_store__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n stockade/snapshot/v1/pager.proto\x12\x14stockade.snapshot.v1\x1a#stockade/snapshot/v1/manifest.proto\x1a stockade/snapshot/v1/store.proto\"\xe5\x01\n\x0cPagerRequest\x12,\n\x05serve\x18\x01 \x01(\x0b\x32\x1b.stockade.snapshot.v1.ServeH\x00\x12\x11\n\x07release\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x65vict\x18\x03 \x01(\tH\x00\x12\x38\n\x0b\x64ifferences\x18\x04 \x01(\x0b\x32!.stockade.snapshot.v1.DifferencesH\x00\x12\x10\n\x06status\x18\x05 \x01(\x08H\x00\x12\x14\n\nclose_idle\x18\x06 \x01(\x08H\x00\x12\x16\n\x0c\x65xit_if_idle\x18\x07 \x01(\x08H\x00\x42\t\n\x07request\"\x86\x02\n\x08Unlocked\x12\x30\n\x08manifest\x18\x01 \x01(\x0b\x32\x1e.stockade.snapshot.v1.Manifest\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12\x10\n\x03key\x18\x03 \x01(\x0c\x42\x03\x80\x01\x01\x12\x33\n\x0bsealed_base\x18\x04 \x01(\x0b\x32\x1e.stockade.snapshot.v1.Unlocked\x12\x41\n\nplain_base\x18\x05 \x03(\x0b\x32-.stockade.snapshot.v1.Unlocked.PlainBaseEntry\x1a\x30\n\x0ePlainBaseEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8e\x01\n\x05Serve\x12.\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x1e.stockade.snapshot.v1.Unlocked\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x12\n\nreader_uid\x18\x03 \x01(\r\x12\x16\n\x0estore_location\x18\x04 \x01(\t\x12\x19\n\x0cstore_access\x18\x05 \x01(\tB\x03\x80\x01\x01\"X\n\x0b\x44ifferences\x12\r\n\x05inode\x18\x01 \x01(\x04\x12\'\n\x04\x62\x61se\x18\x02 \x01(\x0b\x32\x19.stockade.snapshot.v1.Ref\x12\x11\n\tbase_file\x18\x03 \x01(\t\"\x90\x01\n\rPagerResponse\x12\x12\n\nerror_kind\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x11\n\tdirectory\x18\x03 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x04 \x01(\t\x12\x0c\n\x04runs\x18\x05 \x03(\x04\x12,\n\x06served\x18\x06 \x03(\x0b\x32\x1c.stockade.snapshot.v1.Servedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n stockade/snapshot/v1/pager.proto\x12\x14stockade.snapshot.v1\x1a#stockade/snapshot/v1/manifest.proto\x1a stockade/snapshot/v1/store.proto\"\xe5\x01\n\x0cPagerRequest\x12,\n\x05serve\x18\x01 \x01(\x0b\x32\x1b.stockade.snapshot.v1.ServeH\x00\x12\x11\n\x07release\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x65vict\x18\x03 \x01(\tH\x00\x12\x38\n\x0b\x64ifferences\x18\x04 \x01(\x0b\x32!.stockade.snapshot.v1.DifferencesH\x00\x12\x10\n\x06status\x18\x05 \x01(\x08H\x00\x12\x14\n\nclose_idle\x18\x06 \x01(\x08H\x00\x12\x16\n\x0c\x65xit_if_idle\x18\x07 \x01(\x08H\x00\x42\t\n\x07request\"\x9e\x02\n\x08Unlocked\x12\x30\n\x08manifest\x18\x01 \x01(\x0b\x32\x1e.stockade.snapshot.v1.Manifest\x12\x0c\n\x04salt\x18\x02 \x01(\x0c\x12\x10\n\x03key\x18\x03 \x01(\x0c\x42\x03\x80\x01\x01\x12\x33\n\x0bsealed_base\x18\x04 \x01(\x0b\x32\x1e.stockade.snapshot.v1.Unlocked\x12\x41\n\nplain_base\x18\x05 \x03(\x0b\x32-.stockade.snapshot.v1.Unlocked.PlainBaseEntry\x12\x16\n\x0ehost_directory\x18\x06 \x01(\t\x1a\x30\n\x0ePlainBaseEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8e\x01\n\x05Serve\x12.\n\x06\x62undle\x18\x01 \x01(\x0b\x32\x1e.stockade.snapshot.v1.Unlocked\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x12\n\nreader_uid\x18\x03 \x01(\r\x12\x16\n\x0estore_location\x18\x04 \x01(\t\x12\x19\n\x0cstore_access\x18\x05 \x01(\tB\x03\x80\x01\x01\"X\n\x0b\x44ifferences\x12\r\n\x05inode\x18\x01 \x01(\x04\x12\'\n\x04\x62\x61se\x18\x02 \x01(\x0b\x32\x19.stockade.snapshot.v1.Ref\x12\x11\n\tbase_file\x18\x03 \x01(\t\"\x90\x01\n\rPagerResponse\x12\x12\n\nerror_kind\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x11\n\tdirectory\x18\x03 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x04 \x01(\t\x12\x0c\n\x04runs\x18\x05 \x03(\x04\x12,\n\x06served\x18\x06 \x03(\x0b\x32\x1c.stockade.snapshot.v1.Servedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,13 +42,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PAGERREQUEST']._serialized_start=130
   _globals['_PAGERREQUEST']._serialized_end=359
   _globals['_UNLOCKED']._serialized_start=362
-  _globals['_UNLOCKED']._serialized_end=624
-  _globals['_UNLOCKED_PLAINBASEENTRY']._serialized_start=576
-  _globals['_UNLOCKED_PLAINBASEENTRY']._serialized_end=624
-  _globals['_SERVE']._serialized_start=627
-  _globals['_SERVE']._serialized_end=769
-  _globals['_DIFFERENCES']._serialized_start=771
-  _globals['_DIFFERENCES']._serialized_end=859
-  _globals['_PAGERRESPONSE']._serialized_start=862
-  _globals['_PAGERRESPONSE']._serialized_end=1006
+  _globals['_UNLOCKED']._serialized_end=648
+  _globals['_UNLOCKED_PLAINBASEENTRY']._serialized_start=600
+  _globals['_UNLOCKED_PLAINBASEENTRY']._serialized_end=648
+  _globals['_SERVE']._serialized_start=651
+  _globals['_SERVE']._serialized_end=793
+  _globals['_DIFFERENCES']._serialized_start=795
+  _globals['_DIFFERENCES']._serialized_end=883
+  _globals['_PAGERRESPONSE']._serialized_start=886
+  _globals['_PAGERRESPONSE']._serialized_end=1030
 # @@protoc_insertion_point(module_scope)

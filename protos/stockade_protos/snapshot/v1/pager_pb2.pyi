@@ -101,8 +101,11 @@ class Unlocked(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     SEALED_BASE_FIELD_NUMBER: _builtins.int
     PLAIN_BASE_FIELD_NUMBER: _builtins.int
+    HOST_DIRECTORY_FIELD_NUMBER: _builtins.int
     salt: _builtins.bytes
     key: _builtins.bytes
+    host_directory: _builtins.str
+    """The directory that holds its objects, if it is on this host only."""
     @_builtins.property
     def manifest(self) -> _manifest_pb2.Manifest: ...
     @_builtins.property
@@ -119,10 +122,11 @@ class Unlocked(_message.Message):
         key: _builtins.bytes = ...,
         sealed_base: Global___Unlocked | None = ...,
         plain_base: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        host_directory: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["manifest", b"manifest", "sealed_base", b"sealed_base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "manifest", b"manifest", "plain_base", b"plain_base", "salt", b"salt", "sealed_base", b"sealed_base"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_directory", b"host_directory", "key", b"key", "manifest", b"manifest", "plain_base", b"plain_base", "salt", b"salt", "sealed_base", b"sealed_base"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -161,8 +161,13 @@ class SaveRequest(_message.Message):
     FILES_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
+    HOST_ONLY_FIELD_NUMBER: _builtins.int
     metadata: _builtins.bytes
     """Up to 1 MiB of the caller's own, returned by Stat and Open. It is sealed if the bundle is."""
+    host_only: _builtins.bool
+    """Keeps a sealed bundle on this host, out of object storage and not durable, as for a fork. Evict removes it,
+    and so does snapshotd itself after half an hour.
+    """
     @_builtins.property
     def bundle(self) -> Global___Access: ...
     @_builtins.property
@@ -178,10 +183,11 @@ class SaveRequest(_message.Message):
         files: _abc.Iterable[Global___Source] | None = ...,
         metadata: _builtins.bytes = ...,
         base: Global___Access | None = ...,
+        host_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle", "files", b"files", "metadata", b"metadata"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle", "files", b"files", "host_only", b"host_only", "metadata", b"metadata"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

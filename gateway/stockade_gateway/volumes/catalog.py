@@ -1,0 +1,49 @@
+"""Finding volumes."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from sqlalchemy import or_, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.volumes.tables import AttachmentRow, VolumeRow
+from stockade_services.errors import NotFound
+
+
+def no_such_volume() -> NotFound:
+    return NotFound("There is no such volume. `stockade volume ls` shows them.", code="volume_not_found")
+
+
+class VolumeCatalog:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def get(self, org_id: str, name_or_id: str) -> VolumeRow:
+        named = or_(VolumeRow.name == name_or_id, VolumeRow.id == name_or_id)
+        async with self._gateway.read() as session:
+            query = select(VolumeRow).where(VolumeRow.org_id == org_id, named)
+            volume = None if "\0" in name_or_id else await session.scalar(query)
+        if volume is None:
+            raise no_such_volume()
+        return volume
+
+    async def all(self, org_id: str) -> Sequence[VolumeRow]:
+        query = select(VolumeRow).filter_by(org_id=org_id).order_by(VolumeRow.created_at, VolumeRow.id)
+        async with self._gateway.read() as session:
+            return (await session.scalars(query)).all()
+
+    async def of_sandbox(self, sandbox_id: str) -> Sequence[VolumeRow]:
+        """In the order in which it got them."""
+        query = select(VolumeRow).join(AttachmentRow).filter_by(sandbox_id=sandbox_id)
+        async with self._gateway.read() as session:
+            return (await session.scalars(query.order_by(AttachmentRow.created_at))).all()
+
+    @asynccontextmanager
+    async def editing(self, volume: VolumeRow) -> AsyncIterator[tuple[AsyncSession, VolumeRow]]:
+        """The volume as it is now, in a transaction that no other change to the org's volumes overlaps."""
+        async with self._gateway.write(lock=f"volumes of {volume.org_id}") as session:
+            current = await session.get(VolumeRow, volume.id)
+            if current is None:
+                raise no_such_volume()
+            yield session, current
