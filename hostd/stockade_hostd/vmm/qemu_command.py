@@ -13,6 +13,8 @@ AGENT_PORT_NAME = "org.stockade.agent"
 TRANSLATION_CACHE_MIB = 128
 # x86-64-v2, which current libraries expect, and nothing that is slower emulated than done without.
 EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand"
+# The guest finds the transports from the last to the first.
+_LAST_TRANSPORT = 23
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 _MACHINE = "microvm,acpi=on,rtc=on,pcie=off,usb=off,memory-backend=ram,suppress-vmdesc=on"
 
@@ -78,7 +80,7 @@ class QemuCommand(ExitStack):
         ]
 
     def _add_device(self, device: str) -> None:
-        self.add("-device", f"{device},bus=virtio-mmio-bus.{self._devices}")
+        self.add("-device", f"{device},bus=virtio-mmio-bus.{_LAST_TRANSPORT - self._devices}")
         self._devices += 1
 
     def _add_disk(self, disk: Disk, uid: int) -> None:
