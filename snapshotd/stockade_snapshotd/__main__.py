@@ -47,7 +47,7 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
     with ThreadPoolExecutor(64, "bundles") as threads:
         async with Outbox.open(settings) as outbox, Tasks() as tasks:
             tasks.spawn(asyncio.to_thread(cache.recount), name="count the cache")
-            tasks.every(300, lambda: asyncio.to_thread(bundles.expire_host_only), name="expire forks' images")
+            tasks.every(300, lambda: asyncio.to_thread(bundles.expire_host_only), name="expire host-only")
             await outbox.post(service_started(settings), _configured(settings, store, memory_locked))
             server = Server()
             add_StoreServiceServicer_to_server(StoreServicer(bundles, threads, settings.state), server.grpc)
