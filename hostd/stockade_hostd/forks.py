@@ -76,7 +76,9 @@ class Forks:
             else:
                 bundle = await self._new_fork_image(caller)
                 try:
-                    await watch.time("seal", self._snapshots.save(parent, capture, bundle, image.key))
+                    await watch.time(
+                        "seal", self._snapshots.save(parent, capture, bundle, image.key, host_only=True)
+                    )
                     origin = Origin(image, bake, bundle, None, from_snapshot, parent.id)
                     children = await self._start_all(caller, specs, origin, watch)
                 finally:
@@ -92,8 +94,8 @@ class Forks:
         """A fork's image leaves the disk once its children have it open. Its key was never written down."""
         for name, ref in (await self._ledger.chores("evict")).items():
             if name not in self._forking:
-                request = store_pb2.ShredRequest(ref=store_pb2.Ref.FromString(ref))
-                await self._store.Shred(request, timeout=TRANSFER_SECONDS)
+                request = store_pb2.EvictRequest(ref=store_pb2.Ref.FromString(ref))
+                await self._store.Evict(request, timeout=TRANSFER_SECONDS)
                 await self._ledger.drop_chore(name)
 
     async def _evict_now(self) -> None:

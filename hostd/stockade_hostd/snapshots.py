@@ -160,6 +160,7 @@ class Snapshots:
         capture: Capture,
         bundle: store_pb2.Access,
         image_key: bytes,
+        host_only: bool = False,
     ) -> host_pb2.Snapshot:
         record, bake = sandbox.record, self.bake_of(sandbox)
         await self._bakes.ensure_stored(bake)
@@ -188,6 +189,7 @@ class Snapshots:
                 store_pb2.Source(name="scratch", path=str(capture.scratch), base_file="scratch"),
             ],
             metadata=note.model_dump_json().encode(),
+            host_only=host_only,
         )
         saved = await self._store.Save(request, timeout=TRANSFER_SECONDS)
         return host_pb2.Snapshot(

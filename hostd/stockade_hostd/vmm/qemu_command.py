@@ -62,7 +62,6 @@ class QemuCommand(ExitStack):
             self._add_disk(disk, cell.uid)
         self.add("-netdev", f"tap,id=net,fd={self.give(guest_network.open_tap(network.namespace))}")
         self._add_device(f"virtio-net-device,netdev=net,mac={network.guest_mac}")
-        self._add_device("virtio-rng-device,max-bytes=65536,period=1000")
         self._add_socket("agent", agent_socket(cell))
         self._add_device("virtio-serial-device,max_ports=2")
         self.add("-device", f"virtserialport,chardev=agent,name={AGENT_PORT_NAME}")
