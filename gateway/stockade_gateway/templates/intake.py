@@ -66,6 +66,13 @@ class Intake:
         manifest, existing = await self._edition(image.manifest)
         if existing and existing.state == State.REVOKED:
             raise Conflict(f"The result is identical to the revoked generation {existing.id}.")
+        if (
+            existing
+            and "never" not in (existing.rebuild, image.rebuild)
+            and existing.rebuild != image.rebuild
+        ):
+            async with self._gateway.write() as session:
+                (await session.get_one(GenerationRow, existing.id)).rebuild = image.rebuild
         if existing and (existing.state == State.APPROVED or hold):
             return existing
         policy = await self._gateway.use(Approvals).policy(manifest.org_id)

@@ -12,11 +12,14 @@ class Finished(NamedTuple):
     errors: bytes
 
 
-async def run_program(command: Sequence[str], environment: Mapping[str, str]) -> Finished:
+async def run_program(
+    command: Sequence[str], environment: Mapping[str, str], pass_fds: Sequence[int] = ()
+) -> Finished:
     """If the caller is cancelled, the program is killed."""
     process = await asyncio.create_subprocess_exec(
         *command,
         env=environment,
+        pass_fds=pass_fds,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

@@ -99,7 +99,7 @@ class Registry:
             rows = rows or await self.generations(principal, name)
         if row := serving(rows):
             return row
-        if self.starting and is_official(name):
+        if self.starting and is_official(name) and rows[-1].awaits_policy:
             raise self._unknown(name)
         raise _refusal(rows[-1])
 

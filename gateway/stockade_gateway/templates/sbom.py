@@ -25,7 +25,9 @@ def cyclonedx(row: GenerationRow, inventory: Inventory) -> dict[str, Any]:
                 "bom-ref": row.id,
                 "name": row.template,
                 "version": row.id,
-                "hashes": [{"alg": "SHA-256", "content": manifest_of(row).rootfs.sha256}],
+                "hashes": [{"alg": "SHA-256", "content": manifest_of(row).rootfs.sha256}]
+                if row.manifest
+                else [],
             },
         },
         "components": [

@@ -45,9 +45,7 @@ class Settings(BaseModel):
     signing_key_file: Path | None = None
     warm: list[str] = ["base"]
 
-    registries: list[str] = []
     insecure_registries: list[str] = []
-    default_registry: str = ""
     max_upload_mb: PositiveInt = 8192
     max_image_mb: PositiveInt = 20480
     build_timeout_seconds: PositiveInt = 3600

@@ -59,3 +59,4 @@ async def _parts(bundle: store.Access, files: Mapping[str, Path]) -> AsyncIterat
     for name, path in files.items():
         async for chunk in chunks(path):
             yield store.UploadRequest(name=name, data=chunk)
+    yield store.UploadRequest(last=True)

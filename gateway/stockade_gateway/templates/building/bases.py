@@ -1,0 +1,85 @@
+"""Finds what a FROM names: nothing, a template of the registry, or an image to pull."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.templates.building.failure import BuildFailed
+from stockade_gateway.templates.building.images import BaseImage, read_pulled
+from stockade_gateway.templates.building.layers import Workspace
+from stockade_gateway.templates.building.log import BuildLog
+from stockade_gateway.templates.building.pulling import pull, registry_of
+from stockade_gateway.templates.building.request import BuildRequest
+from stockade_gateway.templates.registry import Registry, is_official, manifest_of
+from stockade_gateway.templates.settings import Settings
+from stockade_gateway.templates.storage import ImageStorage, generation_ref
+from stockade_guest.images.manifest import Manifest
+from stockade_guest.images.signing import UntrustedImage, verify_rootfs
+from stockade_guest.images.squashfs import unpacking
+from stockade_services.destinations import DestinationSettings
+
+
+class Bases:
+    def __init__(
+        self,
+        gateway: Gateway,
+        principal: Principal,
+        request: BuildRequest,
+        workspace: Workspace,
+        log: BuildLog,
+    ) -> None:
+        self._gateway, self._principal, self._request = gateway, principal, request
+        self._workspace, self._log = workspace, log
+        self._login_registry = request.registry
+        self.found: dict[str, BaseImage] = {}
+        self.packed: dict[str, Path] = {}
+        """Root filesystems that need no packing, by the digest of their base."""
+
+    async def get(self, name: str) -> BaseImage:
+        if name == "scratch":
+            return BaseImage()
+        if name not in self.found:
+            template = name.partition("@")[0]
+            own = await self._gateway.use(Registry).templates(self._principal)
+            # A template's own name means the image of that name, or each build would stack on the last.
+            is_template = is_official(template) or (template in own and name != self._request.name)
+            self.found[name] = await (self._template(name) if is_template else self._pull(name))
+        return self.found[name]
+
+    async def _template(self, name: str) -> BaseImage:
+        row = await self._gateway.use(Registry).resolve(self._principal, name)
+        self._log.say(f"Reading generation {row.id} of the template {row.template}")
+        rootfs = self.packed[row.id] = self._workspace.new_path()
+        await self._gateway.use(ImageStorage).get(generation_ref(row.org_id, row.id), "rootfs", rootfs)
+        return await asyncio.to_thread(self._unpack, manifest_of(row), rootfs)
+
+    def _unpack(self, manifest: Manifest, rootfs: Path) -> BaseImage:
+        try:
+            verify_rootfs(manifest, rootfs)
+        except UntrustedImage as error:
+            raise BuildFailed(str(error)) from None
+        with unpacking(rootfs) as stream:
+            layer = self._workspace.open(stream, "The template", is_pipe=True)
+        return BaseImage([layer], manifest.generation, manifest.env, manifest.user, manifest.workdir)
+
+    async def _pull(self, reference: str) -> BaseImage:
+        self._log.say(f"Pulling {reference}")
+        request, registry = self._request, registry_of(reference)
+        self._login_registry = self._login_registry or registry
+        if request.registry_username and not self._login_registry:
+            raise BuildFailed(
+                f"To pull with credentials, put the registry's host before {reference[:200]!r}."
+            )
+        is_login_for_it = request.registry_username and registry == self._login_registry
+        directory = await pull(
+            reference,
+            self._workspace,
+            DestinationSettings.load(self._gateway.home),
+            (request.registry_username, request.registry_password) if is_login_for_it else None,
+            insecure=registry in self._gateway.configured(Settings).insecure_registries,
+        )
+        image = await asyncio.to_thread(read_pulled, self._workspace, directory)
+        await asyncio.to_thread(shutil.rmtree, directory)
+        return image

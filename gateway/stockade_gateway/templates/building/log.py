@@ -1,0 +1,116 @@
+"""A build's log: bounded lines of plain text, with its secrets taken out before anything is stored."""
+
+import asyncio
+import base64
+import codecs
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from sqlalchemy import insert, update
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.tables import now
+from stockade_gateway.templates.tables import BuildLogRow, BuildRow
+
+MAX_OUTPUT_LINES = 20_000
+MAX_LINE = 2000
+REDACTED = "[redacted]"
+_SHORTEST_PART = 4
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_FLUSH_SECONDS = 0.2
+HEARTBEAT_SECONDS = 5.0
+
+
+class Lines:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        forms = set()
+        for secret in secrets:
+            forms |= {
+                secret.strip(),
+                quote(secret, safe=""),
+                base64.b64encode(secret.encode()).decode().rstrip("="),
+            }
+            forms |= {part.strip() for part in secret.splitlines() if len(part.strip()) >= _SHORTEST_PART}
+        ordered = sorted(forms - {""}, key=len, reverse=True)
+        self._secrets = re.compile("|".join(map(re.escape, ordered))) if ordered else None
+        self._longest = len(ordered[0]) if ordered else 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._partial = ""
+        self._output_lines = 0
+        self.pending: list[str] = []
+        self.last_output = ""
+
+    def redact(self, text: str) -> str:
+        """One printable line."""
+        text = _TERMINAL_CODES.sub("", text)
+        text = self._secrets.sub(REDACTED, text) if self._secrets else text
+        return "".join(c if c.isprintable() or c == "\t" else " " for c in text[:MAX_LINE]).rstrip()
+
+    def say(self, line: str) -> None:
+        """Also safe from another thread."""
+        self.pending.append(self.redact(line))
+
+    def output(self, data: bytes) -> None:
+        """A step's output, in chunks that may end anywhere, also in the middle of a secret."""
+        *whole, partial = re.split(r"[\r\n]", self._partial + self._decoder.decode(data))
+        self._partial = partial[: self._kept + 1]
+        for line in whole:
+            self._output_line(line)
+
+    def end_output(self) -> None:
+        self.output(b"\n")
+
+    @property
+    def _kept(self) -> int:
+        return 4 * MAX_LINE + self._longest
+
+    def _output_line(self, line: str) -> None:
+        if len(line) > self._kept:
+            # The cut may have split a secret, whose first part would then no longer be recognised.
+            line = _TERMINAL_CODES.sub("", line[: self._kept])
+            line = self._secrets.sub(REDACTED, line) if self._secrets else line
+            line = line[: max(0, len(line) - self._longest)] + "..."
+        if not (line := self.redact(line)):
+            return
+        self.last_output = line[:300]
+        self._output_lines += 1
+        if self._output_lines <= MAX_OUTPUT_LINES:
+            self.pending.append(f"| {line}")
+        elif self._output_lines == MAX_OUTPUT_LINES + 1:
+            self.say(f"Output past {MAX_OUTPUT_LINES} lines is not kept.")
+
+
+class BuildLog(Lines):
+    def __init__(self, gateway: Gateway, build_id: str, secrets: Iterable[str]) -> None:
+        super().__init__(secrets)
+        self._gateway, self._build_id = gateway, build_id
+        self._stored = 0
+        self._flushed_at = now()
+        self._closing = asyncio.Event()
+
+    async def store_until_closed(self) -> None:
+        """Each write also tells other gateways that the build is alive."""
+        while not self._closing.is_set():
+            await asyncio.sleep(_FLUSH_SECONDS)
+            if self.pending or (now() - self._flushed_at).total_seconds() > HEARTBEAT_SECONDS:
+                await self._flush()
+        await self._flush()
+
+    def close(self) -> None:
+        self._closing.set()
+
+    async def _flush(self) -> None:
+        lines, self._flushed_at = self.pending[:], now()
+        rows = [
+            {"build_id": self._build_id, "number": number, "at": self._flushed_at, "line": line}
+            for number, line in enumerate(lines, start=self._stored)
+        ]
+        async with self._gateway.write() as session:
+            await session.execute(
+                update(BuildRow).where(BuildRow.id == self._build_id).values(heartbeat_at=now())
+            )
+            if rows:
+                await session.execute(insert(BuildLogRow), rows)
+        self._stored += len(lines)
+        del self.pending[: len(lines)]

@@ -1,0 +1,135 @@
+"""One stage of a Dockerfile as it stands: its layers, and the defaults that its instructions have set."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from stockade_gateway.templates.building.dockerfile import Instruction, mount_options
+from stockade_gateway.templates.building.failure import BuildFailed
+from stockade_gateway.templates.building.images import BaseImage
+from stockade_gateway.templates.building.layers import Layer
+from stockade_gateway.templates.building.words import MAX_LENGTH, expand, split_words
+from stockade_guest.images.manifest import DEFAULT_PATH
+
+_SECRET_OPTIONS = {"type", "id", "target", "dst", "destination", "env", "required", "mode", "uid", "gid"}
+
+
+@dataclass
+class Stage:
+    layers: list[Layer]
+    key: str
+    """Stands for the content of the layers."""
+    env: dict[str, str]
+    user: str
+    workdir: str
+    shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
+    args: dict[str, str] = field(default_factory=dict)
+    user_line: int | None = None
+
+    @classmethod
+    def on(cls, image: BaseImage) -> Self:
+        return cls(
+            image.layers[:], image.digest, {"PATH": DEFAULT_PATH} | image.env, image.user, image.workdir
+        )
+
+    def successor(self) -> "Stage":
+        return Stage(self.layers[:], self.key, dict(self.env), self.user, self.workdir, self.shell)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.args | self.env
+
+    def key_after(self, step: Mapping[str, object]) -> str:
+        return hashlib.sha256(json.dumps([self.key, step], sort_keys=True).encode()).hexdigest()
+
+    def add(self, layer: Layer) -> None:
+        self.layers.append(layer)
+        self.key = self.key_after({"layer": layer.digest})
+
+    def expand(self, instruction: Instruction, text: str) -> str:
+        return expand(text, self.variables, instruction.escape)
+
+    def words(self, instruction: Instruction) -> list[str]:
+        if listed := instruction.as_list():
+            # JSON has done the quoting, so a quote that is left is part of the name.
+            escaped = (re.sub("['\"]", lambda quote: instruction.escape + quote[0], word) for word in listed)
+            return [self.expand(instruction, word) for word in escaped]
+        return split_words(instruction.text, self.variables, instruction.escape)
+
+    def absolute(self, path: str) -> str:
+        return "/" + posixpath.normpath(posixpath.join("/", self.workdir, path)).lstrip("/")
+
+    def set_env(self, instruction: Instruction) -> None:
+        first, *rest = instruction.text.split(None, 1)
+        if "=" not in first and rest:
+            self.env[first] = self.expand(instruction, rest[0])
+        else:
+            for word in split_words(instruction.text, self.variables, instruction.escape):
+                name, equals, value = word.partition("=")
+                if not (name and equals):
+                    raise BuildFailed("ENV takes NAME=VALUE.")
+                self.env[name] = value
+        self._check_size()
+
+    def declare_args(
+        self, instruction: Instruction, given: Mapping[str, str], outer: Mapping[str, str]
+    ) -> None:
+        """`outer` holds those declared before the first FROM."""
+        for word in split_words(instruction.text, self.variables, instruction.escape):
+            name, equals, default = word.partition("=")
+            if (value := given.get(name, default if equals else outer.get(name))) is not None:
+                self.args[name] = value
+        self._check_size()
+
+    def _check_size(self) -> None:
+        if sum(len(name) + len(value) for name, value in self.variables.items()) > MAX_LENGTH:
+            raise BuildFailed(f"The variables together can have {MAX_LENGTH} characters.")
+
+    def run_step(self, instruction: Instruction) -> dict[str, object]:
+        argv = instruction.as_list() or [*self.shell, instruction.text]
+        if any("\0" in word for word in argv):
+            raise BuildFailed("A command cannot hold a NUL character.")
+        return {
+            "kind": "run",
+            "argv": argv,
+            "env": self.variables,
+            "user": self.user,
+            "workdir": self.absolute("."),
+        }
+
+    def secrets_for(self, instruction: Instruction, secrets: Mapping[str, str]) -> dict[str, object]:
+        """What RUN --mount=type=secret adds to a step. It is no part of the step's key."""
+        env, files = self.variables, []
+        for mount in instruction.flags.get("mount", ()):
+            options = mount_options(self.expand(instruction, mount))
+            if unknown := options.keys() - _SECRET_OPTIONS:
+                raise BuildFailed(f"The option {min(unknown)[:40]} of RUN --mount is not supported.")
+            target = options.get("target") or options.get("dst") or options.get("destination", "")
+            name = options.get("id") or posixpath.basename(target)
+            if name not in secrets:
+                if options.get("required", "false") != "false":
+                    raise BuildFailed(f"The secret {name[:100]!r} is required, and was not given.")
+                continue
+            if "env" in options:
+                env[options["env"]] = secrets[name]
+            if target or "env" not in options:
+                files.append(
+                    {
+                        "path": self.absolute(target or f"/run/secrets/{name}"),
+                        "value": secrets[name],
+                        "mode": number(options.get("mode", "400"), 8, "mode"),
+                        "uid": number(options.get("uid", "0"), 10, "uid"),
+                        "gid": number(options.get("gid", "0"), 10, "gid"),
+                    }
+                )
+        return {"env": env, "secret_files": files}
+
+
+def number(text: str, base: int, what: str) -> int:
+    if not re.fullmatch("0?[0-7]{1,4}" if base == 8 else "[0-9]{1,9}", text):
+        raise BuildFailed(f"{what} takes {'an octal' if base == 8 else 'a'} number, not {text[:40]!r}.")
+    return int(text, base)
