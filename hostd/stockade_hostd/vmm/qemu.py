@@ -35,6 +35,7 @@ from stockade_services.errors import NotSupported
 from stockade_services.tasks import to_completion
 
 OLDEST_VERSION = (7, 2)
+_LOAD_SECONDS = 300.0
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _BOOT_MEMORY, _MEMORY_DESCRIPTOR, _PID = "boot-memory", "memory-descriptor", "pid"
 
@@ -45,6 +46,7 @@ class QemuMachine:
         self._process = process
         self._console = b""
         self._stopped = asyncio.Event()
+        self._loaded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.monitor = Qmp(monitor, self._on_event)
         self._end = asyncio.create_task(self._follow())
 
@@ -103,6 +105,19 @@ class QemuMachine:
         self._process.send_kill()
         await self.wait()
 
+    async def load_state(self, descriptor: int) -> None:
+        """QEMU exits if the state does not fit."""
+        events = {"capabilities": [{"capability": "events", "state": True}]}
+        await asyncio.gather(
+            self.monitor.execute("migrate-set-capabilities", events),
+            self.monitor.execute("migrate-incoming", {"uri": f"fd:{descriptor}"}),
+        )
+        await asyncio.wait(
+            [self._loaded, self._end], timeout=_LOAD_SECONDS, return_when=asyncio.FIRST_COMPLETED
+        )
+        if not self._loaded.done():
+            raise VmmError("QEMU did not load the saved state.")
+
     async def check_guest(self) -> None:
         """Notices a guest that stopped while no hostd was listening."""
         if (await self.monitor.execute("query-status"))["status"] not in ("running", "paused", "prelaunch"):
@@ -120,9 +135,11 @@ class QemuMachine:
             with contextlib.suppress(VmmError):
                 await self.monitor.execute("remove-fd", {"fdset-id": added["fdset-id"]})
 
-    def _on_event(self, event: str) -> None:
+    def _on_event(self, event: str, data: object) -> None:
         if event == "SHUTDOWN":
             self._stopped.set()
+        elif event == "MIGRATION" and data == {"status": "completed"} and not self._loaded.done():
+            self._loaded.set_result(None)
 
     async def _follow(self) -> None:
         ends = [asyncio.create_task(self._stopped.wait()), asyncio.create_task(self._process.wait())]
@@ -185,14 +202,15 @@ class QemuDriver:
             )
             command.add_memory(fd_path(command.give(memory)), spec.memory_mib, shared=False)
             (spec.cell.run_directory / _MEMORY_DESCRIPTOR).write_text(str(memory))
-            state = command.give_file(source.state)
+            state = command.give(os.open(source.state, os.O_RDONLY))
+            command.add("-incoming", "defer")
             machine = _launch(command, spec)
         async with _killed_on_failure(machine, spec.cell):
             await machine.monitor.execute("qmp_capabilities")
             if patch := source.patch:
                 # Before the state, whose loading checks the virtio queues in guest memory.
                 await in_thread(pages.copy_in, machine.pid, machine.ram(), patch.pages, patch.path)
-            await machine.monitor.execute("xen-load-devices-state", {"filename": state})
+            await machine.load_state(state)
         return machine
 
     async def adopt(self, cell: Cell) -> QemuMachine | None:

@@ -19,7 +19,7 @@ class VmmError(StockadeError):
 class Qmp:
     """QEMU answers commands in order, so several can be in flight."""
 
-    def __init__(self, connection: socket.socket, on_event: Callable[[str], None]) -> None:
+    def __init__(self, connection: socket.socket, on_event: Callable[[str, Any], None]) -> None:
         self._socket = connection
         self._on_event = on_event
         self._loop = asyncio.get_running_loop()
@@ -78,6 +78,6 @@ class Qmp:
 
     def _deliver(self, message: dict[str, Any]) -> None:
         if "event" in message:
-            self._on_event(str(message["event"]))
+            self._on_event(str(message["event"]), message.get("data"))
         elif (waiting := self._waiting.get(message.get("id", 0))) and not waiting.done():
             waiting.set_result(message)
