@@ -17,6 +17,7 @@ run: packages .venv/runtime ## Set up, run an example in a microVM, print and ve
 	@tools/demo.sh
 
 setup: packages .venv/runtime ## Install the system packages and .venv, and build the images.
+	stockade firecracker install --if-kvm
 	python -m stockade_guest.images build base code-interpreter
 
 test: test-setup ## Every test but the long ones.

@@ -66,7 +66,7 @@ class ServiceSettings(BaseSettings):
         return os.environ.get(f"STOCKADE_{service.upper()}_ADDRESS") or self.home.address(service)
 
 
-SECTIONS = ("auditd", "destinations", "gateway", "hostd", "netd", "snapshotd")
+SECTIONS = ("auditd", "destinations", "evidence", "gateway", "hostd", "netd", "snapshotd")
 
 
 def _section(path: Path, name: str) -> dict[str, Any]:

@@ -4,8 +4,10 @@ import os
 from typing import Self
 
 from stockade.aio.audit import AsyncAudit
+from stockade.aio.evidence import AsyncEvidence
 from stockade.aio.identity import AsyncKeys, AsyncOrgs
 from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
+from stockade.aio.storage import AsyncDeletions, AsyncEncryption, AsyncVolumes
 from stockade.aio.transport import RETRIES, TIMEOUT, AsyncTransport
 from stockade.connection import Connection
 
@@ -32,6 +34,10 @@ class AsyncClient:
         self.sandboxes = AsyncSandboxes(transport)
         self.snapshots = AsyncSnapshots(transport)
         self.audit = AsyncAudit(transport)
+        self.evidence = AsyncEvidence(transport)
+        self.volumes = AsyncVolumes(transport)
+        self.deletions = AsyncDeletions(transport)
+        self.encryption = AsyncEncryption(transport)
         self.keys = AsyncKeys(transport)
         self.orgs = AsyncOrgs(transport)
 

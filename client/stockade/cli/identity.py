@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from stockade import Client
+from stockade.cli import storage
 from stockade.cli.output import Json, note, print_record, print_table
 
 ORG_COLUMNS = ("id", "slug", "name", "max_ttl_seconds", "max_sandboxes", "allow_persistent")
@@ -59,6 +60,9 @@ def update_org(
             org, max_ttl_seconds=max_ttl, max_sandboxes=max_sandboxes, allow_persistent=allow_persistent
         )
     print_record(updated, ORG_COLUMNS, as_json)
+
+
+orgs.command("terminate")(storage.terminate_org)
 
 
 @keys.command("create")

@@ -37,12 +37,19 @@ COMMANDS = {
         "wake": ("snapshots:wake", "Bring a hibernated sandbox back."),
         "snapshot": ("snapshots:app", "Save, list and delete snapshots."),
     },
+    "Storage": {
+        "volume": ("storage:volumes", "Manage durable volumes."),
+        "deletion": ("storage:deletions", "Read deletion receipts."),
+        "encryption": ("storage:encryption", "Show and rotate encryption keys."),
+    },
     "Access": {
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),
     },
     "Evidence": {
         "audit": ("audit:app", "Read, export and verify the log."),
+        "evidence": ("evidence:app", "Evaluate the controls and write evidence packs."),
+        "answers": ("answers:app", "Check the answer library, and fill questionnaires from it."),
     },
 }
 # Like `env` and `timeout`, these keep 125 for their own failures, apart from the guest's exit codes.

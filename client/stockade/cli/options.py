@@ -34,3 +34,8 @@ def egress(policy: str | None, allow: list[str] | None) -> str | dict[str, list[
             "Give a policy or destinations, not both.", param_hint="--egress and --allow"
         )
     return {"allow": allow} if allow else policy
+
+
+def volume(text: str) -> dict[str, object]:
+    name, _, path = text.removesuffix(":ro").partition(":")
+    return {"name": name, "read_only": text.endswith(":ro"), **({"mount_path": path} if path else {})}

@@ -18,7 +18,9 @@ def create(
     hibernate: Annotated[bool, typer.Option(help="Hibernate, not destroy, when idle or expired.")] = False,
     persistent: Annotated[bool, typer.Option(help="No deadline. Needs the org's permission.")] = False,
     from_snapshot: Annotated[str | None, typer.Option(metavar="ID", help="Start from a snapshot.")] = None,
-    volume: Annotated[list[str] | None, typer.Option(metavar="NAME[:ro]", help="A volume to attach.")] = None,
+    volume: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[:PATH][:ro]", help="A volume to attach.")
+    ] = None,
     env: options.Env = None,
     metadata: options.Metadata = None,
     policy: options.Policy = None,
@@ -26,7 +28,6 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Start a sandbox and print its id."""
-    volumes = [{"name": name.removesuffix(":ro"), "read_only": name.endswith(":ro")} for name in volume or ()]
     with Client() as client, progress("Starting a sandbox"):
         sandbox = client.sandboxes.create(
             template,
@@ -36,7 +37,7 @@ def create(
             on_idle="hibernate" if hibernate else None,
             persistent=persistent or None,
             from_snapshot=from_snapshot,
-            volumes=volumes or None,
+            volumes=[options.volume(text) for text in volume or ()] or None,
             env=options.pairs(env, "--env") or None,
             metadata=options.pairs(metadata, "--metadata") or None,
             egress=options.egress(policy, allow),

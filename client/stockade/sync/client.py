@@ -6,8 +6,10 @@ from typing import Self
 
 from stockade.connection import Connection
 from stockade.sync.audit import Audit
+from stockade.sync.evidence import Evidence
 from stockade.sync.identity import Keys, Orgs
 from stockade.sync.sandboxes import Sandboxes, Snapshots
+from stockade.sync.storage import Deletions, Encryption, Volumes
 from stockade.sync.transport import RETRIES, TIMEOUT, Transport
 
 
@@ -33,6 +35,10 @@ class Client:
         self.sandboxes = Sandboxes(transport)
         self.snapshots = Snapshots(transport)
         self.audit = Audit(transport)
+        self.evidence = Evidence(transport)
+        self.volumes = Volumes(transport)
+        self.deletions = Deletions(transport)
+        self.encryption = Encryption(transport)
         self.keys = Keys(transport)
         self.orgs = Orgs(transport)
 

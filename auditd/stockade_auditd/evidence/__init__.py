@@ -1,0 +1,1 @@
+"""What is drawn from the log for a reviewer: assessments and signed packs."""

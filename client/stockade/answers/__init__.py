@@ -1,0 +1,1 @@
+"""The answer library for security questionnaires: checking it, and filling sheets from it."""

@@ -1,0 +1,70 @@
+"""What every page shares: who is looking, the headers that confine it, and errors shown as pages."""
+
+from collections.abc import Callable, Coroutine
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import jinja2
+from fastapi import Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+
+from stockade_gateway.console.sessions import Sessions
+from stockade_gateway.http.dependencies import GatewayDep, source_ip
+from stockade_gateway.http.errors import explain
+from stockade_gateway.identity.principal import Principal
+from stockade_services import pages
+from stockade_services.errors import StockadeError, Unauthenticated
+
+ROOT = "/console"
+COOKIE = "stockade_console"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
+    "frame-ancestors 'none'; base-uri 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@cache
+def templates() -> jinja2.Environment:
+    return pages.environment(Path(__file__).with_name("templates"))
+
+
+def page(request: Request, name: str, status: int = 200, /, **values: object) -> Response:
+    viewer = getattr(request.state, "viewer", None)
+    text = templates().get_template(f"{name}.html").render(page=name, viewer=viewer, **values)
+    return HTMLResponse(text.encode(errors="replace"), status, HEADERS)
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(ROOT + path, 303)
+
+
+async def _viewer(request: Request, gateway: GatewayDep) -> Principal:
+    viewer = await gateway.use(Sessions).principal(request.cookies.get(COOKIE, ""), source_ip(request))
+    request.state.viewer = viewer
+    return viewer
+
+
+Viewer = Annotated[Principal, Depends(_viewer)]
+
+
+class PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_or_explain(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except Unauthenticated:
+                return go_to("/sign-in")
+            except (StockadeError, RequestValidationError) as error:
+                problem = explain(error)
+                return page(request, "error", problem.http_status, message=problem.message)
+
+        return handle_or_explain

@@ -1,0 +1,1 @@
+"""Control results and evidence packs, from auditd."""

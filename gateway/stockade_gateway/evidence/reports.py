@@ -1,0 +1,62 @@
+"""An org's key gets that org's evidence. An operator's gets the whole platform's."""
+
+from datetime import UTC, datetime, timedelta
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from stockade_gateway.audit.log import AuditLog
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.principal import Principal
+from stockade_protos.audit.v1 import evidence_pb2 as pb
+from stockade_protos.audit.v1.evidence_pb2_grpc import EvidenceServiceStub
+from stockade_protos.common.v1.common_pb2 import Caller
+
+DEFAULT_WINDOW = timedelta(days=30)
+DEADLINE_SECONDS = 3600
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def _window(start: datetime | None, end: datetime | None) -> tuple[Timestamp, Timestamp]:
+    # auditd ends a window at its own present, so an open end only has to be later than that.
+    default_start = max(end or datetime.now(UTC), _EPOCH) - DEFAULT_WINDOW
+    first, last = Timestamp(), Timestamp()
+    first.FromDatetime(max(start or default_start, _EPOCH))
+    last.FromDatetime(end or datetime.now(UTC) + timedelta(days=1))
+    return first, last
+
+
+class Reports:
+    def __init__(self, gateway: Gateway) -> None:
+        self._log = gateway.use(AuditLog)
+        self._auditd = EvidenceServiceStub(gateway.channel("auditd"))
+
+    async def _caller(self, principal: Principal) -> Caller:
+        return (await self._log.reader(principal)).caller
+
+    async def assessment(self, principal: Principal, start: datetime | None, end: datetime | None) -> bytes:
+        first, last = _window(start, end)
+        request = pb.AssessRequest(caller=await self._caller(principal), start=first, end=last)
+        return b"".join([part.chunk async for part in self._auditd.Assess(request, timeout=DEADLINE_SECONDS)])
+
+    async def pack(
+        self,
+        principal: Principal,
+        start: datetime | None,
+        end: datetime | None,
+        count: int = 0,
+        seed: str = "",
+    ) -> bytes:
+        first, last = _window(start, end)
+        caller = await self._caller(principal)
+        request = pb.MakePackRequest(caller=caller, start=first, end=last, sample_size=count, seed=seed)
+        return b"".join(
+            [part.chunk async for part in self._auditd.MakePack(request, timeout=DEADLINE_SECONDS)]
+        )
+
+    async def filed(self, principal: Principal) -> list[pb.FiledPack]:
+        request = pb.ListFiledPacksRequest(caller=await self._caller(principal))
+        return list((await self._auditd.ListFiledPacks(request)).packs)
+
+    async def filed_pack(self, principal: Principal, month: str) -> bytes:
+        request = pb.ReadFiledPackRequest(caller=await self._caller(principal), month=month)
+        return b"".join([part.chunk async for part in self._auditd.ReadFiledPack(request)])

@@ -1,0 +1,1 @@
+client/stockade/answers/security-answers.yml
