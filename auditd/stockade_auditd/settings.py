@@ -42,7 +42,7 @@ class Settings(ServiceSettings):
     """How often bodies that are due are erased."""
 
     archive: str | None = Field(default=None, pattern=r"^(/|s3://.)")
-    """Where checkpoints and closed segments go: `s3://bucket/prefix` or a directory. In the home when unset."""
+    """Where checkpoints and closed segments go: `s3://bucket/prefix` or a directory. Else the home."""
     archive_s3: AwsAccess = AwsAccess()
     archive_object_lock: bool = False
     """Locks each object in compliance mode, which nobody can undo. The bucket must have Object Lock."""

@@ -67,7 +67,7 @@ class Webhooks:
     async def create(
         self, caller: Caller, url: str, patterns: Sequence[str], ocsf: bool
     ) -> tuple[Webhook, str]:
-        """The webhook and its secret. Its first delivery is the record of its own creation, if that matches."""
+        """The webhook and its secret. It starts with the record of its own creation."""
         if len(patterns) > MAX_PATTERNS or not all(patterns):
             raise InvalidArgument(f"A webhook takes at most {MAX_PATTERNS} event names, and no empty one.")
         url = url.strip()
