@@ -76,7 +76,7 @@ class Daemon:
         options = [("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(self._home.address(self.name), options) as channel:
             try:
-                check = health_pb2_grpc.HealthStub(channel).Check
+                check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
                 reply = check(health_pb2.HealthCheckRequest(), timeout=5 * self._patience)
             except grpc.RpcError:
                 return False

@@ -91,10 +91,11 @@ class Doctor:
         version = self._read("proc/sys/kernel/osrelease") or "unknown"
         if ".".join(version.split(".")[:2]) in _VALIDATED_KERNELS:
             return Finding("kernel", "ok", f"Linux {version} is of a series that Firecracker validates.")
+        validated = " and ".join(_VALIDATED_KERNELS)
         return Finding(
             "kernel",
             "warn",
-            f"Firecracker {release.VERSION} is validated on Linux {' and '.join(_VALIDATED_KERNELS)}, not {version}.",
+            f"Firecracker {release.VERSION} is validated on Linux {validated}, not {version}.",
             "Use one of those, or run `make test-firecracker` on this host.",
         )
 

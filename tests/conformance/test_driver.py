@@ -192,23 +192,32 @@ async def test_the_guests_frames_come_out_of_its_own_tap(bench, baked):
         listener = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x0806))
     with listener:
         listener.setblocking(False)
-        await running.run(f"echo > /dev/udp/{guest_network.GATEWAY_ADDRESS}/9".join(["bash -c '", "'"]))
+        await running.run(f"bash -c 'echo > /dev/udp/{guest_network.GATEWAY_ADDRESS}/9'")
         frame = await asyncio.wait_for(asyncio.get_running_loop().sock_recv(listener, 100), WAIT)
     assert frame[6:12].hex(":") == guest_network.GUEST_MAC
 
 
-async def test_the_console_is_bounded_and_outlives_the_vmm(bench, baked):
+async def test_the_console_outlives_the_vmm(bench, baked):
     running = await bench.restore(baked)
-    await running.run(
-        f"yes | head -c {CONSOLE_LIMIT_BYTES * 3 // 4} > /dev/console; sleep 1; echo last words > /dev/console"
-    )
+    await running.run("(seq 2000; sleep 1; echo last words) > /dev/console")
     async with asyncio.timeout(WAIT):
         while b"last words" not in await running.machine.console():
             await asyncio.sleep(0.1)
     await running.machine.kill()
     console = await running.machine.console()
     assert b"last words" in console[-200:]
-    assert len(console) <= CONSOLE_LIMIT_BYTES
+    assert b"1999\r\n2000\r\n" in console
+
+
+@pytest.mark.soak
+async def test_the_console_is_bounded(bench, baked):
+    running = await bench.restore(baked)
+    await running.run("echo first words > /dev/console")
+    for _ in range(10):
+        await running.run(f"yes {'y' * 99} | head -c {CONSOLE_LIMIT_BYTES // 8} > /dev/console")
+    console = await running.machine.console()
+    assert len(console) == CONSOLE_LIMIT_BYTES
+    assert b"first words" not in console
 
 
 @pytest.mark.parametrize("key", ["b", "c"], ids=["reboot", "panic"])

@@ -58,9 +58,8 @@ class FirecrackerMachine:
                 try:
                     (await self._handshake()).close()
                     self._reset_pending = False
-                except (
-                    ConnectionRefusedError
-                ):  # Firecracker waits 2 s, which a guest that is paging can miss.
+                except ConnectionRefusedError:
+                    # Firecracker waits 2 s for an answer, which a guest that is paging in can miss.
                     if not self._process.alive:
                         raise
                     await asyncio.sleep(0.01)
