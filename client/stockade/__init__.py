@@ -27,6 +27,7 @@ from stockade.errors import (
 if TYPE_CHECKING:
     from stockade.aio.client import AsyncClient
     from stockade.aio.sandbox import AsyncSandbox
+    from stockade.resources.templates import BuildFailed
     from stockade.sync.client import Client
     from stockade.sync.sandbox import Sandbox
 
@@ -34,6 +35,7 @@ __all__ = [
     "AsyncClient",
     "AsyncSandbox",
     "AuthenticationFailed",
+    "BuildFailed",
     "Client",
     "CommandFailed",
     "ConfigurationError",
@@ -53,6 +55,7 @@ __all__ = [
 _LAZY = {
     "AsyncClient": "stockade.aio.client",
     "AsyncSandbox": "stockade.aio.sandbox",
+    "BuildFailed": "stockade.resources.templates",
     "Client": "stockade.sync.client",
     "Sandbox": "stockade.sync.sandbox",
 }

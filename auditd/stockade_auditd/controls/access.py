@@ -17,7 +17,7 @@ class Access(Control):
     definition = Definition(
         "access",
         "Access",
-        "A sandbox is reached only with a recorded, valid key of its org, or by an operator under break-glass.",
+        "A sandbox is reached only with a valid key of its org, or by an operator under break-glass.",
         "creates, commands, transfers and connections in the window",
         ("CC6.1", "CC6.2", "CC6.3"),
         ("AC-2", "AC-3", "AC-6", "AC-6(9)", "IA-5"),

@@ -14,7 +14,7 @@ class ApprovedImages(Control):
     definition = Definition(
         "approved-images",
         "Approved images",
-        "Each machine starts from an approved image generation, or from a snapshot of one that is not revoked.",
+        "Each machine starts from an approved image, or from a snapshot of one that is not revoked.",
         "creates, forks and wakes in the window",
         ("CC6.8", "CC7.1"),
         ("CM-2", "CM-7", "CM-7(5)", "SI-7"),

@@ -21,7 +21,7 @@ class Encryption(Control):
     definition = Definition(
         "encryption",
         "Encryption",
-        "Snapshots and volumes are sealed, hosts' disks are encrypted, and traffic between machines uses TLS.",
+        "Snapshots and volumes are sealed, hosts' disks are encrypted, and network traffic uses TLS.",
         "hosts that ran executions, and snapshots and volumes made, in the window",
         ("CC6.1", "CC6.7"),
         ("SC-28", "SC-28(1)", "SC-8", "SC-12"),

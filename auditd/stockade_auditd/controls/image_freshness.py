@@ -16,8 +16,8 @@ class ImageFreshness(Control):
     definition = Definition(
         "image-freshness",
         "Image age and scans",
-        "Each image in use is at most {image_age_days} days old, was scanned within {scan_days} days, and has "
-        "no finding past its deadline that was not accepted.",
+        "Each image in use is at most {image_age_days} days old, was scanned within {scan_days} days, and "
+        "has no finding past its deadline that was not accepted.",
         "image generations in use in the window",
         ("CC7.1",),
         ("RA-5", "SI-2"),

@@ -23,7 +23,7 @@ NOT_EVIDENCED = (
     "What ran inside a guest, or which cryptography it used. Commands, files and output are never recorded.",
     "That copies made outside Stockade, such as a provider's backups of a disk or bucket, were deleted.",
     "People and process: hiring, training, incident response, vendors, risk assessment, physical security.",
-    "Compliance or certification. The framework ids are a proposed mapping, and only an assessor can conclude.",
+    "Compliance or certification. The framework ids are a proposed mapping, and an assessor must conclude.",
 )
 
 

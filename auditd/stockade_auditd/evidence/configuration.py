@@ -45,7 +45,8 @@ def _only(details: Json, *names: str) -> Json:
 def data_at_rest(settings: Json, hosts: list[Json]) -> list[Json]:
     storage, root = settings["storage"] or {}, settings["root_key"] or {}
     gateway, log = settings["gateway"] or {}, settings["log"] or {}
-    keys = f"Its own data key, under its org's key, under the root key ({_named(root, 'root_kind', 'root_key_id')})"
+    root_key = _named(root, "root_kind", "root_key_id")
+    keys = f"Its own data key, under its org's key, under the root key ({root_key})"
     for org, key in settings["org_keys"].items():
         if key["customer_managed"]:
             keys += f"; for {org} the root is its own KMS key {key['root_key_id']}"

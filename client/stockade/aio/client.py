@@ -8,6 +8,7 @@ from stockade.aio.evidence import AsyncEvidence
 from stockade.aio.identity import AsyncKeys, AsyncOrgs
 from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
 from stockade.aio.storage import AsyncDeletions, AsyncEncryption, AsyncVolumes
+from stockade.aio.templates import AsyncTemplates
 from stockade.aio.transport import RETRIES, TIMEOUT, AsyncTransport
 from stockade.connection import Connection
 
@@ -38,6 +39,7 @@ class AsyncClient:
         self.volumes = AsyncVolumes(transport)
         self.deletions = AsyncDeletions(transport)
         self.encryption = AsyncEncryption(transport)
+        self.templates = AsyncTemplates(transport)
         self.keys = AsyncKeys(transport)
         self.orgs = AsyncOrgs(transport)
 

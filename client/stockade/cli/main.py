@@ -42,6 +42,9 @@ COMMANDS = {
         "deletion": ("storage:deletions", "Read deletion receipts."),
         "encryption": ("storage:encryption", "Show and rotate encryption keys."),
     },
+    "Images": {
+        "template": ("templates:app", "Build, approve, scan and rebake images."),
+    },
     "Access": {
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),

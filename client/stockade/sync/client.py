@@ -10,6 +10,7 @@ from stockade.sync.evidence import Evidence
 from stockade.sync.identity import Keys, Orgs
 from stockade.sync.sandboxes import Sandboxes, Snapshots
 from stockade.sync.storage import Deletions, Encryption, Volumes
+from stockade.sync.templates import Templates
 from stockade.sync.transport import RETRIES, TIMEOUT, Transport
 
 
@@ -39,6 +40,7 @@ class Client:
         self.volumes = Volumes(transport)
         self.deletions = Deletions(transport)
         self.encryption = Encryption(transport)
+        self.templates = Templates(transport)
         self.keys = Keys(transport)
         self.orgs = Orgs(transport)
 

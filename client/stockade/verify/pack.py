@@ -30,7 +30,7 @@ def is_pack(directory: Path) -> bool:
 
 
 def verify_pack(directory: Path, trust: Trust) -> Report:
-    """Shows that the files are the signed ones and that the sample is in the log, not that a control passed."""
+    """Shows that the files are the signed ones and the sample is in the log, not that a control passed."""
     report = Report("pack")
     try:
         listed = _read_manifest(directory, trust, report)
