@@ -1,0 +1,234 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from stockade.verify.entry import PLATFORM_LOG
+from tests.auditd.logbook import ORG, event, open_logbook
+from tests.evidence.story import (
+    DAY,
+    NOON,
+    START,
+    at,
+    change,
+    execution,
+    good_day,
+    on_sandbox,
+    platform,
+    results,
+)
+
+
+@pytest.fixture
+async def logbook(tmp_path):
+    async with open_logbook(tmp_path) as opened:
+        yield opened
+
+
+async def told(logbook, day):
+    await logbook.add(*sorted(day.values(), key=lambda made: made.occurred_at.ToNanoseconds()))
+
+
+def failing(judged):
+    return {name: control["exceptions"] for name, control in judged.items() if control["result"] == "fail"}
+
+
+def put(name, field, value):
+    def edit(day):
+        *path, last = field.split(".")
+        target = day[name]
+        for step in path:
+            target = getattr(target, step)
+        setattr(target, last, value)
+
+    return edit
+
+
+def alter(name, **details):
+    return lambda day: change(day[name], **details)
+
+
+def drop(*names):
+    return lambda day: [day.pop(name) for name in names]
+
+
+def add(*events):
+    return lambda day: day.update({made.event_id: made for made in events})
+
+
+def move(name, when):
+    return lambda day: day[name].occurred_at.FromDatetime(when)
+
+
+def both(*edits):
+    return lambda day: [edit(day) for edit in edits]
+
+
+def grant(seconds, **details):
+    made = event(
+        "break_glass.opened", "key_9", at=at(-60), details={"expires_at": at(seconds).isoformat(), **details}
+    )
+    made.actor.type = "operator"
+    return made
+
+
+FINDING = {"advisory": "DSA-1", "package": "glibc", "due_at": (NOON - DAY / 2).isoformat()}
+AS_OPERATOR = put("exec", "actor.type", "operator")
+RETIRED = platform("template.retired", "gen1", NOON - DAY)
+
+BREAKS = {
+    "emulated": ("isolation", "sbx1", put("created", "isolation.boundary", "qemu-emulated")),
+    "no boundary": ("isolation", "sbx1", put("created", "isolation.boundary", "")),
+    "shared network": ("isolation", "sbx1", put("created", "isolation.network", "host")),
+    "no creation": ("complete-logging", "sbx1", drop("created")),
+    "two ends": ("complete-logging", "sbx1", add(on_sandbox("sandbox.destroyed", 250, reason="crashed"))),
+    "stray": ("complete-logging", "sbx9", add(on_sandbox("alert.raised", 9, "sbx9", reason="stray_machine"))),
+    "late": ("ttl", "sbx1", alter("created", expires_at=at(100).isoformat())),
+    "never ended": ("ttl", "sbx1", drop("destroyed", "receipt")),
+    "no deadline": ("ttl", "sbx1", alter("created", expires_at=None)),
+    "extended too late": (
+        "ttl",
+        "sbx1",
+        both(
+            alter("created", expires_at=at(10).isoformat()),
+            add(on_sandbox("sandbox.deadline_changed", 150, expires_at=at(900).isoformat())),
+        ),
+    ),
+    "no receipt": ("deletion", "sbx1", drop("receipt")),
+    "late receipt": ("deletion", "sbx1", move("receipt", NOON + 1.5 * DAY)),
+    "not reclaimed": ("deletion", "sbx1", put("destroyed", "data_disposition", "unverified")),
+    "snapshot with no receipt": ("deletion", "snap1", add(event("snapshot.deleted", "snap1", at=at(9)))),
+    "pending": ("approved-images", "sbx1", drop("approved")),
+    "approval refused": ("approved-images", "sbx1", put("approved", "outcome.status", "denied")),
+    "approved afterwards": ("approved-images", "sbx1", move("approved", at(60))),
+    "retired": ("approved-images", "sbx1", add(RETIRED)),
+    "revoked, by snapshot": (
+        "approved-images",
+        "sbx1",
+        both(alter("created", from_snapshot="snap0"), add(platform("template.revoked", "gen1", at(-1)))),
+    ),
+    "old": ("image-freshness", "gen1", alter("registered", built_at=(NOON - 91 * DAY).isoformat())),
+    "never scanned": ("image-freshness", "gen1", drop("scan")),
+    "scanner missing": ("image-freshness", "gen1", alter("scan", result="not_scanned")),
+    "partly scanned": ("image-freshness", "gen1", alter("scan", result="partial")),
+    "scan too old": ("image-freshness", "gen1", move("scan", NOON - 32 * DAY)),
+    "overdue finding": ("image-freshness", "gen1", alter("scan", result="findings", findings=[FINDING])),
+    "open": ("egress", "sbx1", put("created", "isolation.egress_policy", "open:wide@1")),
+    "observe": ("egress", "sbx1", add(on_sandbox("sandbox.egress_changed", 9, egress_policy="observe:o@1"))),
+    "drift": ("egress", "sbx1", add(on_sandbox("firewall.repaired", 9))),
+    "plain disk": ("encryption", "host1", alter("host", disk_encryption={"status": "unknown"})),
+    "plain snapshot": ("encryption", "snap1", alter("snapshot", sealed=False)),
+    "plain API": ("encryption", "gateway", alter("gateway", tls=False)),
+    "plain bucket": ("encryption", "store", alter("storage", tls=False)),
+    "unknown key": ("access", "key_1", drop("key")),
+    "revoked key": ("access", "key_1", add(event("key.revoked", "key_1", at=at(-600)))),
+    "expired key": ("access", "key_1", alter("key", expires_at=at(-600).isoformat())),
+    "wrong scope": ("access", "key_1", alter("key", scopes=["audit"])),
+    "operator": ("access", "key_1", AS_OPERATOR),
+    "grant over": ("access", "key_1", both(AS_OPERATOR, move("exec", at(150)), add(grant(0)))),
+    "grant for another": ("access", "key_1", both(AS_OPERATOR, add(grant(900, sandbox_id="sbx2")))),
+    "guest clock off": ("clock-integrity", "sbx1", alter("ready", clock_offset_ms=-75 * 3600_000)),
+    "guest clock unset": ("clock-integrity", "sbx1", drop("ready")),
+    "host clock adrift": ("clock-integrity", "host1", alter("host", clock_synchronized=False)),
+    "host clock lost": (
+        "clock-integrity",
+        "host1",
+        add(platform("host.checked", "host1", at(-9), disk_encryption={"status": "encrypted"})),
+    ),
+}
+LAWFUL = {
+    "as it is": both(),
+    "extended in time": both(
+        alter("created", expires_at=at(100).isoformat()),
+        add(on_sandbox("sandbox.deadline_changed", 90, expires_at=at(900).isoformat())),
+    ),
+    "a retired image's snapshot": both(alter("created", from_snapshot="snap0"), add(RETIRED)),
+    "accepted finding": alter("scan", findings=[FINDING | {"accepted_until": (NOON + DAY).isoformat()}]),
+    "allow-list": put("created", "isolation.egress_policy", "allow-list:packages@3"),
+    "break-glass": both(AS_OPERATOR, add(grant(900))),
+    "receipt recorded first": move("receipt", at(199)),
+}
+
+
+@pytest.mark.parametrize("case", BREAKS)
+async def test_each_break_fails_its_control_alone_and_names_the_culprit(logbook, case):
+    control, culprit, edit = BREAKS[case]
+    day = good_day()
+    edit(day)
+    await told(logbook, day)
+    found = failing(await results(logbook))
+    assert list(found) == [control]
+    assert {exception["culprit"] for exception in found[control]} == {culprit}
+
+
+@pytest.mark.parametrize("case", LAWFUL)
+async def test_what_is_allowed_passes_every_control(logbook, case):
+    day = good_day()
+    LAWFUL[case](day)
+    await told(logbook, day)
+    judged = await results(logbook)
+    broken = {control for control, *_ in BREAKS.values()}
+    assert {name: judged[name]["result"] for name in broken} == dict.fromkeys(broken, "pass")
+
+
+async def test_an_empty_window_is_no_data_and_never_a_pass(logbook):
+    await told(logbook, good_day())
+    for start in (NOON - 400 * DAY, NOON + DAY):
+        assert {c["result"] for c in (await results(logbook, start, start + DAY)).values()} == {"no data"}
+
+
+async def test_a_sandbox_from_before_the_window_counts_while_it_runs(logbook):
+    day = good_day()
+    day["created"].isolation.boundary = "qemu-emulated"
+    await told(logbook, day)
+    assert list(failing(await results(logbook, at(100)))) == ["isolation"]
+    assert (await results(logbook, at(250)))["isolation"]["result"] == "no data"
+
+
+async def test_a_persistent_sandbox_is_reported_apart(logbook):
+    day = good_day()
+    change(day["created"], expires_at=None, persistent=True)
+    await told(logbook, day)
+    ttl = (await results(logbook))["ttl"]
+    assert (ttl["result"], ttl["reported_apart"]) == ("no data", {"persistent sandboxes": 1})
+
+
+async def test_a_gap_in_a_producers_numbers_fails_logging(logbook):
+    await told(logbook, good_day())
+    await logbook.auditd.appender.submit("netd/1", [(2, event(at=at(9)))])
+    assert [e["culprit"] for e in failing(await results(logbook))["complete-logging"]] == ["netd/1"]
+
+
+@pytest.mark.parametrize(
+    ("verb", "statement"),
+    [
+        ("update", "UPDATE audit_bodies SET body = replace(body, 'qemu-emulated', 'firecracker-microvm')"),
+        ("delete", "DELETE FROM audit_bodies WHERE event = 'sandbox.created'"),
+    ],
+)
+async def test_doctoring_the_database_to_hide_an_exception_fails_logging(logbook, verb, statement):
+    day = good_day()
+    day["created"].isolation.boundary = "qemu-emulated"
+    await told(logbook, day)
+    await logbook.drop_trigger("audit_bodies", verb)
+    await logbook.sql(statement)
+    judged = await results(logbook)
+    assert day["created"].event_id in {e["culprit"] for e in judged["complete-logging"]["exceptions"]}
+    assert judged["isolation"]["result"] != "pass"
+
+
+async def test_a_record_from_the_future_fails_clock_integrity(logbook):
+    await logbook.add(on_sandbox("sandbox.exec", (5 * DAY).total_seconds()))
+    found = failing(await results(logbook, START, datetime.now(UTC) + timedelta(minutes=1)))
+    assert [exception["culprit"] for exception in found["clock-integrity"]] == ["host1"]
+
+
+async def test_one_orgs_exception_shows_to_the_platform_and_not_to_another_org(logbook):
+    other = execution("sbx2", "org_other")
+    other["created"].isolation.boundary = "qemu-emulated"
+    await told(logbook, good_day() | {f"other {name}": made for name, made in other.items()})
+    assert failing(await results(logbook, log=ORG)) == {}
+    whole = (await results(logbook, log=PLATFORM_LOG))["isolation"]
+    assert (whole["population"], [(e["culprit"], e["org"]) for e in whole["exceptions"]]) == (
+        2,
+        [("sbx2", "other")],
+    )

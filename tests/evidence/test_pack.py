@@ -1,0 +1,132 @@
+import io
+import json
+import shutil
+import zipfile
+from datetime import UTC, datetime
+
+import openpyxl
+import pytest
+
+from stockade.verify.keys import Trust
+from stockade.verify.pack import verify_pack
+from stockade_auditd.evidence.evidence import Evidence
+from stockade_auditd.evidence.settings import EvidenceSettings
+from stockade_services.home import Home
+from tests.auditd.logbook import ORG, caller, event, open_logbook
+from tests.evidence.story import DAY, END, NOON, START, change, execution, good_day
+
+FORMULA = '=HYPERLINK("x")'
+
+
+@pytest.fixture
+async def logbook(tmp_path):
+    async with open_logbook(tmp_path / "home") as opened:
+        day = good_day()
+        change(day["host"], name=FORMULA)
+        private = event(
+            "template.registered", "genprivate", org="org_other", at=NOON, details={"template": "theirs"}
+        )
+        await opened.add(*day.values(), *execution("sbxother", "org_other").values(), private)
+        opened.evidence = Evidence(opened.auditd, EvidenceSettings.load(Home(tmp_path)))
+        yield opened
+
+
+def unpacked(archive, directory):
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(directory)
+    return directory
+
+
+@pytest.fixture
+async def pack(logbook, tmp_path):
+    return unpacked(await logbook.evidence.pack(caller(), START, END), tmp_path / "pack")
+
+
+async def test_a_pack_verifies_only_under_a_key_from_elsewhere(logbook, pack, tmp_path):
+    report = verify_pack(pack, await logbook.trust())
+    assert (report.verdict, report.facts["traces"]) == ("verified", 1)
+    assert verify_pack(pack, Trust()).verdict == "unauthenticated"
+    async with open_logbook(tmp_path / "stranger") as stranger:
+        assert verify_pack(pack, await stranger.trust()).verdict == "failed"
+
+
+async def test_changing_removing_or_adding_any_file_fails(logbook, pack):
+    trust = await logbook.trust()
+    files = [path for path in pack.rglob("*") if path.is_file()]
+    assert len(files) >= 11
+    for path in files:
+        content = path.read_bytes()
+        without_last_line = b"".join(content.splitlines(keepends=True)[:-1])
+        flipped = [
+            content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+            for at in range(0, len(content), len(content) // 5)
+        ]
+        for changed in (content + b"\n", without_last_line, *flipped):
+            path.write_bytes(changed)
+            assert verify_pack(pack, trust).verdict == "failed", path
+        path.unlink()
+        assert verify_pack(pack, trust).verdict == "failed", path
+        path.write_bytes(content)
+    assert verify_pack(pack, trust).verdict == "verified"
+    shutil.copy(pack / "index.html", pack / "traces/extra.html")
+    assert [fault.code for fault in verify_pack(pack, trust).faults] == ["added"]
+
+
+def everything(directory):
+    workbook = zipfile.ZipFile(directory / "inventory.xlsx")
+    parts = [workbook.read(name) for name in workbook.namelist()]
+    return b"".join([*parts, *(path.read_bytes() for path in directory.rglob("*") if path.is_file())])
+
+
+async def test_only_the_platforms_pack_holds_another_org_and_that_org_is_told(logbook, pack, tmp_path):
+    theirs = (b"sbxother", b"org_other", b"genprivate", b"theirs")
+    assert [text for text in theirs if text in everything(pack)] == []
+    assert await logbook.events("org_other", events=["evidence.sampled"]) == []
+    whole = unpacked(await logbook.evidence.pack(caller("", "operator"), START, END), tmp_path / "whole")
+    assert all(text in everything(whole) for text in theirs)
+    assert verify_pack(whole, await logbook.trust()).facts["traces"] == 2
+    assert len(await logbook.events("org_other", events=["evidence.sampled"])) == 1
+
+
+def test_the_workbook_holds_the_inventory_as_text(pack):
+    book = openpyxl.load_workbook(pack / "inventory.xlsx")
+    assert book.sheetnames[:5] == ["Hosts", "Services", "Images", "Snapshots", "Volumes"]
+    assert (book["Hosts"]["B2"].value, book["Hosts"]["B2"].data_type) == (FORMULA, "s")
+    guests = dict(zip(*book["Guests"].values, strict=True))
+    assert (guests["created"], guests["lifetimes: 1 to 5 min"], guests["mean lifetime seconds"]) == (
+        1,
+        1,
+        200,
+    )
+
+
+async def test_machine_formats_never_turn_no_data_into_a_finding(logbook, pack, tmp_path):
+    def findings(directory):
+        document = json.loads((directory / "oscal-assessment-results.json").read_text())
+        found = document["assessment-results"]["results"][0].get("findings", [])
+        return {finding["target"]["target-id"]: finding["target"]["status"]["state"] for finding in found}
+
+    assert findings(pack)["stockade-isolation"] == "satisfied"
+    empty = unpacked(
+        await logbook.evidence.pack(caller(), NOON - 90 * DAY, NOON - 89 * DAY), tmp_path / "empty"
+    )
+    assert findings(empty) == {}
+    indicators = json.loads((empty / "fedramp-ksi.json").read_text())["keySecurityIndicators"]
+    assert {text.rpartition("Result: ")[2] for item in indicators for text in item["ksiValidation"]} == {
+        "no data."
+    }
+
+
+async def test_each_finished_month_is_filed_once_and_later_expires(tmp_path, database_url):
+    now = datetime.now(UTC).replace(day=15)
+    async with open_logbook(tmp_path, database_url=database_url) as logbook:
+        await logbook.add(event(at=now - 61 * DAY))
+        evidence = Evidence(logbook.auditd, EvidenceSettings.load(Home(tmp_path)))
+        for _ in range(2):
+            await evidence.file_due(now)
+        months = [row["month"] for row in await evidence.filed(caller())]
+        assert months == [f"{now - 61 * DAY:%Y-%m}", f"{now - 30 * DAY:%Y-%m}"]
+        assert len(await logbook.events(ORG, events=["evidence.packed"])) == 2
+        filed = unpacked(await evidence.filed_pack(caller(), months[0]), tmp_path / "filed")
+        assert verify_pack(filed, await logbook.trust()).verdict == "verified"
+        await evidence.file_due(now + 800 * DAY)
+        assert await evidence.filed(caller()) == []
