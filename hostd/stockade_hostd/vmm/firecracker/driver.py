@@ -24,7 +24,6 @@ from stockade_services.tasks import to_completion
 
 _OVERHEAD_MIB = 128
 _ADOPTION_SECONDS = 60
-_SECCOMP_FILTERING = "2"
 
 
 class FirecrackerDriver:
@@ -129,10 +128,9 @@ def _check_confinement(pid: int, cell: Cell) -> None:
         raise VmmError("Firecracker is not in its cgroup.")
     # Before a guest starts, the thread that serves the API is the only one that has installed its filter.
     threads = [_status(task) for task in Path(f"/proc/{pid}/task").iterdir()]
-    if not any(
-        status["Name"] == "fc_api" and status["Seccomp"] == _SECCOMP_FILTERING and status["NoNewPrivs"] == "1"
-        for status in threads
-    ):
+    # It also has whatever filters hostd itself runs under, as it does under systemd.
+    inherited = int(_status(Path("/proc/self"))["Seccomp_filters"])
+    if not any(each["Name"] == "fc_api" and int(each["Seccomp_filters"]) > inherited for each in threads):
         raise NotSupported(
             "This build of Firecracker has no seccomp filter. Run `stockade firecracker install`."
         )

@@ -1,0 +1,1 @@
+"""Begins a trace for each HTTP request, and times it."""
