@@ -14,7 +14,7 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.http.bodies import Body
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
 from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.requests import Env
 from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import InvalidArgument, NotFound, StockadeError, TooLarge, Unavailable
@@ -137,6 +137,7 @@ class Commands:
         self._tasks = gateway.tasks
         self._reach = gateway.use(Access).reach
 
+    @outlasts_hibernation
     async def run(self, principal: Principal, sandbox_id: str, command: Command) -> Events:
         """Its events, from `started` to `exited`. Closing them early kills it."""
         request = command.message()
@@ -171,6 +172,7 @@ class Commands:
 
         return await _begun(events())
 
+    @outlasts_hibernation
     async def start(self, principal: Principal, sandbox_id: str, command: Command) -> guest_pb2.Process:
         """It runs on without the caller."""
         request = command.message()
@@ -183,6 +185,7 @@ class Commands:
             return guest_pb2.Process(id=started.id, pid=started.pid, command=request.command)
         raise interrupted()
 
+    @outlasts_hibernation
     async def attach(self, principal: Principal, sandbox_id: str, process_id: str, offset: int = 0) -> Events:
         _, host = await self._reach(principal, sandbox_id)
         request = guest_pb2.AttachRequest(
@@ -199,6 +202,7 @@ class Commands:
 
         return await _begun(events())
 
+    @outlasts_hibernation
     async def find(
         self, principal: Principal, sandbox_id: str, *, exited: bool
     ) -> Sequence[guest_pb2.Process]:
@@ -235,6 +239,7 @@ class Commands:
             call.data, call.close = b"", close
             await host.guest.SendInput(call, timeout=INPUT_SECONDS)
 
+    @outlasts_hibernation
     async def send_signal(
         self, principal: Principal, sandbox_id: str, process_id: str, given: str | int
     ) -> None:
@@ -248,6 +253,7 @@ class Commands:
             )
         )
 
+    @outlasts_hibernation
     async def resize(self, principal: Principal, sandbox_id: str, process_id: str, size: Terminal) -> None:
         _, host = await self._reach(principal, sandbox_id)
         await host.guest.ResizeTerminal(

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterable
 
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import Unavailable
 
@@ -17,6 +17,7 @@ class Files:
     def __init__(self, gateway: Gateway) -> None:
         self._reach = gateway.use(Access).reach
 
+    @outlasts_hibernation
     async def read(
         self,
         principal: Principal,
@@ -75,6 +76,7 @@ class Files:
 
         return (await host.guest.WriteFile(parts())).entry
 
+    @outlasts_hibernation
     async def stat(
         self, principal: Principal, sandbox_id: str, path: str, user: str = ""
     ) -> guest_pb2.FileEntry:
@@ -82,6 +84,7 @@ class Files:
         call = guest_pb2.StatFileRequest(caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user)
         return (await host.guest.StatFile(call)).entry
 
+    @outlasts_hibernation
     async def list_directory(
         self, principal: Principal, sandbox_id: str, path: str, user: str = "", depth: int = 1
     ) -> list[guest_pb2.FileEntry]:
@@ -92,6 +95,7 @@ class Files:
         batches = host.guest.ListDirectory(call, timeout=SLOW_SECONDS)
         return [entry async for batch in batches for entry in batch.entries]
 
+    @outlasts_hibernation
     async def make_directory(
         self, principal: Principal, sandbox_id: str, path: str, user: str = ""
     ) -> guest_pb2.FileEntry:
@@ -101,6 +105,7 @@ class Files:
         )
         return (await host.guest.MakeDirectory(call)).entry
 
+    @outlasts_hibernation
     async def move(
         self, principal: Principal, sandbox_id: str, source: str, destination: str, user: str = ""
     ) -> guest_pb2.FileEntry:
@@ -110,6 +115,7 @@ class Files:
         )
         return (await host.guest.MoveFile(call, timeout=SLOW_SECONDS)).entry
 
+    @outlasts_hibernation
     async def remove(
         self, principal: Principal, sandbox_id: str, path: str, user: str = "", *, recursive: bool = False
     ) -> None:
@@ -119,6 +125,7 @@ class Files:
         )
         await host.guest.RemoveFile(call, timeout=SLOW_SECONDS)
 
+    @outlasts_hibernation
     async def watch(
         self, principal: Principal, sandbox_id: str, path: str, user: str = "", *, recursive: bool = False
     ) -> AsyncGenerator[guest_pb2.FileChange, None]:

@@ -1,5 +1,10 @@
 """The way in to a sandbox's guest, for every face."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.principal import Principal
@@ -7,6 +12,32 @@ from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.power import Power
 from stockade_gateway.sandboxes.tables import SandboxRow, Status
 from stockade_gateway.sandboxes.turns import Turns
+from stockade_services.errors import Conflict
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ATTEMPTS = 20
+
+
+def outlasts_hibernation(use_case: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Calls again when the sandbox went into hibernation between `reach` and the call to its host.
+
+    The host gives these two codes only before anything has begun in the guest.
+    """
+
+    @wraps(use_case)
+    async def persist(*arguments: P.args, **options: P.kwargs) -> T:
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return await use_case(*arguments, **options)
+            except Conflict as error:
+                if error.code not in ("sandbox_hibernated", "sandbox_hibernating"):
+                    raise
+            await asyncio.sleep(0.1)
+        return await use_case(*arguments, **options)
+
+    return persist
 
 
 class Access:

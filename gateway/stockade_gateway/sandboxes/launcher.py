@@ -17,20 +17,17 @@ from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, Status
 from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
-from stockade_services.errors import Exhausted, PermissionDenied, StockadeError, TimedOut
+from stockade_services.errors import Exhausted, PermissionDenied, StockadeError
 from stockade_services.events import new_event
 
 START_SECONDS = 900.0
 """A first start from an image includes its bake."""
+_INCONCLUSIVE = ("hostd_unavailable", "timeout", "internal", "cleanup_pending")
 
 
 def outcome_is_unknown(error: Exception) -> bool:
     """Whether the host may have done what was asked, although the call failed."""
-    return (
-        not isinstance(error, StockadeError)
-        or isinstance(error, TimedOut)
-        or error.code == "hostd_unavailable"
-    )
+    return not isinstance(error, StockadeError) or error.code in _INCONCLUSIVE
 
 
 def refuse_break_glass(principal: Principal) -> None:

@@ -13,7 +13,7 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.hooks import Launch
 from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, new_row, refuse_break_glass
@@ -70,6 +70,7 @@ class Sandboxes:
             return await self._turns.carry_out(self._create(launch, request, None, None))
         return await self._turns.carry_out(self._create_once(launch, request, idempotency_key))
 
+    @outlasts_hibernation
     async def change(self, principal: Principal, sandbox_id: str, change: LifecycleChange) -> SandboxRow:
         return await self._turns.carry_out(self._change(principal, sandbox_id, change))
 

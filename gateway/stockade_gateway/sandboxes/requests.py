@@ -12,7 +12,7 @@ from stockade_gateway.sandboxes.tables import ALIVE
 
 DEFAULT_TTL_SECONDS = 300
 MAX_FORKS = 64
-MAX_METADATA_BYTES = 32 << 10
+MAX_METADATA_BYTES = 16 << 10
 MAX_ENV_BYTES = 512 << 10
 
 
