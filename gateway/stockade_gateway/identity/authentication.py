@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Executable, bindparam, select
 
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.api_keys import digest_of
@@ -33,7 +33,8 @@ _KEYS = (
     .outerjoin(OrgRow, OrgRow.id == KeyRow.org_id)
     .outerjoin(OperatorRow, OperatorRow.id == KeyRow.operator_id)
 )
-_BY_DIGEST = _KEYS.where(KeyRow.digest == bindparam("digest"))
+_BY_DIGEST = _KEYS.where(KeyRow.digest == bindparam("wanted"))
+_BY_ID = _KEYS.where(KeyRow.id == bindparam("wanted"))
 
 
 @dataclass
@@ -56,13 +57,20 @@ class Authenticator:
         self, token: str | None, source_ip: str, *, break_glass: bool = False
     ) -> Principal:
         """`break_glass` says whether this door is one that a break-glass key may use."""
-        stranger = Principal(source_ip=source_ip, request_id=logs.request_id.get())
         if not token:
-            await self._refuse(stranger, "missing_key")
+            await self.refuse(Principal(source_ip=source_ip), "missing_key")
+        return await self._admit(_BY_DIGEST, digest_of(token) or "", source_ip, break_glass)
+
+    async def authenticate_key_id(self, key_id: str, source_ip: str) -> Principal:
+        """For a face that has itself checked a token which stands in for that key."""
+        return await self._admit(_BY_ID, key_id, source_ip, break_glass=False)
+
+    async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
+        stranger = Principal(source_ip=source_ip, request_id=logs.request_id.get())
         async with self._gateway.engine.connect() as connection:
-            key = (await connection.execute(_BY_DIGEST, {"digest": digest_of(token) or ""})).first()
+            key = (await connection.execute(query, {"wanted": wanted})).first()
         if key is None:
-            await self._refuse(stranger, "invalid_key")
+            await self.refuse(stranger, "invalid_key")
         principal = replace(
             stranger,
             org_id=key.org_id or "",
@@ -74,11 +82,11 @@ class Authenticator:
             break_glass=BreakGlass(key.id, key.sandbox_id) if key.operator_id and key.org_id else None,
         )
         if key.terminated_at:
-            await self._refuse(principal, "org_terminated")
+            await self.refuse(principal, "org_terminated")
         if key.revoked_at:
-            await self._refuse(principal, "key_revoked")
+            await self.refuse(principal, "key_revoked")
         if key.expires_at and key.expires_at <= now():
-            await self._refuse(principal, "key_expired")
+            await self.refuse(principal, "key_expired")
         if current := visitor.get():
             current.principal = principal
         self._spend(key.id)
@@ -130,9 +138,9 @@ class Authenticator:
             )
         self._busy_until[key_id] = until
 
-    async def _refuse(self, principal: Principal, reason: str) -> NoReturn:
+    async def refuse(self, principal: Principal, reason: str, message: str | None = None) -> NoReturn:
         await self._post_refusal(principal, "auth.failed", reason)
-        raise Unauthenticated(_REFUSALS[reason], code=reason)
+        raise Unauthenticated(message or _REFUSALS[reason], code=reason)
 
     async def _post_refusal(
         self, principal: Principal, name: str, reason: str, details: dict[str, str] | None = None

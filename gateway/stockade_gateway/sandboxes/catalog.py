@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import and_, or_, select
+from sqlalchemy import asc, desc, select, tuple_
 
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.principal import Principal
@@ -48,7 +48,7 @@ class Catalog:
         return row
 
     async def find(self, principal: Principal, wanted: Filter) -> Sequence[SandboxRow]:
-        """Oldest first."""
+        order = (SandboxRow.created_at, SandboxRow.id)
         equal = {
             "id": principal.break_glass and principal.break_glass.sandbox_id,
             "template": wanted.template,
@@ -60,14 +60,16 @@ class Catalog:
             select(SandboxRow)
             .where(SandboxRow.org_id == principal.org_id, SandboxRow.status.in_(wanted.statuses))
             .filter_by(**{name: value for name, value in equal.items() if value})
-            .order_by(SandboxRow.created_at, SandboxRow.id)
+            .order_by(*map(desc if wanted.newest_first else asc, order))
         )
+        if wanted.created_since:
+            query = query.where(SandboxRow.created_at >= wanted.created_since)
         if wanted.after:
             last = await self.row(wanted.after)
             if last is None or last.org_id != principal.org_id:
                 raise InvalidArgument("This cursor is not from one of your lists. Start again without it.")
-            same_moment = and_(SandboxRow.created_at == last.created_at, SandboxRow.id > last.id)
-            query = query.where(or_(SandboxRow.created_at > last.created_at, same_moment))
+            place, seen = tuple_(*order), (last.created_at, last.id)
+            query = query.where(place < seen if wanted.newest_first else place > seen)
         async with self._gateway.read() as session:
             if not wanted.metadata:
                 return (await session.scalars(query.limit(wanted.limit))).all()

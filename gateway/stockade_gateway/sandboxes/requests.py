@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
@@ -84,3 +85,5 @@ class Filter:
     after: str | None = None
     """The id of the last sandbox of the page before."""
     limit: int | None = None
+    created_since: datetime | None = None
+    newest_first: bool = False

@@ -16,7 +16,7 @@ BRISK = {
 
 @pytest.fixture(scope="package")
 def brisk(postgres_server):
-    """An install whose gateway keeps its state in PostgreSQL and has short timers. `sql` runs a query there."""
+    """An install whose gateway is on PostgreSQL and has short timers. `sql` runs a query there."""
     server, programs = postgres_server
 
     def sql(query, database="gateway"):

@@ -10,7 +10,8 @@ from tests.harness.programs import eventually
 INVENTORY = """
 SELECT template, count(*), count(*) FILTER (WHERE deleted_at IS NOT NULL),
        round(avg(extract(epoch FROM (coalesce(deleted_at, now()) - created_at)))::numeric, 1),
-       percentile_disc(0.95) WITHIN GROUP (ORDER BY extract(epoch FROM (coalesce(deleted_at, now()) - created_at)))
+       percentile_disc(0.95) WITHIN GROUP (
+           ORDER BY extract(epoch FROM (coalesce(deleted_at, now()) - created_at)))
 FROM sandbox_lifecycle WHERE created_at >= date_trunc('month', now() - interval '1 month') AND org_id = '{}'
 GROUP BY template
 """
