@@ -48,6 +48,7 @@ class Filesystem:
             noexec=True,
             noatime=True,
             max_threads=_CONCURRENT_READS,
+            max_idle_threads=16,
         )
 
     def init_with_config(self, connection: Any, config: Any) -> None:
