@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,17 +27,6 @@ class PageSet:
 
     bits: int = 0
 
-    @classmethod
-    def of(cls, extents: Iterable[tuple[int, int]]) -> PageSet:
-        """The pages that the (offset, length) pairs touch."""
-        digits = bytearray()
-        for offset, length in extents:
-            if length:
-                first, end = offset // PAGE_BYTES, -(-(offset + length) // PAGE_BYTES)
-                digits.extend(b"0" * (end - len(digits)))
-                digits[first:end] = b"1" * (end - first)
-        return cls(int(digits[::-1] or b"0", 2))
-
     def extents(self) -> Iterator[tuple[int, int]]:
         """(offset, length) of each run of pages, in order."""
         for run in _RUN.finditer(f"{self.bits:b}"[::-1]):
@@ -46,12 +35,6 @@ class PageSet:
     @property
     def size_bytes(self) -> int:
         return self.bits.bit_count() * PAGE_BYTES
-
-    def __or__(self, other: PageSet) -> PageSet:
-        return PageSet(self.bits | other.bits)
-
-    def __sub__(self, other: PageSet) -> PageSet:
-        return PageSet(self.bits & ~other.bits)
 
     def __repr__(self) -> str:
         return f"PageSet({self.size_bytes} bytes)"
