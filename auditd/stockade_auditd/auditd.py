@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
+from sqlalchemy import event
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from stockade.verify.keys import LOCAL_KEY_FILE
@@ -15,6 +16,7 @@ from stockade_auditd.records import RecordMaker, tenant_of
 from stockade_auditd.sealing import Seal
 from stockade_auditd.settings import Settings
 from stockade_auditd.signing import Notary
+from stockade_auditd.tables import prefer_indexes
 from stockade_auditd.tree import Trees
 from stockade_services import database
 from stockade_services.config import ConfigError
@@ -45,6 +47,8 @@ class Auditd:
     async def open(cls, settings: Settings) -> AsyncIterator[Self]:
         """Ready to append, read and sign. It serves nothing and runs no feature's loop."""
         async with database.open_engine(settings.database) as engine, Tasks() as tasks:
+            if engine.dialect.name == "postgresql":
+                event.listen(engine.sync_engine, "connect", prefer_indexes)
             await database.migrate(engine, settings.service, sorted(PACKAGE.glob("**/migrations")))
             auditd = cls(settings, engine, tasks)
             try:

@@ -29,10 +29,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 metadata = MetaData()
 
+Key = Text().with_variant(Text(collation="C"), "postgresql")
+"""Indexed text. Comparing bytes is faster than a locale's order, and no library upgrade changes it."""
+
 logs = Table(
     "audit_logs",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("size", BigInteger, nullable=False),
     Column("frontier", LargeBinary, nullable=False),
     Column("own_sequence", BigInteger, nullable=False),
@@ -41,9 +44,9 @@ logs = Table(
 headers = Table(
     "audit_headers",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("idx", BigInteger, primary_key=True),
-    Column("event_id", Text, nullable=False),
+    Column("event_id", Key, nullable=False),
     Column("header", Text, nullable=False),
     Index("audit_headers_by_event_id", "event_id", "log", unique=True),
 )
@@ -51,13 +54,13 @@ headers = Table(
 bodies = Table(
     "audit_bodies",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("idx", BigInteger, primary_key=True),
-    Column("event", Text, nullable=False),
+    Column("event", Key, nullable=False),
     Column("retention_class", Text, nullable=False),
-    Column("resource_id", Text, nullable=False),
-    Column("related_id", Text),
-    Column("request_id", Text),
+    Column("resource_id", Key, nullable=False),
+    Column("related_id", Key),
+    Column("request_id", Key),
     Column("actor_id", Text, nullable=False),
     Column("occurred_ms", BigInteger, nullable=False),
     Column("expires_ms", BigInteger),
@@ -83,7 +86,7 @@ bodies = Table(
 nodes = Table(
     "audit_nodes",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("node", BigInteger, primary_key=True),
     Column("hash", LargeBinary, nullable=False),
 )
@@ -91,9 +94,9 @@ nodes = Table(
 holds = Table(
     "audit_holds",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("id", Text, primary_key=True),
-    Column("resource_id", Text, nullable=False),
+    Column("resource_id", Key, nullable=False),
     Column("reason", Text, nullable=False),
     Column("placed_by", Text, nullable=False),
     Column("placed_ms", BigInteger, nullable=False),
@@ -111,7 +114,7 @@ signing_keys = Table(
 archived = Table(
     "audit_archived",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("checkpoint", Text, nullable=False),
     Column("segments_end", BigInteger, nullable=False),
 )
@@ -119,7 +122,7 @@ archived = Table(
 segments = Table(
     "audit_segments",
     metadata,
-    Column("log", Text, primary_key=True),
+    Column("log", Key, primary_key=True),
     Column("start", BigInteger, primary_key=True),
     Column("retention_class", Text, primary_key=True),
     Column("stop", BigInteger, nullable=False),
@@ -130,7 +133,7 @@ webhooks = Table(
     "audit_webhooks",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("log", Text, nullable=False),
+    Column("log", Key, nullable=False),
     Column("destination", Text, nullable=False),
     Column("sealed", LargeBinary, nullable=False),
     Column("events", Text, nullable=False),
@@ -143,10 +146,20 @@ webhooks = Table(
 )
 
 
+def prefer_indexes(connection: Any, _: object) -> None:
+    """For each new PostgreSQL connection.
+
+    A plan made while a log was short scans the table, and stays cached while the log outgrows it.
+    """
+    connection.run_async(lambda driver: driver.execute("SET enable_seqscan = off; SET jit = off"))
+
+
 def among(connection: AsyncConnection, column: Column[Any], values: Collection[Any]) -> ColumnElement[bool]:
     """`column IN values` with one parameter, so any number of values share one prepared statement."""
     if connection.dialect.name == "postgresql":
-        return column == any_(literal(list(values), ARRAY(column.type)))
+        return column == any_(
+            literal(list(values), ARRAY(Text if column.type.python_type is str else BigInteger))
+        )
     return column.in_(select(func.json_each(json.dumps(list(values))).table_valued("value")))
 
 

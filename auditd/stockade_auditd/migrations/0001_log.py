@@ -6,6 +6,7 @@ from alembic import op
 revision = "audit_0001"
 down_revision = None
 
+_KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _HELD = """EXISTS (SELECT 1 FROM audit_holds AS hold WHERE hold.log = OLD.log
     AND hold.resource_id IN ('', OLD.resource_id, OLD.related_id))"""
 _NOW_MS = {
@@ -51,28 +52,28 @@ def _refuse(table: str, verb: str, when: str = "TRUE") -> None:
 def _create_log_tables() -> None:
     op.create_table(
         "audit_logs",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("size", sa.BigInteger, nullable=False),
         sa.Column("frontier", sa.LargeBinary, nullable=False),
         sa.Column("own_sequence", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "audit_headers",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("idx", sa.BigInteger, primary_key=True),
-        sa.Column("event_id", sa.Text, nullable=False),
+        sa.Column("event_id", _KEY, nullable=False),
         sa.Column("header", sa.Text, nullable=False),
     )
     op.create_index("audit_headers_by_event_id", "audit_headers", ["event_id", "log"], unique=True)
     op.create_table(
         "audit_bodies",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("idx", sa.BigInteger, primary_key=True),
-        sa.Column("event", sa.Text, nullable=False),
+        sa.Column("event", _KEY, nullable=False),
         sa.Column("retention_class", sa.Text, nullable=False),
-        sa.Column("resource_id", sa.Text, nullable=False),
-        sa.Column("related_id", sa.Text),
-        sa.Column("request_id", sa.Text),
+        sa.Column("resource_id", _KEY, nullable=False),
+        sa.Column("related_id", _KEY),
+        sa.Column("request_id", _KEY),
         sa.Column("actor_id", sa.Text, nullable=False),
         sa.Column("occurred_ms", sa.BigInteger, nullable=False),
         sa.Column("expires_ms", sa.BigInteger),
@@ -94,7 +95,7 @@ def _create_log_tables() -> None:
         )
     op.create_table(
         "audit_nodes",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("node", sa.BigInteger, primary_key=True),
         sa.Column("hash", sa.LargeBinary, nullable=False),
     )
@@ -103,9 +104,9 @@ def _create_log_tables() -> None:
 def _create_side_tables() -> None:
     op.create_table(
         "audit_holds",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("resource_id", sa.Text, nullable=False),
+        sa.Column("resource_id", _KEY, nullable=False),
         sa.Column("reason", sa.Text, nullable=False),
         sa.Column("placed_by", sa.Text, nullable=False),
         sa.Column("placed_ms", sa.BigInteger, nullable=False),
@@ -119,13 +120,13 @@ def _create_side_tables() -> None:
     )
     op.create_table(
         "audit_archived",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("checkpoint", sa.Text, nullable=False),
         sa.Column("segments_end", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "audit_segments",
-        sa.Column("log", sa.Text, primary_key=True),
+        sa.Column("log", _KEY, primary_key=True),
         sa.Column("start", sa.BigInteger, primary_key=True),
         sa.Column("retention_class", sa.Text, primary_key=True),
         sa.Column("stop", sa.BigInteger, nullable=False),
@@ -134,7 +135,7 @@ def _create_side_tables() -> None:
     op.create_table(
         "audit_webhooks",
         sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("log", sa.Text, nullable=False),
+        sa.Column("log", _KEY, nullable=False),
         sa.Column("destination", sa.Text, nullable=False),
         sa.Column("sealed", sa.LargeBinary, nullable=False),
         sa.Column("events", sa.Text, nullable=False),

@@ -16,6 +16,7 @@ from stockade.verify.checkpoint import Checkpoint
 from stockade.verify.entry import Entry, parse_object
 from stockade.verify.errors import VerificationError
 from stockade.verify.export import EVENTS_FILE, verify_export
+from stockade.verify.pack import is_pack, verify_pack
 from stockade.verify.report import EXIT_CODES, Report
 from stockade.verify.sample import Draw
 from stockade.verify.textfiles import read_text
@@ -103,12 +104,12 @@ def verify(
     trust = load_trust(key)
     earlier = read_checkpoint(since, "--since") if since else None
     path = path.parent if path.name == EVENTS_FILE else path
-    if path.is_dir():
+    if path.is_dir() and not is_pack(path):
         report = check_export(path, trust, earlier)
     elif earlier:
         raise typer.BadParameter("Only a whole export can be held to a checkpoint.", param_hint="--since")
     else:
-        report = _check_trace_file(path, trust)
+        report = verify_pack(path, trust) if path.is_dir() else _check_trace_file(path, trust)
     if as_json:
         print_json(report.to_json())
     else:
