@@ -32,6 +32,8 @@ def describe(path: str, accounts: Accounts) -> Json:
         "permissions": stat.filemode(own.st_mode),
         "owner": owner,
         "group": group,
+        "uid": own.st_uid,
+        "gid": own.st_gid,
         "modified_at": {"seconds": seconds, "nanos": nanos},
         "symlink_target": printable(target),
         "metadata": _metadata(path) if is_file else {},

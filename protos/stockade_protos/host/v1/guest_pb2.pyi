@@ -741,6 +741,8 @@ class FileEntry(_message.Message):
     MODIFIED_AT_FIELD_NUMBER: _builtins.int
     SYMLINK_TARGET_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    GID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     path: _builtins.str
     """Absolute."""
@@ -754,6 +756,8 @@ class FileEntry(_message.Message):
     group: _builtins.str
     symlink_target: _builtins.str
     """Where a symbolic link leads. Empty for anything else."""
+    uid: _builtins.int
+    gid: _builtins.int
     @_builtins.property
     def modified_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -772,10 +776,12 @@ class FileEntry(_message.Message):
         modified_at: _timestamp_pb2.Timestamp | None = ...,
         symlink_target: _builtins.str = ...,
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        uid: _builtins.int = ...,
+        gid: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["modified_at", b"modified_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "metadata", b"metadata", "mode", b"mode", "modified_at", b"modified_at", "name", b"name", "owner", b"owner", "path", b"path", "permissions", b"permissions", "size", b"size", "symlink_target", b"symlink_target", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gid", b"gid", "group", b"group", "metadata", b"metadata", "mode", b"mode", "modified_at", b"modified_at", "name", b"name", "owner", b"owner", "path", b"path", "permissions", b"permissions", "size", b"size", "symlink_target", b"symlink_target", "type", b"type", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

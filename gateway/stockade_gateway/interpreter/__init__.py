@@ -1,0 +1,1 @@
+"""Stateful code contexts in a sandbox."""
