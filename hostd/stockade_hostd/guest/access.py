@@ -1,6 +1,6 @@
 """What the servicer needs from the rest of hostd."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
@@ -27,5 +27,8 @@ class GuestAccess(Protocol):
         """Makes an event about the sandbox durable on this host. It works after the access has ended too."""
 
 
-Use = Callable[[Caller, str], AbstractAsyncContextManager[GuestAccess]]
-"""Checks that the caller owns the running sandbox, and holds off idle reaping while entered."""
+class Use(Protocol):
+    def __call__(
+        self, caller: Caller, sandbox_id: str, /, *, passive: bool = False
+    ) -> AbstractAsyncContextManager[GuestAccess]:
+        """Checks that the caller owns the running sandbox. Unless `passive`, it is not idle meanwhile."""

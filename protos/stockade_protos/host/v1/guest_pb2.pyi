@@ -1582,8 +1582,11 @@ class TunnelHeader(_message.Message):
     CALLER_FIELD_NUMBER: _builtins.int
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
+    PASSIVE_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     port: _builtins.int
+    passive: _builtins.bool
+    """The tunnel is not use of the sandbox: it neither holds off idling nor resumes one that is going to sleep."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     def __init__(
@@ -1592,10 +1595,11 @@ class TunnelHeader(_message.Message):
         caller: _common_pb2.Caller | None = ...,
         sandbox_id: _builtins.str = ...,
         port: _builtins.int = ...,
+        passive: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "port", b"port", "sandbox_id", b"sandbox_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "passive", b"passive", "port", b"port", "sandbox_id", b"sandbox_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
