@@ -27,6 +27,7 @@ from stockade.errors import (
 if TYPE_CHECKING:
     from stockade.aio.client import AsyncClient
     from stockade.aio.sandbox import AsyncSandbox
+    from stockade.resources.code import CodeError
     from stockade.resources.templates import BuildFailed
     from stockade.sync.client import Client
     from stockade.sync.sandbox import Sandbox
@@ -37,6 +38,7 @@ __all__ = [
     "AuthenticationFailed",
     "BuildFailed",
     "Client",
+    "CodeError",
     "CommandFailed",
     "ConfigurationError",
     "Conflict",
@@ -57,6 +59,7 @@ _LAZY = {
     "AsyncSandbox": "stockade.aio.sandbox",
     "BuildFailed": "stockade.resources.templates",
     "Client": "stockade.sync.client",
+    "CodeError": "stockade.resources.code",
     "Sandbox": "stockade.sync.sandbox",
 }
 

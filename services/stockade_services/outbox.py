@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, Event
 from stockade_protos.audit.v1.ingest_pb2_grpc import IngestServiceStub
-from stockade_services import rpc
+from stockade_services import rpc, telemetry
 from stockade_services.config import ServiceSettings
 from stockade_services.errors import StockadeError, Unavailable
 from stockade_services.logs import get_logger
@@ -42,6 +42,7 @@ class Outbox:
         self._to_store = asyncio.Event()
         self._to_send = asyncio.Event()
         self._stored = 0
+        self._failing_since: float | None = None
 
     @classmethod
     @asynccontextmanager
@@ -53,6 +54,11 @@ class Outbox:
                 tasks.spawn(outbox._store_forever(), name="outbox-store")
                 tasks.spawn(outbox._send_forever(), name="outbox-send")
                 tasks.spawn(outbox._forget_forever(), name="outbox-forget")
+                telemetry.gauge(
+                    "stockade.outbox.blocked_seconds",
+                    "How long auditd has not taken the events of this daemon",
+                    outbox._blocked_seconds,
+                )
                 try:
                     yield outbox
                 finally:
@@ -74,7 +80,11 @@ class Outbox:
         """Return once auditd has stored all that was posted, or raise `Unavailable`."""
         await self.record()
 
+    def _blocked_seconds(self) -> float:
+        return time.monotonic() - self._failing_since if self._failing_since else 0
+
     async def _store(self, events: Sequence[Event]) -> int:
+        telemetry.count_events(events)
         stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._incoming.append((events, stored))
         self._to_store.set()
@@ -113,21 +123,20 @@ class Outbox:
             self._to_send.set()
 
     async def _send_forever(self) -> None:
-        failing = False
         while True:
             self._to_send.clear()
             try:
                 await self._send_all()
-                failing = False
+                self._failing_since = None
             except (StockadeError, sqlite3.Error):
-                if not failing:
+                if not self._failing_since:
                     log.warning("auditd is not taking events; they wait in the outbox", exc_info=True)
-                failing = True
+                    self._failing_since = time.monotonic()
                 message = "The audit log cannot be written, and nothing runs unrecorded. Try again shortly."
                 for done in self._waiting:
                     _settle(done, None, Unavailable(message, code="audit_unavailable", retry_after=1))
             with suppress(TimeoutError):
-                async with asyncio.timeout(RETRY_SECONDS if failing else None):
+                async with asyncio.timeout(RETRY_SECONDS if self._failing_since else None):
                     await self._to_send.wait()
 
     async def _send_all(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypedDict, Unpack
 
 from stockade import errors
+from stockade.aio.code import AsyncInterpreter
 from stockade.aio.files import AsyncFiles
 from stockade.aio.processes import AsyncOutputStream, AsyncProcess
 from stockade.aio.transport import AsyncTransport, segment
@@ -38,6 +39,8 @@ class AsyncSandbox:
         self.path = f"/v1/sandboxes/{segment(info.id)}"
         self.transport = transport
         self.files = AsyncFiles(transport, self.path)
+        self.contexts = AsyncInterpreter(transport, self.path)
+        self.run_code = self.contexts.run
         self._owns_transport = owns_transport
 
     def __repr__(self) -> str:

@@ -36,6 +36,8 @@ COMMANDS = {
         "hibernate": ("snapshots:hibernate", "Move a sandbox to sealed storage."),
         "wake": ("snapshots:wake", "Bring a hibernated sandbox back."),
         "snapshot": ("snapshots:app", "Save, list and delete snapshots."),
+        "code": ("code:app", "Run code in an interpreter that keeps its state."),
+        "mcp": ("mcp:serve", "Give an AI agent sandboxes over MCP."),
     },
     "Storage": {
         "volume": ("storage:volumes", "Manage durable volumes."),

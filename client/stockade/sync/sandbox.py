@@ -10,6 +10,7 @@ from stockade import errors
 from stockade.commands import Command, CommandOptions, command_body
 from stockade.connection import Connection
 from stockade.models import Ending, ProcessInfo, Result, SandboxInfo, Snapshot
+from stockade.sync.code import Interpreter
 from stockade.sync.files import Files
 from stockade.sync.processes import OutputStream, Process
 from stockade.sync.transport import Transport, segment
@@ -39,6 +40,8 @@ class Sandbox:
         self.path = f"/v1/sandboxes/{segment(info.id)}"
         self.transport = transport
         self.files = Files(transport, self.path)
+        self.contexts = Interpreter(transport, self.path)
+        self.run_code = self.contexts.run
         self._owns_transport = owns_transport
 
     def __repr__(self) -> str:
