@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from stockade_hostd.cgroups import CgroupTree
 from stockade_hostd.guest.servicer import GuestServicer
@@ -18,6 +19,7 @@ from stockade_hostd.vmm.choice import choose_driver
 from stockade_hostd.vmm.protocol import Driver
 from stockade_protos.host.v1.guest_pb2_grpc import add_GuestServiceServicer_to_server
 from stockade_protos.host.v1.host_pb2_grpc import add_HostServiceServicer_to_server
+from stockade_services import telemetry
 from stockade_services.announcement import service_started
 from stockade_services.config import ConfigError
 from stockade_services.errors import StockadeError
@@ -27,6 +29,12 @@ from stockade_services.serving import Server, run_daemon
 
 _SWEEP_SECONDS = 5.0
 _CHECK_SECONDS = 3600.0
+_GAUGES = {
+    "sandboxes": "Sandboxes on this host",
+    "memory_available_mib": "Real memory left for guests",
+    "memory_committed_mib": "Memory promised to guests",
+    "disk_available_mib": "Disk left for guests",
+}
 log = get_logger()
 
 
@@ -40,6 +48,7 @@ async def daemon(settings: HostdSettings) -> AsyncIterator[None]:
         await parts.outbox.post(service_started(settings))
         await parts.host.report("host.started")
         _start_loops(settings, parts)
+        _offer_gauges(parts)
         server = Server()
         add_HostServiceServicer_to_server(HostServicer(parts), server.grpc)
         add_GuestServiceServicer_to_server(GuestServicer(parts.access.use), server.grpc)
@@ -87,6 +96,14 @@ def _start_loops(settings: HostdSettings, parts: Parts) -> None:
     every(settings.sample_seconds, parts.metrics.sample_all, name="sample")
     every(settings.metrics_event_seconds, parts.metrics.report, name="report-metrics")
     every(_SWEEP_SECONDS, check_host, name="check-host")
+
+
+def _offer_gauges(parts: Parts) -> None:
+    def read(field: str) -> int:
+        return int(getattr(parts.admission.room(), field))
+
+    for field, description in _GAUGES.items():
+        telemetry.gauge(f"stockade.host.{field}", description, partial(read, field))
 
 
 def main() -> None:

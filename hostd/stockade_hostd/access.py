@@ -46,16 +46,19 @@ class Access:
         self._outbox = outbox
 
     @asynccontextmanager
-    async def use(self, caller: Caller, sandbox_id: str) -> AsyncIterator[Visit]:
-        """Checks ownership and state. The sandbox is not idle until the block ends."""
+    async def use(self, caller: Caller, sandbox_id: str, *, passive: bool = False) -> AsyncIterator[Visit]:
+        """Checks ownership and state. Unless the use is passive, the sandbox is not idle until it ends."""
         sandbox = await self._roster.started(caller, sandbox_id)
-        if sandbox.hibernating or sandbox.record.state == "paused":
+        stopped = sandbox.hibernating or sandbox.record.state == "paused"
+        if stopped and passive:
+            raise _paused(sandbox_id)
+        if stopped:
             async with self._controls.holding(caller, sandbox_id):
                 if sandbox.record.hibernation_due:
                     await self._controls.resume(sandbox, caller)
                 if sandbox.record.state == "paused":
-                    raise Conflict(f"Sandbox {sandbox_id} is paused. Resume it first.", code="sandbox_paused")
-        sandbox.users += 1
+                    raise _paused(sandbox_id)
+        sandbox.users += not passive
         try:
             yield Visit(sandbox, self._outbox)
         except StockadeError as error:
@@ -70,5 +73,10 @@ class Access:
                 f"Sandbox {sandbox_id} {why} during this call.", code="sandbox_interrupted"
             ) from error
         finally:
-            sandbox.users -= 1
-            sandbox.touch()
+            if not passive:
+                sandbox.users -= 1
+                sandbox.touch()
+
+
+def _paused(sandbox_id: str) -> Conflict:
+    return Conflict(f"Sandbox {sandbox_id} is paused. Resume it first.", code="sandbox_paused")

@@ -1,6 +1,5 @@
 """Copying a live machine: its device state, the pages that it has changed, and its scratch disk."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -40,9 +39,6 @@ class Capture:
         # In this order, because saving the devices can itself write to guest memory.
         await machine.save_state(self.state)
         await in_thread(self._copy_changed_pages, machine)
-        # Each fork's VMM has a uid of its own, and none may change what its siblings load.
-        os.chown(self.state, 0, 0)
-        self.state.chmod(0o444)
 
     def _copy_changed_pages(self, machine: Machine) -> None:
         regions = machine.ram()

@@ -50,7 +50,7 @@ class Parts:
         self.tasks, self.outbox = tasks, outbox
         self.roster = roster = Roster(ledger, outbox)
         self.cells = cells = Cells(settings, layout, driver, net, store)
-        admission = Admission(settings, layout, roster)
+        self.admission = admission = Admission(settings, layout, roster)
         self.images = images = Images(settings, layout, store, outbox)
         baker = Baker(settings, driver, cells, images)
         self.bakes = bakes = Bakes(settings, layout, identity, baker, admission, ledger, store, outbox, tasks)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
+from stockade_services import telemetry
 from stockade_services.errors import DiskFull
 from stockade_services.tasks import to_completion
 
@@ -50,7 +51,8 @@ class Stopwatch:
 
     async def time(self, stage: str, work: Awaitable[A]) -> A:
         start = time.perf_counter()
-        result = await work
+        with telemetry.stage(stage):
+            result = await work
         self._stages[stage] = round((time.perf_counter() - start) * 1000, 2)
         return result
 

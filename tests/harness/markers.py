@@ -19,7 +19,7 @@ _STEP = 1 << 16
 
 
 def holds(marker, data):
-    """Whether the marker is there as it is, in hex or base64, or inside a zstd or gzip stream at any offset."""
+    """Whether the marker is there plain, in hex or base64, or in a zstd or gzip stream at any offset."""
     forms = (marker, marker.hex().encode(), base64.b64encode(marker)[:-4])
     if any(data.find(form) >= 0 for form in forms):
         return True

@@ -36,6 +36,8 @@ from stockade_services.tasks import to_completion
 
 OLDEST_VERSION = (7, 2)
 _LOAD_SECONDS = 300.0
+_MAX_STATE_BYTES = 16 << 20
+_LENT = {"fdset-id": 1}
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _BOOT_MEMORY, _MEMORY_DESCRIPTOR, _PID = "boot-memory", "memory-descriptor", "pid"
 
@@ -45,6 +47,7 @@ class QemuMachine:
         self._cell = cell
         self._process = process
         self._console = b""
+        self._has_lent = False
         self._stopped = asyncio.Event()
         self._loaded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.monitor = Qmp(monitor, self._on_event)
@@ -59,15 +62,22 @@ class QemuMachine:
 
     async def resume(self) -> None:
         await self.monitor.execute("cont")
+        if self._has_lent:
+            await self._take_back()
 
     async def connect_agent(self) -> socket.socket:
         return _connect(qemu_command.agent_socket(self._cell))
 
     async def save_state(self, state: Path) -> None:
         # Despite its name, this is QEMU's one way to save every device and no RAM, under any accelerator.
-        sparse.blank(state, 0)
-        async with self._lend(state) as path:
-            await self.monitor.execute("xen-save-devices-state", {"filename": path, "live": False})
+        # It writes to a file that only it is given, so the copy that clones load is out of its reach.
+        with open(os.memfd_create("stockade-state"), "r+b") as written:
+            async with self._lend(Path(fd_path(written.fileno()))) as path:
+                await self.monitor.execute("xen-save-devices-state", {"filename": path, "live": False})
+            saved = written.read(_MAX_STATE_BYTES)
+            os.ftruncate(written.fileno(), 0)
+        with open(state, "xb", opener=sparse.private) as file:
+            file.write(saved)
 
     async def save_all(self, state: Path, memory: Path) -> None:
         await self.save_state(state)
@@ -127,13 +137,18 @@ class QemuMachine:
     async def _lend(self, file: Path) -> AsyncIterator[str]:
         """A path by which QEMU can open the file for writing, until the block ends."""
         os.chown(file, self._cell.uid, self._cell.uid)
+        self._has_lent = True
         with file.open("rb") as opened:
-            added = await self.monitor.execute("add-fd", descriptor=opened.fileno())
+            added = await self.monitor.execute("add-fd", _LENT, descriptor=opened.fileno())
         try:
             yield fd_path(added["fd"])
         finally:
-            with contextlib.suppress(VmmError):
-                await self.monitor.execute("remove-fd", {"fdset-id": added["fdset-id"]})
+            await self._take_back()
+
+    async def _take_back(self) -> None:
+        """QEMU 7 closes a lent descriptor only if its guest is running, so `resume` asks again."""
+        with contextlib.suppress(VmmError):
+            await self.monitor.execute("remove-fd", _LENT)
 
     def _on_event(self, event: str, data: object) -> None:
         if event == "SHUTDOWN":
