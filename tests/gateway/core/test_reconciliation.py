@@ -33,7 +33,10 @@ def _status(brisk, sandbox_id):
 def _copy_row(brisk, sandbox_id, **changes):
     """A row like that sandbox's, for a machine that no host has."""
     copy = new_id("sbx")
-    assignments = ", ".join(f"{name} = {value}" for name, value in {"id": f"'{copy}'", **changes}.items())
+    assignments = ", ".join(
+        f"{name} = {value}"
+        for name, value in {"id": f"'{copy}'", "idempotency_key": "NULL", **changes}.items()
+    )
     brisk.sql(
         f"CREATE TEMP TABLE copy AS SELECT * FROM sandboxes WHERE id = '{sandbox_id}';"
         f"UPDATE copy SET {assignments}; INSERT INTO sandboxes SELECT * FROM copy"
