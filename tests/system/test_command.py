@@ -22,7 +22,7 @@ def test_exec_tells_the_guests_failures_from_its_own(stack, shared_sandbox):
     assert (json.loads(late.stdout)["timed_out"], late.returncode) == (True, 124)
     missing = stack.cli("exec", "sbxnone", "--", "true")
     assert missing.returncode == 125
-    assert missing.stderr.startswith("stockade: ") and "sbxnone" in missing.stderr
+    assert missing.stderr.startswith("stockade: ") and "no such sandbox" in missing.stderr
 
 
 def test_cp_copies_a_tree_in_and_out(stack, shared_sandbox, tmp_path):

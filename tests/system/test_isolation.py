@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.harness import leaks
 
+LISTEN = "import socket, time; server = socket.create_server(('', 8123)); print(); time.sleep(600)"
 PROBE = """
 import json, socket, sys
 def reaches(host, port):
@@ -64,9 +65,7 @@ def test_two_sandboxes_share_no_file(shared_sandbox, sandbox, new_sandbox):
 
 
 def test_a_sandbox_reaches_neither_another_nor_the_host(shared_sandbox, sandbox):
-    server = sandbox.start(
-        "exec python -u -c \"import socket,time; s=socket.create_server(('',8123)); print(); time.sleep(600)\""
-    )
+    server = sandbox.start(["python", "-u", "-c", LISTEN])
     with server.output() as output:
         next(iter(output))
     assert reachable(sandbox, [["127.0.0.1", 8123]]) == [["127.0.0.1", 8123]]

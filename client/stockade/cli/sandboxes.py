@@ -85,7 +85,7 @@ def rm(
                 receipt = client.sandboxes.get(sandbox_id).delete(keep_snapshots=keep_snapshots, forks=forks)
                 deleted.append({"id": sandbox_id, "deletion_id": receipt})
             except NotFound as error:
-                note(f"stockade: {error.message}")
+                note(f"stockade: {sandbox_id}: {error.message}")
     if deleted or as_json:
         print_table(deleted, ("id", "deletion_id"), as_json)
     raise typer.Exit(0 if len(deleted) == len(sandbox_ids) else 1)
