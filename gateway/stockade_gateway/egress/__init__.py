@@ -1,0 +1,1 @@
+"""Egress policies: what each sandbox may reach, and who said so."""

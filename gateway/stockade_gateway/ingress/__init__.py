@@ -1,0 +1,1 @@
+"""Ports into a sandbox, over the channel to its agent."""

@@ -1,0 +1,109 @@
+"""The three forms of URL that lead to a guest's port, told apart before the API's routes see them."""
+
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
+from starlette.requests import HTTPConnection
+from starlette.responses import RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.http.dependencies import offered_key, source_ip
+from stockade_gateway.identity import principal as principals
+from stockade_gateway.identity.authentication import Authenticator, visitor
+from stockade_gateway.ingress.forwarding import Forwarding
+from stockade_gateway.ingress.ports import Settings
+from stockade_gateway.ingress.signed_urls import PATH_PREFIX, TOKEN_NAME, SignedUrls
+from stockade_gateway.ingress.visit import Visit
+from stockade_services.errors import PermissionDenied, Unauthenticated
+
+_KEYED_PATH = re.compile(rb"(/v1/sandboxes/([A-Za-z0-9_-]{1,128})/proxy/([0-9]{1,5}))(/.*)?", re.DOTALL)
+_SIGNED_PATH = re.compile(rb"(%s([A-Za-z0-9._-]{1,300}))(/.*)?" % PATH_PREFIX.encode(), re.DOTALL)
+_LABEL = re.compile(r"([0-9]{1,5})-([a-z0-9]+)")
+
+
+class Doors:
+    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
+        self._app = app
+        self._gateway = gateway
+        self._domain = gateway.configured(Settings).domain
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection, path = HTTPConnection(scope), scope["raw_path"]
+        host = connection.headers.get("host", "").lower().partition(":")[0].removesuffix(".")
+        label, _, domain = host.partition(".")
+        query = b"?" + scope["query_string"] if scope["query_string"] else b""
+        if domain in (self._domain or "localhost", "localhost") and (named := _LABEL.fullmatch(label)):
+            # The API is never served on such a name: its pages would share the guest's origin.
+            _name_route(scope, "{port}-{sandbox_id}.{domain}")
+            visit = await self._by_host(connection, named[2], int(named[1]))
+        elif found := _KEYED_PATH.fullmatch(path):
+            _name_route(scope, "/v1/sandboxes/{sandbox_id}/proxy/{port}/{path}")
+            principal = await self._key_holder(connection)
+            visit = Visit(principal, found[2].decode(), int(found[3]), (found[4] or b"/") + query, found[1])
+        elif found := _SIGNED_PATH.fullmatch(path):
+            _name_route(scope, PATH_PREFIX + "{token}/{path}")
+            visit = await self._signed(connection, found[2].decode(), (found[3] or b"/") + query)
+            visit = replace(visit, prefix=found[1])
+            if not found[3] and scope["type"] == "http":  # Relative links need the slash.
+                await RedirectResponse((path + b"/" + query).decode("latin-1"))(scope, receive, send)
+                return
+        else:
+            await self._app(scope, receive, send)
+            return
+        await self._gateway.use(Forwarding).forward(visit, scope, receive, send)
+
+    async def _by_host(self, connection: HTTPConnection, sandbox_id: str, port: int) -> Visit:
+        scope = connection.scope
+        pairs = [
+            pair
+            for pair in scope["query_string"].split(b"&")
+            if pair.partition(b"=")[0] != TOKEN_NAME.encode()
+        ]
+        target = scope["raw_path"] + (b"?" + b"&".join(pairs) if any(pairs) else b"")
+        in_url = connection.query_params.get(TOKEN_NAME)
+        token = in_url or connection.cookies.get(TOKEN_NAME)
+        if not token:
+            if not offered_key(connection):
+                raise Unauthenticated(
+                    "This port needs a signed URL or an API key; `stockade url` makes such a URL.",
+                    code="missing_key",
+                )
+            return Visit(await self._key_holder(connection), sandbox_id, port, target)
+        visit = await self._signed(connection, token, target)
+        if (visit.sandbox_id, visit.port) != (sandbox_id, port):
+            raise Unauthenticated("This URL was signed for another sandbox or port.", code="invalid_url")
+        if in_url:
+            secure = "; Secure" if scope["scheme"] in ("https", "wss") else ""
+            return replace(
+                visit, cookie=f"{TOKEN_NAME}={token}; Path=/; HttpOnly; SameSite=Lax{secure}".encode()
+            )
+        _refuse_other_pages(connection)
+        return visit
+
+    async def _signed(self, connection: HTTPConnection, token: str, target: bytes) -> Visit:
+        principal, sandbox_id, port = await self._gateway.use(SignedUrls).verify(token, source_ip(connection))
+        if current := visitor.get():
+            current.principal = principal
+        return Visit(principal, sandbox_id, port, target, via="signed_url")
+
+    async def _key_holder(self, connection: HTTPConnection) -> principals.Principal:
+        authenticator = self._gateway.use(Authenticator)
+        key = connection.headers.get("x-api-key") or offered_key(connection)
+        principal = await authenticator.authenticate(key, source_ip(connection), break_glass=True)
+        return await authenticator.authorize(principal, principals.Scope.SANDBOXES)
+
+
+def _refuse_other_pages(connection: HTTPConnection) -> None:
+    """To a browser all sandboxes are one site, so it would lend one's cookie to another's page."""
+    headers = connection.headers
+    foreign = "origin" in headers and headers["origin"].partition("://")[2] != headers["host"]
+    embedded = headers.get("sec-fetch-site") == "same-site" and headers.get("sec-fetch-dest") != "document"
+    if foreign or embedded:
+        raise PermissionDenied("Another origin's page cannot use this port's cookie.", code="cross_origin")
+
+
+def _name_route(scope: Scope, pattern: str) -> None:
+    """Records of requests give a route's pattern, and never its URL."""
+    scope["route"] = SimpleNamespace(path=pattern)

@@ -1,0 +1,122 @@
+"""URLs that open one port of one sandbox until they expire, or until the key that signed them is revoked."""
+
+import base64
+import hmac
+import time
+from datetime import datetime, timedelta
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.http.bodies import Body
+from stockade_gateway.identity.principal import Principal, Scope
+from stockade_gateway.identity.tables import KeyRow, OrgRow
+from stockade_gateway.ingress.ports import Settings, check_port
+from stockade_gateway.keys.keyring import Keyring
+from stockade_gateway.sandboxes.lifecycle import Sandboxes
+from stockade_gateway.tables import now
+from stockade_services import logs
+from stockade_services.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated
+from stockade_services.tls import is_loopback
+
+PATH_PREFIX = "/ingress/"
+TOKEN_NAME = "stockade_token"
+"""Of the query parameter, and of the cookie that then stands in for it."""
+MAX_SECONDS = 7 * 86_400
+_VERSION = "1"
+_KEY_OWNER = "ingress-urls"
+_KEEP_KEY_SECONDS = 60
+
+
+class UrlRequest(Body):
+    expires_in_seconds: int = Field(3600, ge=1, le=MAX_SECONDS)
+    style: Literal["host", "path"] | None = Field(
+        None, description="`host` needs wildcard DNS, and is the default where that is set up."
+    )
+
+
+class SignedUrl(BaseModel):
+    url: str
+    expires_at: datetime
+
+
+class SignedUrls:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._keys: dict[str, tuple[bytes, float]] = {}
+
+    async def sign(
+        self, principal: Principal, sandbox_id: str, port: int, request: UrlRequest, base: str
+    ) -> SignedUrl:
+        """`base` is the gateway's URL as the caller knows it."""
+        check_port(port)
+        row = await self._gateway.use(Sandboxes).get(principal, sandbox_id)
+        if principal.break_glass:
+            raise PermissionDenied("A break-glass key signs no URLs.", code="break_glass_only")
+        expires_at = now().replace(microsecond=0) + timedelta(seconds=request.expires_in_seconds + 1)
+        claims = f"{_VERSION}.{row.id}.{port}.{int(expires_at.timestamp())}.{principal.actor_id}"
+        token = (
+            f"{claims}.{_signature(await self._gateway.use(Keyring).create(row.org_id, _KEY_OWNER), claims)}"
+        )
+        url = self._url(base, request.style, f"{port}-{row.id}", token)
+        details = {"port": port, "expires_at": expires_at.isoformat()}
+        await self._gateway.post(
+            principal,
+            "ingress.url_signed",
+            action="ingress.sign_url",
+            resource=("sandbox", row.id),
+            details=details,
+        )
+        return SignedUrl(url=url, expires_at=expires_at)
+
+    async def verify(self, token: str, source_ip: str) -> tuple[Principal, str, int]:
+        """Who signed it, and the sandbox and port that it opens."""
+        refusal = Unauthenticated("This URL is not valid. Ask for a new one.", code="invalid_url")
+        claims, _, signature = token.rpartition(".")
+        parts = claims.split(".")
+        if len(parts) != 5 or parts[0] != _VERSION or not (token.isascii() and token.isprintable()):
+            raise refusal
+        async with self._gateway.read() as session:
+            signer = await session.get(KeyRow, parts[4])
+            org = await session.get(OrgRow, signer.org_id) if signer and signer.org_id else None
+        key = await self._key(org.id) if org else None
+        if not (signer and org and key and hmac.compare_digest(signature, _signature(key, claims))):
+            raise refusal
+        if int(parts[3]) <= time.time():
+            raise Unauthenticated("This URL has expired. Ask for a new one.", code="url_expired")
+        if org.terminated_at or signer.revoked_at or (signer.expires_at and signer.expires_at <= now()):
+            raise Unauthenticated("The key that signed this URL is no longer valid.", code="url_revoked")
+        scopes = frozenset({Scope.SANDBOXES})
+        principal = Principal(
+            org.id, org.slug, "api_key", signer.id, signer.name, scopes, source_ip, logs.request_id.get()
+        )
+        return principal, parts[1], int(parts[2])
+
+    def _url(self, base: str, style: str | None, label: str, token: str) -> str:
+        parts, domain = urlsplit(base), self._gateway.configured(Settings).domain
+        if (style or ("host" if domain else "path")) == "path":
+            return f"{parts.scheme}://{parts.netloc}{PATH_PREFIX}{token}/"
+        if not domain and not is_loopback(parts.hostname or ""):
+            raise InvalidArgument(
+                "This install has no wildcard domain. Ask for the style 'path', "
+                "or have an operator set domain under [gateway.ingress]."
+            )
+        port = f":{parts.port}" if parts.port else ""
+        return f"{parts.scheme}://{label}.{domain or 'localhost'}{port}/?{TOKEN_NAME}={token}"
+
+    async def _key(self, org_id: str) -> bytes | None:
+        """Kept for a while, since opening it may be a call to KMS and a page makes many requests."""
+        self._keys = {org: kept for org, kept in self._keys.items() if kept[1] > time.monotonic()}
+        if org_id not in self._keys:
+            try:
+                key = await self._gateway.use(Keyring).open(org_id, _KEY_OWNER)
+            except NotFound:
+                return None
+            self._keys[org_id] = (key, time.monotonic() + _KEEP_KEY_SECONDS)
+        return self._keys[org_id][0]
+
+
+def _signature(key: bytes, claims: str) -> str:
+    return base64.urlsafe_b64encode(hmac.digest(key, claims.encode(), "sha256")[:24]).decode()

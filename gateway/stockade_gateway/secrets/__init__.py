@@ -1,0 +1,1 @@
+"""Credentials that netd adds to requests, so that no guest holds them."""

@@ -1,0 +1,27 @@
+"""Secrets over HTTP."""
+
+from fastapi import APIRouter, Response
+
+from stockade_gateway.egress.routes import OrgMember
+from stockade_gateway.http.dependencies import GatewayDep, OrgAdmin
+from stockade_gateway.http.paging import PageDep
+from stockade_gateway.secrets.vault import NewSecret, Secret, Vault
+
+router = APIRouter(prefix="/v1/secrets", tags=["secrets"])
+
+
+@router.get("")
+async def list_secrets(gateway: GatewayDep, principal: OrgMember, page: PageDep) -> list[Secret]:
+    """Never their values."""
+    return page.respond(await gateway.use(Vault).all(principal), lambda secret: secret.name)
+
+
+@router.put("/{name}")
+async def set_secret(gateway: GatewayDep, principal: OrgAdmin, name: str, body: NewSecret) -> Secret:
+    """Running sandboxes whose policy names the secret use the new value from now on."""
+    return await gateway.use(Vault).save(principal, name, body)
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_secret(gateway: GatewayDep, principal: OrgAdmin, name: str, response: Response) -> None:
+    response.headers["Deletion-Id"] = await gateway.use(Vault).delete(principal, name)
