@@ -4,6 +4,7 @@ import os
 from typing import Self
 
 from stockade.aio.audit import AsyncAudit
+from stockade.aio.egress import AsyncEgress, AsyncSecrets
 from stockade.aio.evidence import AsyncEvidence
 from stockade.aio.identity import AsyncKeys, AsyncOrgs
 from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
@@ -40,6 +41,8 @@ class AsyncClient:
         self.deletions = AsyncDeletions(transport)
         self.encryption = AsyncEncryption(transport)
         self.templates = AsyncTemplates(transport)
+        self.egress = AsyncEgress(transport)
+        self.secrets = AsyncSecrets(transport)
         self.keys = AsyncKeys(transport)
         self.orgs = AsyncOrgs(transport)
 

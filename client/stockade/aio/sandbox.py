@@ -7,7 +7,9 @@ from typing import Any, Self, TypedDict, Unpack
 
 from stockade import errors
 from stockade.aio.code import AsyncInterpreter
+from stockade.aio.egress import AsyncSandboxEgress
 from stockade.aio.files import AsyncFiles
+from stockade.aio.ports import AsyncPorts
 from stockade.aio.processes import AsyncOutputStream, AsyncProcess
 from stockade.aio.transport import AsyncTransport, segment
 from stockade.commands import Command, CommandOptions, command_body
@@ -39,6 +41,8 @@ class AsyncSandbox:
         self.path = f"/v1/sandboxes/{segment(info.id)}"
         self.transport = transport
         self.files = AsyncFiles(transport, self.path)
+        self.egress = AsyncSandboxEgress(transport, self.path)
+        self.ports = AsyncPorts(transport, self.path)
         self.contexts = AsyncInterpreter(transport, self.path)
         self.run_code = self.contexts.run
         self._owns_transport = owns_transport

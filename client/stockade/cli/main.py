@@ -47,6 +47,13 @@ COMMANDS = {
     "Images": {
         "template": ("templates:app", "Build, approve, scan and rebake images."),
     },
+    "Network": {
+        "egress": ("egress:app", "Say what sandboxes may reach."),
+        "secret": ("secrets:app", "Manage credentials that guests use but never hold."),
+        "ports": ("ports:ports", "List the ports that a sandbox listens on."),
+        "url": ("ports:url", "Print an expiring URL for a port."),
+        "forward": ("ports:forward", "Carry TCP from a local port into a sandbox."),
+    },
     "Access": {
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),

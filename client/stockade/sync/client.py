@@ -6,6 +6,7 @@ from typing import Self
 
 from stockade.connection import Connection
 from stockade.sync.audit import Audit
+from stockade.sync.egress import Egress, Secrets
 from stockade.sync.evidence import Evidence
 from stockade.sync.identity import Keys, Orgs
 from stockade.sync.sandboxes import Sandboxes, Snapshots
@@ -41,6 +42,8 @@ class Client:
         self.deletions = Deletions(transport)
         self.encryption = Encryption(transport)
         self.templates = Templates(transport)
+        self.egress = Egress(transport)
+        self.secrets = Secrets(transport)
         self.keys = Keys(transport)
         self.orgs = Orgs(transport)
 

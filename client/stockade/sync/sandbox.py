@@ -11,7 +11,9 @@ from stockade.commands import Command, CommandOptions, command_body
 from stockade.connection import Connection
 from stockade.models import Ending, ProcessInfo, Result, SandboxInfo, Snapshot
 from stockade.sync.code import Interpreter
+from stockade.sync.egress import SandboxEgress
 from stockade.sync.files import Files
+from stockade.sync.ports import Ports
 from stockade.sync.processes import OutputStream, Process
 from stockade.sync.transport import Transport, segment
 
@@ -40,6 +42,8 @@ class Sandbox:
         self.path = f"/v1/sandboxes/{segment(info.id)}"
         self.transport = transport
         self.files = Files(transport, self.path)
+        self.egress = SandboxEgress(transport, self.path)
+        self.ports = Ports(transport, self.path)
         self.contexts = Interpreter(transport, self.path)
         self.run_code = self.contexts.run
         self._owns_transport = owns_transport
