@@ -1,0 +1,61 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+CHECKS = (
+    "not_a_server_error,status_code_conformance,content_type_conformance,"
+    "response_headers_conformance,response_schema_conformance"
+)
+
+
+def test_the_document_names_each_operation_once_and_its_errors_as_they_are(stack):
+    document = stack.request("GET", "/openapi.json").json()
+    operations = [operation for methods in document["paths"].values() for operation in methods.values()]
+    names = Counter(operation["operationId"] for operation in operations)
+    assert [name for name, count in names.items() if count > 1] == []
+    assert all(
+        "422" not in operation["responses"] and "4XX" in operation["responses"] for operation in operations
+    )
+    described = document["components"]["schemas"]["Error"]["required"]
+    assert sorted(stack.request("GET", "/v1/sandboxes/none").json()) == sorted(described)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3000)
+def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, tmp_path):
+    org, client = brisk.new_org(max_sandboxes=4)
+    with socket.socket() as dead_end:
+        dead_end.bind(("127.0.0.1", 0))
+        sandbox, expendable = (client.sandboxes.create(ttl_seconds=3000) for _ in range(2))
+        given = {
+            "api_key": org.api_key,
+            "operator_key": brisk.access.operator_key,
+            "sandbox": sandbox.id,
+            "expendable": expendable.id,
+            "process": sandbox.start("echo done").id,
+            "spare_org": brisk.new_org()[0].id,
+            "dead_end": dead_end.getsockname()[1],
+        }
+        hooks = Path(__file__).with_name("fuzzing_hooks.py")
+        command = [
+            *(Path(sys.executable).with_name("schemathesis"), "run", f"{brisk.url}/openapi.json"),
+            *("--checks", CHECKS, "--phases", "examples,coverage,fuzzing", "--max-examples", "15"),
+            *("--seed", "1", "--request-timeout", "120", "--suppress-health-check", "all", "--no-shrink"),
+        ]
+        environment = {**os.environ, "FUZZING": json.dumps(given), "SCHEMATHESIS_HOOKS": str(hooks)}
+        try:
+            run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        finally:
+            brisk.request("DELETE", f"/v1/orgs/{org.id}", brisk.access.operator_key)
+    print(run.stdout[-30_000:], run.stderr[-3000:])
+    assert run.returncode == 0
+    reached = {
+        event["details"]["route"] for event in brisk.events(brisk.access.operator_key, event="http.request")
+    }
+    assert "/v1/operators" in reached, "the hooks did not apply the keys"
