@@ -23,7 +23,7 @@ from stockade_services.errors import StockadeError
 
 _UIDS = 4096
 _HOLDER_PREFIX = "vm-"
-_PLACEHOLDER_BYTES = 1 << 20
+PLACEHOLDER_BYTES = 1 << 20
 # For the VMM's own threads, which do the guest's I/O.
 _EXTRA_CPUS, _EXTRA_TASKS = 0.5, 128
 _RELEASE_SECONDS = 10.0
@@ -67,7 +67,7 @@ class Cells:
         """Blocks. The directory comes first and goes last, so a cgroup without one is not hostd's doing."""
         cell.directory.mkdir(mode=0o700)
         cell.run_directory.mkdir(mode=0o700)
-        sparse.blank(placeholder(cell), _PLACEHOLDER_BYTES)
+        sparse.blank(placeholder(cell), PLACEHOLDER_BYTES)
         memory = self._driver.memory_limit_mib(memory_mib)
         cell.cgroup.create(Limits(vcpus + _EXTRA_CPUS, memory, vcpus + _EXTRA_TASKS))
 
