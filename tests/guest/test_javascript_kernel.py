@@ -36,7 +36,7 @@ class Interpreter:
 @pytest.fixture
 def node():
     ours, theirs = socket.socketpair()
-    ours.settimeout(60)
+    ours.settimeout(20)
     argv = [program("node", "install nodejs"), *JAVASCRIPT.argv[1:]]
     with ours, theirs, subprocess.Popen(argv, stdin=theirs, stdout=subprocess.PIPE) as process:
         try:

@@ -1,6 +1,7 @@
 // The Node.js behind a code context. The inspector's REPL mode gives top-level await and lets a later
 // run declare a name again.
 "use strict";
+const fs = require("node:fs");
 const inspector = require("node:inspector");
 const { createRequire } = require("node:module");
 const net = require("node:net");
@@ -14,6 +15,16 @@ session.connect();
 let interrupt = () => {};
 process.on("SIGINT", () => interrupt());
 process.on("uncaughtException", (error) => console.error(error));
+
+// An interrupt can stop a stream's own write halfway, after which it writes no more. These keep no state.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.write = (chunk, ...rest) => {
+    const data = Buffer.from(chunk, typeof rest[0] === "string" ? rest[0] : undefined);
+    for (let written = 0; written < data.length; ) written += fs.writeSync(stream.fd, data, written);
+    if (typeof rest.at(-1) === "function") process.nextTick(rest.at(-1));
+    return true;
+  };
+}
 
 function report(message) {
   agent.write(JSON.stringify(message) + "\n");
@@ -84,8 +95,6 @@ async function run({ code, env, cwd, reborn, count }) {
     if (value === undefined) delete process.env[name];
     else process.env[name] = value;
   }
-  const flushed = (stream) => new Promise((resolve) => stream.write("", resolve));
-  await Promise.all([flushed(process.stdout), flushed(process.stderr)]);
   agent.write("\0");
 }
 
