@@ -161,7 +161,7 @@ def test_opening_an_orgs_egress_makes_its_answer_false_and_keeps_it_off_the_shee
         return next(answer for answer in answers if answer["id"] == "egress")
 
     assert verdict()["status"] == "holds"
-    opened = stack.cli("egress", "ceiling", "--org", tenant.org.slug, "--mode", "open", "--reason", "a test")
+    opened = stack.cli("egress", "ceiling", tenant.org.slug, "open", "--reason", "a test")
     assert opened.returncode == 0, opened.stderr
     assert "ceiling mode" in eventually(lambda: (now := verdict())["status"] == "false" and now)["why"]
     filled = json.loads(stack.cli("answers", "fill", sheet, "--json", env=tenant.env).stdout)
