@@ -145,6 +145,10 @@ LAWFUL = {
     "accepted finding": alter("scan", findings=[FINDING | {"accepted_until": (NOON + DAY).isoformat()}]),
     "allow-list": put("created", "isolation.egress_policy", "allow-list:packages@3"),
     "break-glass": both(AS_OPERATOR, add(grant(900))),
+    "one receipt for a sandbox and its snapshot": both(
+        alter("receipt", deletion_id="del1"),
+        add(event("snapshot.deleted", "snap1", at=at(200), details={"deletion_id": "del1"})),
+    ),
     "receipt recorded first": move("receipt", at(199)),
 }
 

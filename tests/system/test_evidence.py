@@ -67,6 +67,7 @@ def test_the_controls_judge_real_records_truthfully(stack, tenant):
     hosts = {host["host"]}
     unencrypted = hosts if host["details"]["disk_encryption"]["status"] == "unknown" else set()
     assert {exception["culprit"] for exception in controls["encryption"]["exceptions"]} == unencrypted
+    assert controls["deletion"]["reported_apart"] == {}
     assert controls["clock-integrity"]["population"] == 2
 
 
@@ -85,6 +86,8 @@ def test_a_pack_verifies_reads_in_a_browser_and_holds_no_other_org(
         service["service"]
         for service in json.loads((out / "assessment.json").read_text())["inventory"]["services"]
     } == {"auditd", "gateway", "hostd", "netd", "snapshotd"}
+
+    assert "not recorded" not in (out / "index.html").read_text().partition("<h2>Boundary")[2]
 
     page.goto((out / "index.html").as_uri())
     assert_markup_is_text(page)

@@ -32,7 +32,9 @@ class Access(Control):
             self.reported_apart["break-glass grants"] += 1
         elif record.name == "key.created" and actor["type"] == "operator":
             self.reported_apart["keys that an operator made"] += 1
-        elif record.name in _BEGINNINGS + _TRANSFERS and actor["type"] != "system":
+        elif record.details.get("kind") == "hibernation" or actor["type"] == "system":
+            return  # Neither shows the sandbox's content to anyone.
+        elif record.name in _BEGINNINGS + _TRANSFERS:
             self.population += 1
             if fault := self._fault(record):
                 self.exception(

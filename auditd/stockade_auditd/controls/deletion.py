@@ -28,14 +28,17 @@ class Deletion(Control):
         self._completed = Recent()
 
     def see(self, record: Record) -> None:
-        requested = moment(record.details.get("requested_at")) or record.at
+        """One receipt covers a sandbox and its snapshots. A host's record lacks the receipt's id."""
+        asked = replace(record, at=moment(record.details.get("requested_at")) or record.at)
+        key = record.details.get("deletion_id") or record.resource
         if record.name == "deletion.completed" and record.done:
+            waiting = [self._pending.pop(name, asked) for name in (key, record.resource)]
+            self._settle(min(asked, *waiting, key=lambda each: each.at), record.at)
+            self._completed.add(key)
             self._completed.add(record.resource)
-            asked = self._pending.pop(record.resource, record)
-            self._settle(replace(asked, at=min(asked.at, requested)), record.at)
         # A receipt is owed even if its job was never made. Another service may have recorded it already.
-        elif _owes_receipt(record) and record.resource not in self._completed:
-            self._pending.setdefault(record.resource, replace(record, at=requested))
+        elif _owes_receipt(record) and key not in self._completed:
+            self._pending.setdefault(key, asked)
 
     def judge(self, execution: Execution) -> None:
         if (ended := execution.ended) and ended.at in self.window:
@@ -47,7 +50,7 @@ class Deletion(Control):
                 )
 
     def finish(self) -> None:
-        for asked in self._pending.values():
+        for asked in {asked.resource: asked for asked in self._pending.values()}.values():
             self._settle(asked, None)
 
     def _settle(self, asked: Record, completed: datetime | None) -> None:
@@ -62,7 +65,7 @@ class Deletion(Control):
 
 
 def _owes_receipt(record: Record) -> bool:
-    deleted = record.name in ("snapshot.deleted", "volume.deleted") and record.done
+    deleted = record.name in ("deletion.requested", "snapshot.deleted", "volume.deleted") and record.done
     return deleted or (record.name, record.reason) in (
         (DESTROYED, "client_kill"),
         ("alert.raised", "deletion_overdue"),

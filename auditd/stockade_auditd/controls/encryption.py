@@ -46,7 +46,7 @@ class Encryption(Control):
     def see(self, record: Record) -> None:
         if record.name in ("snapshot.created", "volume.created") and record.done and record.at in self.window:
             self.population += 1
-            if not (record.details.get("sealed") is True or record.details.get("cipher")):
+            if record.details.get("sealed") is not True:
                 self.exception(record, "has no record of being sealed")
 
     def finish(self) -> None:

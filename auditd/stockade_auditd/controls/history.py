@@ -14,7 +14,7 @@ CONFIGURATION = (
     "audit.configured",
     "gateway.configured",
     "host.started",
-    "root_key.configured",
+    "keys.configured",
     "service.started",
     "storage.configured",
 )

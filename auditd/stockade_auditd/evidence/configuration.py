@@ -28,11 +28,11 @@ def configuration(context: Context) -> Json:
         ],
         "gateway": last("gateway.configured"),
         "storage": last("storage.configured"),
-        "root_key": last("root_key.configured"),
+        "root_key": last("keys.configured"),
         "log": last("audit.configured"),
         "egress": {org: _only(details, "default_mode", "ceiling_mode") for org, details in egress.items()},
         "org_keys": {
-            org: _only(details, "root_kind", "root_key_id", "customer_managed")
+            org: _only(details, "root_kind", "root_id", "customer_managed")
             for org, details in org_keys.items()
         },
     }
@@ -45,11 +45,11 @@ def _only(details: Json, *names: str) -> Json:
 def data_at_rest(settings: Json, hosts: list[Json]) -> list[Json]:
     storage, root = settings["storage"] or {}, settings["root_key"] or {}
     gateway, log = settings["gateway"] or {}, settings["log"] or {}
-    root_key = _named(root, "root_kind", "root_key_id")
+    root_key = _named(root, "root_kind", "root_id")
     keys = f"Its own data key, under its org's key, under the root key ({root_key})"
     for org, key in settings["org_keys"].items():
         if key["customer_managed"]:
-            keys += f"; for {org} the root is its own KMS key {key['root_key_id']}"
+            keys += f"; for {org} the root is its own KMS key {key['root_id']}"
     sealed = f"Sealed with {storage['cipher']}" if "cipher" in storage else "Not recorded"
     disks = ", ".join(f"{host['id']}: {host['disk_encryption']}" for host in hosts) or "no host was used"
     not_sealed = "Not sealed by Stockade: it relies on the encryption of its disk or service"

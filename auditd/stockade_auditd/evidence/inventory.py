@@ -142,7 +142,7 @@ class Inventory:
                 }
                 | {
                     "scan": scan.result.replace("_", " ") if scan else "not scanned",
-                    "findings": scan.counts if scan else {},
+                    "findings": {name: n for name, n in scan.counts.items() if n} if scan else {},
                     "machines_run": self._images[name],
                 }
             )

@@ -20,6 +20,7 @@ COMMANDS = {
         "env": ("install:env", "Print the variables that point the SDKs here."),
         "firecracker": ("firecracker:app", "Install the Firecracker release."),
         "doctor": ("install:doctor", "Check this host, with a remedy for each finding."),
+        "bench": ("bench:bench", "Measure what the services add to the bare VMM."),
     },
     "Sandboxes": {
         "run": ("running:run", "Run a file in a new sandbox."),
