@@ -47,6 +47,16 @@ def _dockerfile_text(dockerfile: _Path) -> str:
         raise errors.InvalidRequest(f"{dockerfile} is not text: {error}", code="invalid_argument") from None
 
 
+async def log_lines(transport: AsyncTransport, path: str, **params: object) -> AsyncIterator[str]:
+    async with transport.stream("GET", path, params=params) as response:
+        async for line in response.aiter_lines():
+            if line == "data: end":
+                return
+            if line.startswith("data: "):
+                yield line.removeprefix("data: ")
+    raise errors.ConnectionFailed("The log broke off. The work itself goes on.", code="connection_lost")
+
+
 class AsyncTemplates:
     """Any key reads. Building needs the scope `sandboxes`, deciding `admin`, and exposure `audit`.
 
@@ -117,15 +127,8 @@ class AsyncTemplates:
             raise BuildFailed(build)
         return build
 
-    async def logs(self, build_id: str, *, follow: bool = True) -> AsyncIterator[str]:
-        path = f"/v1/templates/builds/{segment(build_id)}/logs"
-        async with self._transport.stream("GET", path, params={"follow": follow}) as response:
-            async for line in response.aiter_lines():
-                if line == "data: end":
-                    return
-                if line.startswith("data: "):
-                    yield line.removeprefix("data: ")
-        raise errors.ConnectionFailed(f"The log of {build_id} broke off.", code="connection_lost")
+    def logs(self, build_id: str, *, follow: bool = True) -> AsyncIterator[str]:
+        return log_lines(self._transport, f"/v1/templates/builds/{segment(build_id)}/logs", follow=follow)
 
     async def builds(self) -> builtins.list[Build]:
         return [Build(**item) for item in await self._transport.json("GET", "/v1/templates/builds")]

@@ -48,6 +48,16 @@ def _dockerfile_text(dockerfile: _Path) -> str:
         raise errors.InvalidRequest(f"{dockerfile} is not text: {error}", code="invalid_argument") from None
 
 
+def log_lines(transport: Transport, path: str, **params: object) -> Iterator[str]:
+    with transport.stream("GET", path, params=params) as response:
+        for line in response.iter_lines():
+            if line == "data: end":
+                return
+            if line.startswith("data: "):
+                yield line.removeprefix("data: ")
+    raise errors.ConnectionFailed("The log broke off. The work itself goes on.", code="connection_lost")
+
+
 class Templates:
     """Any key reads. Building needs the scope `sandboxes`, deciding `admin`, and exposure `audit`.
 
@@ -117,14 +127,7 @@ class Templates:
         return build
 
     def logs(self, build_id: str, *, follow: bool = True) -> Iterator[str]:
-        path = f"/v1/templates/builds/{segment(build_id)}/logs"
-        with self._transport.stream("GET", path, params={"follow": follow}) as response:
-            for line in response.iter_lines():
-                if line == "data: end":
-                    return
-                if line.startswith("data: "):
-                    yield line.removeprefix("data: ")
-        raise errors.ConnectionFailed(f"The log of {build_id} broke off.", code="connection_lost")
+        return log_lines(self._transport, f"/v1/templates/builds/{segment(build_id)}/logs", follow=follow)
 
     def builds(self) -> builtins.list[Build]:
         return [Build(**item) for item in self._transport.json("GET", "/v1/templates/builds")]

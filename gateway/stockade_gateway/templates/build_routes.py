@@ -32,6 +32,19 @@ async def _builder(gateway: GatewayDep, principal: AnyKey) -> Principal:
 Builder = Annotated[Principal, Depends(_builder)]
 
 
+def log_stream(lines: AsyncGenerator[str, None]) -> Stream:
+    """Plain text in server-sent events, as PandaStack's SDK reads a build's log."""
+
+    async def frames() -> AsyncGenerator[str, None]:
+        async with aclosing(with_pauses(lines, KEEPALIVE_SECONDS)) as paced:
+            async for line in paced:
+                yield ": keepalive\n\n" if line is None else f"data: {line}\n\n"
+        yield "event: done\ndata: end\n\n"
+
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return Stream(frames(), media_type="text/event-stream", headers=headers)
+
+
 @router.post("/build", status_code=202, openapi_extra=form_schema())
 @streams_body
 async def start_build(gateway: GatewayDep, principal: Builder, request: Request) -> Build:
@@ -59,17 +72,11 @@ async def build_logs(gateway: GatewayDep, principal: Builder, build_id: str, fol
     builds = gateway.use(Builds)
     build = await builds.get(principal, build_id)
 
-    async def frames() -> AsyncGenerator[str, None]:
-        if follow:
-            async with aclosing(with_pauses(builds.follow(principal, build_id), KEEPALIVE_SECONDS)) as lines:
-                async for line in lines:
-                    yield ": keepalive\n\n" if line is None else f"data: {line}\n\n"
-        else:
-            yield "".join(f"data: {row.line}\n\n" for row in await builds.lines(build))
-        yield "event: done\ndata: end\n\n"
+    async def so_far() -> AsyncGenerator[str, None]:
+        for row in await builds.lines(build):
+            yield row.line
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return Stream(frames(), media_type="text/event-stream", headers=headers)
+    return log_stream(builds.follow(principal, build_id) if follow else so_far())
 
 
 @router.post("/{name}/rebake", status_code=202)

@@ -1,4 +1,4 @@
-"""Answers, for one advisory: which generations had it, what ran on them, and what still descends from them."""
+"""For one advisory: which generations had it, what ran on them, and what still descends from them."""
 
 from datetime import datetime
 

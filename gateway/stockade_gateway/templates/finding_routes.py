@@ -41,7 +41,7 @@ async def scan(gateway: GatewayDep, principal: AnyKey, generation: str) -> Gener
 async def list_findings(
     gateway: GatewayDep, principal: AnyKey, page: PageDep, template: str = "", generation: str = ""
 ) -> list[Finding]:
-    """Those of one generation or, by default, of all that are approved or pending. The most urgent come first."""
+    """Those of one generation or, by default, of all that are approved or pending, most urgent first."""
     registry = gateway.use(Registry)
     if generation:
         rows = [await registry.generation(principal, generation)]

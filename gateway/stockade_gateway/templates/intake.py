@@ -88,7 +88,7 @@ class Intake:
         return row
 
     async def _edition(self, manifest: Manifest) -> tuple[Manifest, GenerationRow | None]:
-        """A deleted generation never comes back, since its key is shredded: the same content gets a new id."""
+        """A deleted generation never comes back, as its key is shredded: the same content gets a new id."""
         while rows := await self._registry.find(GenerationRow.id == manifest.generation):
             if not (rows[0].deleted_at or rows[0].removed_at) or rows[0].state == State.REVOKED:
                 return manifest, rows[0]

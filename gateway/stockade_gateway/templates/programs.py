@@ -1,8 +1,8 @@
 """Runs other programs without blocking the gateway."""
 
 import asyncio
+import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 
@@ -16,19 +16,18 @@ async def run_program(
     command: Sequence[str], environment: Mapping[str, str], pass_fds: Sequence[int] = ()
 ) -> Finished:
     """If the caller is cancelled, the program is killed."""
-    process = await asyncio.create_subprocess_exec(
-        *command,
+    # The event loop's own way is a full fork, which runs gRPC's fork handlers while its threads are busy.
+    process = subprocess.Popen(
+        command,
         env=environment,
         pass_fds=pass_fds,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
     )
     try:
-        output, errors = await process.communicate()
+        output, errors = await asyncio.to_thread(process.communicate)
     except BaseException:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
+        process.kill()
         raise
-    return Finished(await process.wait(), output, errors)
+    return Finished(process.returncode, output, errors)

@@ -33,8 +33,8 @@ class Rebakes:
         builds, storage = self._gateway.use(Builds), self._gateway.use(ImageStorage)
         if row.rebuild == "never" or (row.org_id and row.removed_at):
             raise Conflict(
-                f"{name!r} cannot be rebaked: an archive, a secret or a credential went into it, and those are "
-                "not kept. Build it again.",
+                f"{name!r} cannot be rebaked: an archive, a secret or a credential went into it, and those "
+                "are not kept. Build it again.",
                 code="not_rebakeable",
             )
         if not row.org_id:

@@ -73,7 +73,7 @@ def fresh_official_image(name: str, directory: Path, progress: Progress, sources
 
 
 def builder_image() -> OfficialImage:
-    """Where users' build steps run. It is empty: its tools are on the agent's disk, so it has nothing to patch."""
+    """Where users' build steps run. Its tools are on the agent's disk, so it is empty and needs no patch."""
 
     def build(out: Path) -> None:
         with packing(out / _ROOTFS) as stream:

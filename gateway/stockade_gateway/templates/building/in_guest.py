@@ -1,4 +1,4 @@
-"""Runs inside the build's microVM, on the agent's interpreter, and does the one step that its input describes.
+"""Runs in the build's microVM, on the agent's interpreter, and does the one step that its input describes.
 
 The image is an overlay: the stage as it was uploaded, a directory for each step since, and a new one for
 this step's writes. That last directory, packed as an OCI layer, is the step's result.

@@ -130,7 +130,7 @@ class Job:
         }
 
     async def _official(self, settings: Settings) -> BuiltImage:
-        """The first build of a template fills the machine's cache. Later ones take what the mirror has now."""
+        """A template's first build fills the machine's cache. Later ones take what the mirror has now."""
         name, abandoned = self.request.name, threading.Event()
         is_first = name not in await self.gateway.use(Registry).templates(self.principal)
 

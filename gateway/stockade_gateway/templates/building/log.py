@@ -16,30 +16,33 @@ from stockade_gateway.templates.tables import BuildLogRow, BuildRow
 MAX_OUTPUT_LINES = 20_000
 MAX_LINE = 2000
 REDACTED = "[redacted]"
-_SHORTEST_PART = 4
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _FLUSH_SECONDS = 0.2
 HEARTBEAT_SECONDS = 5.0
 
 
 class Lines:
-    def __init__(self, secrets: Iterable[str]) -> None:
-        forms = set()
-        for secret in secrets:
-            forms |= {
-                secret.strip(),
-                quote(secret, safe=""),
-                base64.b64encode(secret.encode()).decode().rstrip("="),
-            }
-            forms |= {part.strip() for part in secret.splitlines() if len(part.strip()) >= _SHORTEST_PART}
-        ordered = sorted(forms - {""}, key=len, reverse=True)
-        self._secrets = re.compile("|".join(map(re.escape, ordered))) if ordered else None
-        self._longest = len(ordered[0]) if ordered else 0
+    def __init__(self, secrets: Iterable[str], prefix: str = "| ") -> None:
+        self._forms: set[str] = set()
+        self._secrets: re.Pattern[str] | None = None
+        self._longest = 0
+        self._prefix = prefix
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._partial = ""
+        self._is_mid_line = False
         self._output_lines = 0
         self.pending: list[str] = []
         self.last_output = ""
+        self.hide(secrets)
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        for secret in secrets:
+            encoded = base64.b64encode(secret.encode()).decode().rstrip("=")
+            self._forms |= {secret.strip(), " ".join(secret.split()), quote(secret, safe=""), encoded}
+            # A line that is only a brace or the like says nothing, and hiding it would garble the log.
+            self._forms |= {part.strip() for part in secret.splitlines() if sum(map(str.isalnum, part)) > 1}
+        if ordered := sorted(self._forms - {""}, key=len, reverse=True):
+            self._secrets, self._longest = re.compile("|".join(map(re.escape, ordered))), len(ordered[0])
 
     def redact(self, text: str) -> str:
         """One printable line."""
@@ -51,12 +54,18 @@ class Lines:
         """Also safe from another thread."""
         self.pending.append(self.redact(line))
 
-    def output(self, data: bytes) -> None:
-        """A step's output, in chunks that may end anywhere, also in the middle of a secret."""
+    def output(self, data: bytes, *, after_gap: bool = False) -> None:
+        """A step's output, in chunks that may end anywhere, also in the middle of a secret.
+
+        Where output was lost, the lines on both sides of the gap go too: either may hold half a secret.
+        """
+        if after_gap:
+            self._partial, self._is_mid_line = "", True
         *whole, partial = re.split(r"[\r\n]", self._partial + self._decoder.decode(data))
         self._partial = partial[: self._kept + 1]
         for line in whole:
-            self._output_line(line)
+            self._output_line("..." if self._is_mid_line else line)
+            self._is_mid_line = False
 
     def end_output(self) -> None:
         self.output(b"\n")
@@ -76,7 +85,7 @@ class Lines:
         self.last_output = line[:300]
         self._output_lines += 1
         if self._output_lines <= MAX_OUTPUT_LINES:
-            self.pending.append(f"| {line}")
+            self.pending.append(self._prefix + line)
         elif self._output_lines == MAX_OUTPUT_LINES + 1:
             self.say(f"Output past {MAX_OUTPUT_LINES} lines is not kept.")
 
