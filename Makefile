@@ -24,6 +24,7 @@ test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 soak: test-setup ## The long tests.
+	python -m stockade_guest.images build agent browser postgres-15
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
 
 test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.
