@@ -76,6 +76,8 @@ class Origins:
         if not request.wake:
             if note.volumes:
                 raise Conflict("This image is of a sandbox with volumes, so it can only be woken.")
+            if request.fork:
+                return Origin(image, bake, request.snapshot, None, note.from_snapshot, note.sandbox_id)
             return Origin(image, bake, request.snapshot, from_snapshot=request.snapshot.ref.id)
         if note.sandbox_id != request.spec.id:
             raise InvalidArgument(f"That is not the hibernated image of sandbox {request.spec.id}.")

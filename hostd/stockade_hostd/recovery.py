@@ -1,6 +1,7 @@
 """Taking over what an earlier hostd left, and finishing what could not be finished at the time."""
 
 import asyncio
+import math
 import time
 
 from stockade_hostd.cells import Cells
@@ -18,6 +19,7 @@ from stockade_services.events import new_event, system_caller
 from stockade_services.outbox import Outbox
 from stockade_services.tasks import Tasks
 
+_TOLERATED_OVERRUN_SECONDS = 1.0
 _REMEMBER_ENDED_SECONDS = 7 * 86400
 
 
@@ -87,6 +89,7 @@ class Recovery:
             self._endings.died(sandbox)
         else:
             self._endings.watch(sandbox)
+            await self._report_overrun(sandbox)
             # The last hostd may have died between changing the machine and noting that, or during a capture.
             try:
                 if record.state == "paused":
@@ -96,6 +99,22 @@ class Recovery:
                     self._tasks.spawn(correct_clock(sandbox), name="correct-clock")
             except StockadeError:
                 self._endings.died(sandbox)
+
+    async def _report_overrun(self, sandbox: Sandbox) -> None:
+        """Nothing enforces a deadline while hostd is down. An expired guest that was paused did not run."""
+        record = sandbox.record
+        late = time.time() - (record.deadlines.expires_at or math.inf)
+        if late > _TOLERATED_OVERRUN_SECONDS and record.hibernation_due != "ttl_expired":
+            details = {"overrun_ms": round(late * 1000), "cause": "hostd_down"}
+            alert = sandbox.event(
+                "alert.raised",
+                sandbox.host_caller,
+                action="host.adopt",
+                status="failed",
+                reason="ttl_overrun",
+                details=details,
+            )
+            await self._roster.commit(sandbox, alert)
 
     def _stray_alert(self, name: str) -> Event:
         event = new_event(

@@ -239,9 +239,6 @@ async def _mount(sandbox: Sandbox, attached: VolumeRecord, volume: Volume, size:
     )
     if volume.mount_path:
         await sandbox.guest.mount_volume(device, volume.mount_path, attached.read_only)
-        if not (volume.HasField("content") or attached.read_only):
-            failure = f"The guest could not open volume {volume.id} to its users."
-            await _in_guest(sandbox, f"chmod 1777 {shlex.quote(volume.mount_path)}", failure)
 
 
 async def _unmount(sandbox: Sandbox, volume: VolumeRecord) -> None:

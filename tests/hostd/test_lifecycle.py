@@ -126,9 +126,10 @@ def test_a_new_hostd_finishes_what_the_old_one_left(rig):
             with frozen(rig, "auditd"):
                 create = threads.submit(rig.create, id=interrupted)
                 eventually(lambda: state(rig, interrupted) and rig.get(interrupted).vmm_pid)
-                rig.call("SetLifetime", sandbox_id=expiring.id, lifetime=pb.Lifetime(ttl_ms=500))
+                rig.call("SetLifetime", sandbox_id=expiring.id, lifetime=pb.Lifetime(ttl_ms=1000))
                 rig.stack.kill("hostd")
             assert isinstance(create.exception(), errors.Unavailable)
+            time.sleep(2)
             rig.stack.start("hostd")
             assert stray.wait(60) == -signal.SIGKILL
         finally:
@@ -137,6 +138,7 @@ def test_a_new_hostd_finishes_what_the_old_one_left(rig):
     assert rig.event("sandbox.destroyed", interrupted)["outcome"]["reason"] == "create_failed"
     assert rig.story(expiring.id).count("sandbox.destroyed") == 1
     assert rig.get(expiring.id).end_reason == "ttl_expired"
+    assert rig.event("alert.raised", expiring.id)["outcome"]["reason"] == "ttl_overrun"
     assert rig.event("alert.raised", "stray", PLATFORM)["outcome"]["reason"] == "unknown_machine"
 
 

@@ -615,10 +615,13 @@ class CreateSandboxRequest(_message.Message):
     IMAGE_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     WAKE_FIELD_NUMBER: _builtins.int
+    FORK_FIELD_NUMBER: _builtins.int
     wake: _builtins.bool
     """The snapshot is this same sandbox's hibernated image, so the record is sandbox.woken. A wake that fails
     is sandbox.wake_failed, and the sandbox is still hibernated.
     """
+    fork: _builtins.bool
+    """The snapshot is a passing image of a live parent on another host, so the record is that of a fork."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -637,10 +640,11 @@ class CreateSandboxRequest(_message.Message):
         image: Global___ImageRef | None = ...,
         snapshot: _store_pb2.Access | None = ...,
         wake: _builtins.bool = ...,
+        fork: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "image", b"image", "snapshot", b"snapshot", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "image", b"image", "snapshot", b"snapshot", "spec", b"spec", "wake", b"wake"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "fork", b"fork", "image", b"image", "snapshot", b"snapshot", "spec", b"spec", "wake", b"wake"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
