@@ -20,7 +20,7 @@ CALLS = [
 
 def call_tool(sandbox: Sandbox, code: str) -> dict[str, str | None]:
     execution = sandbox.run_code(code, timeout=120)
-    error = execution.error and f"{execution.error.name}: {execution.error.value}"
+    error = f"{execution.error.name}: {execution.error.value}" if execution.error else None
     return {"output": execution.stdout, "value": execution.text, "error": error}
 
 

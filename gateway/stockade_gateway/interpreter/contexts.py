@@ -72,7 +72,7 @@ class Contexts:
                 language=language,
                 code=code.code,
                 env=code.env,
-                timeout_ms=code.timeout_ms,
+                timeout_ms=code.timeout_ms or 0,
             )
         )
         replies = aiter(call)

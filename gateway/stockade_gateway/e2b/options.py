@@ -1,0 +1,142 @@
+"""E2B's options for a sandbox, and what each becomes here."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, Field
+
+from stockade_gateway.e2b.face import Message, unsupported
+from stockade_gateway.egress.models import PolicyRequest
+from stockade_gateway.egress.policies import Policies
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
+from stockade_gateway.sandboxes.requests import Name
+from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.volumes.requests import MAX_PER_SANDBOX
+
+SETTINGS_KEY = "e2b"
+EVERYTHING = "0.0.0.0/0"
+TEMPLATE_ALIASES = {"code-interpreter-v1": "code-interpreter"}
+FIXED_SIZE = {"cpuCount": "A template fixes it.", "memoryMB": "A template fixes it."}
+
+Seconds = Annotated[int, Field(ge=0)]
+Destinations = Annotated[list[Annotated[str, Field(max_length=300)]], Field(max_length=1000)]
+
+
+class Rules(Message):
+    unsupported: ClassVar[Mapping[str, str]] = {
+        "rules": "Name a secret in an egress policy to add a header.",
+        "egressProxy": "Traffic leaves through the host's own proxy.",
+        "dnsServers": "The host's resolver answers for allowed names.",
+    }
+
+    allow_out: Destinations = []
+    deny_out: Destinations = []
+
+
+class NetworkUpdate(Rules):
+    allow_internet_access: bool = True
+
+
+class Network(Rules):
+    unsupported: ClassVar[Mapping[str, str]] = {
+        **Rules.unsupported,
+        "maskRequestHost": "A server in the sandbox sees the Host that was asked for.",
+        "httpsPorts": "Serve plain HTTP in the sandbox; the gateway ends TLS.",
+    }
+
+    allow_public_traffic: bool = True
+    expose_localhost_ports: bool = True
+
+
+class AutoResume(Message):
+    enabled: bool = False
+
+
+class VolumeMount(Message):
+    name: str
+    path: str
+
+
+class NewSandbox(Message):
+    unsupported: ClassVar[Mapping[str, str]] = {
+        **FIXED_SIZE,
+        "iam": "Name a secret in an egress policy to give a sandbox credentials.",
+        "pausedRetentionSeconds": "A paused sandbox is kept until it is killed.",
+    }
+
+    template: Name = Field("base", alias="templateID")
+    timeout: Seconds = 300
+    metadata: dict[str, str] = {}
+    env_vars: dict[str, str] = {}
+    auto_pause: bool = False
+    auto_pause_memory: bool = True
+    auto_resume: AutoResume = AutoResume()
+    allow_internet_access: bool = True
+    network: Network = Network()
+    volume_mounts: list[VolumeMount] = Field([], max_length=MAX_PER_SANDBOX)
+    secure: bool = True
+    """Every sandbox has a token, whatever this says, as at E2B."""
+    mcp: dict[str, Any] = {}
+    """The SDK itself starts the template's MCP gateway. The server has no part in it."""
+
+    def check(self) -> None:
+        require_memory("autoPauseMemory", self.auto_pause_memory)
+        if not self.network.expose_localhost_ports:
+            raise unsupported("exposeLocalhostPorts=false", "Every port is reached on the guest's loopback.")
+
+
+def template_name(reference: str) -> str:
+    name = reference.removesuffix(":default")
+    if ":" in name:
+        raise unsupported("template tags", "Name a generation, as NAME@GENERATION.")
+    return TEMPLATE_ALIASES.get(name, name)
+
+
+def require_memory(option: str, keeps_memory: bool) -> None:
+    if not keeps_memory:
+        raise unsupported(f"{option}=false", "A snapshot always holds memory and disk together.")
+
+
+class Kept(BaseModel):
+    """What is stored with a sandbox that E2B's SDK made. Forks inherit it."""
+
+    auto_resume: bool = False
+    public: bool = True
+    allow_internet_access: bool = True
+    allow_out: list[str] = []
+    deny_out: list[str] = []
+
+    @classmethod
+    def of(cls, row: SandboxRow) -> Self:
+        return cls.model_validate(row.settings.get(SETTINGS_KEY, {}))
+
+
+async def egress_for(
+    gateway: Gateway, principal: Principal, rules: Rules, *, internet: bool
+) -> str | PolicyRequest:
+    """The internet is whatever the org's default policy allows. The org's ceiling is checked where this is used."""
+    if any(entry not in (EVERYTHING, "::/0") for entry in rules.deny_out):
+        raise unsupported(
+            f"denyOut other than {EVERYTHING}", "Deny everything, and list what is needed in allowOut."
+        )
+    if not internet or EVERYTHING in rules.deny_out:
+        return PolicyRequest.parse(allow=rules.allow_out) if rules.allow_out else "deny-all"
+    policies = gateway.use(Policies)
+    name = (await policies.settings(principal)).default_policy
+    default = await policies.get(principal, name)
+    if not rules.allow_out or default.mode in ("open", "observe"):
+        return name
+    allow = [*(entry.destination for entry in default.allow), *rules.allow_out]
+    return PolicyRequest.parse(allow=allow, secrets=default.secrets, limits=default.limits)
+
+
+class Environment(SandboxHook):
+    """Sets the variables by which programs know that they run in E2B, afresh in each fork."""
+
+    async def prepare(self, launch: Launch) -> None:
+        if SETTINGS_KEY in launch.settings:
+            launch.env.update(
+                E2B_SANDBOX="true", E2B_SANDBOX_ID=launch.sandbox_id, E2B_TEMPLATE_ID=launch.template
+            )

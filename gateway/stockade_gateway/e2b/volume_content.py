@@ -1,0 +1,83 @@
+"""Reaches a volume's files. No host mounts a guest's filesystem, so this always goes through a sandbox."""
+
+import posixpath
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.guests.commands import Command, Commands, collect
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.sandboxes.lifecycle import Sandboxes, SandboxRequest
+from stockade_gateway.sandboxes.turns import Turns
+from stockade_gateway.volumes.lifecycle import Volumes
+from stockade_gateway.volumes.requests import Mount
+from stockade_gateway.volumes.tables import State, VolumeRow
+from stockade_services.errors import InvalidArgument
+from stockade_services.tasks import to_completion
+
+_MOUNT_PATH = "/volume"
+_LONGEST_CALL_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Mounted:
+    gateway: Gateway
+    principal: Principal
+    sandbox_id: str
+    root: str
+
+    def inside(self, path: str) -> str:
+        return self.root + posixpath.normpath("/" + path.lstrip("/")).rstrip("/")
+
+    def outside(self, path: str) -> str:
+        return path.removeprefix(self.root) or "/"
+
+    async def change(self, path: str, uid: int | None, gid: int | None, mode: int | None) -> None:
+        owner = f"{'' if uid is None else uid}{'' if gid is None else f':{gid}'}"
+        for argv in (owner and ["chown", owner, path], mode is not None and ["chmod", f"{mode:05o}", path]):
+            if argv:
+                command = Command(argv=argv, user="root", timeout_seconds=60.0)
+                finished = await collect(
+                    await self.gateway.use(Commands).run(self.principal, self.sandbox_id, command)
+                )
+                if finished.exit.exit_code:
+                    raise InvalidArgument(finished.stderr[:500].decode(errors="replace").strip())
+
+
+@asynccontextmanager
+async def mounted(
+    gateway: Gateway, principal: Principal, volume_id: str, *, writing: bool
+) -> AsyncIterator[Mounted]:
+    """In a sandbox that has it mounted, or else in one that lives for this call and stores it at its end."""
+    volumes = gateway.use(Volumes)
+    async with gateway.use(Turns).take(f"content of {volume_id}"):
+        host = _host_of(await volumes.get(principal, volume_id), writing)
+        if host is None:
+            sandboxes = gateway.use(Sandboxes)
+            org = await gateway.use(Orgs).get(principal.org_id)
+            row = await sandboxes.create(
+                principal,
+                SandboxRequest(ttl_seconds=min(_LONGEST_CALL_SECONDS, org.max_ttl_seconds)),
+                options={"egress": "deny-all", "volumes": [Mount(name=volume_id, mount_path=_MOUNT_PATH)]},
+                purpose="volume",
+            )
+            try:
+                yield Mounted(gateway, principal, row.id, _MOUNT_PATH)
+                await volumes.detach(principal, row.id, volume_id)
+            finally:
+                await to_completion(sandboxes.delete(principal, row.id))
+            return
+    yield Mounted(gateway, principal, *host)
+
+
+def _host_of(volume: VolumeRow, writing: bool) -> tuple[str, str] | None:
+    for held in volume.attachments:
+        if (
+            held.mount_path
+            and held.state in (State.ATTACHED, State.HIBERNATED)
+            and not (writing and held.read_only)
+        ):
+            return held.sandbox_id, held.mount_path
+    return None
