@@ -21,6 +21,8 @@ COMMANDS = {
         "firecracker": ("firecracker:app", "Install the Firecracker release."),
         "doctor": ("install:doctor", "Check this host, with a remedy for each finding."),
         "bench": ("bench:bench", "Measure what the services add to the bare VMM."),
+        "backup": ("backup:app", "Back up, test and restore the databases and keys."),
+        "certs": ("certs:app", "Issue and rotate a fleet's certificates."),
     },
     "Sandboxes": {
         "run": ("running:run", "Run a file in a new sandbox."),
@@ -63,6 +65,7 @@ COMMANDS = {
         "audit": ("audit:app", "Read, export and verify the log."),
         "evidence": ("evidence:app", "Evaluate the controls and write evidence packs."),
         "answers": ("answers:app", "Check the answer library, and fill questionnaires from it."),
+        "gate": ("gate:gate", "Classify a change, and demand its security impact record."),
     },
 }
 # Like `env` and `timeout`, these keep 125 for their own failures, apart from the guest's exit codes.
