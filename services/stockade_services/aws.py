@@ -1,10 +1,12 @@
 """Clients for S3 and KMS, or for services that speak their protocols."""
 
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from stockade_services.errors import InvalidArgument
+from stockade_services.tls import is_loopback
 
 
 class AwsAccess(BaseModel):
@@ -20,6 +22,8 @@ class AwsAccess(BaseModel):
     ambient_credentials: bool = False
     """Lets boto3 look for credentials itself, which may ask the cloud's metadata service."""
     ca_file: str = ""
+    allow_plaintext: bool = False
+    """Permits an `http://` endpoint that is not on loopback."""
 
 
 def aws_client(service: Literal["s3", "kms"], access: AwsAccess) -> Any:
@@ -28,6 +32,12 @@ def aws_client(service: Literal["s3", "kms"], access: AwsAccess) -> Any:
         raise InvalidArgument(
             f"No credentials are configured for {service.upper()}. "
             "Set access_key_id and secret_access_key, or ambient_credentials = true."
+        )
+    endpoint = urlsplit(access.endpoint)
+    if endpoint.scheme == "http" and not (access.allow_plaintext or is_loopback(endpoint.hostname or "")):
+        raise InvalidArgument(
+            f"The {service.upper()} endpoint {endpoint.hostname} would be reached without TLS. "
+            "Use https://, or set allow_plaintext = true."
         )
     # Importing boto3 takes longer than the rest of a daemon's start, and most installs never need it.
     import boto3
