@@ -4,10 +4,13 @@ import gzip
 import json
 import subprocess
 
+import grpc
 import pytest
 
 from stockade import InvalidRequest, NotFound, PermissionDenied
 from stockade.resources.templates import BuildFailed
+from stockade_protos.gateway.v1 import template_pb2 as pb
+from stockade_protos.gateway.v1.template_pb2_grpc import TemplateServiceStub
 from tests.harness.internet import LINK_LOCAL_ADDRESS
 from tests.harness.programs import eventually, program, running
 from tests.templates import samples
@@ -277,3 +280,19 @@ def test_an_org_cannot_change_an_official_template(org):
     for attempt in (templates.retire, templates.revoke, templates.scan):
         with pytest.raises(PermissionDenied):
             attempt(generation)
+
+
+def test_grpc_builds_and_decides_through_the_same_use_cases(stack, org):
+    address = json.loads((stack.home.path / "endpoints.json").read_text())["grpc"]
+    key = [("authorization", f"Bearer {org[0].api_key}")]
+    with grpc.insecure_channel(address) as channel:
+        service = TemplateServiceStub(channel)
+        spec = pb.TemplateSpec(name="by-grpc", hold=True)
+        parts = [pb.BuildTemplateRequest(data=samples.tar(entry("a"))), pb.BuildTemplateRequest(spec=spec)]
+        *_, last_line, ended = service.BuildTemplate(iter(parts), metadata=key)
+        assert (ended.build.status, "is pending" in last_line.line) == ("done", True)
+        revoke = pb.SetGenerationStateRequest(generation=ended.build.generation, state="revoked")
+        service.SetGenerationState(revoke, metadata=key)
+        listed = service.ListTemplates(pb.ListTemplatesRequest(), metadata=key).templates
+        assert {each.name: each.state for each in listed}["by-grpc"] == "revoked"
+    assert org[1].templates.get("by-grpc").awaits_decision

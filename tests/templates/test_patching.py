@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import threading
 import zipfile
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -118,8 +120,8 @@ def test_a_host_refuses_an_image_that_changed_in_storage(stack):
         os.replace(path.with_name("altered"), path)
     with pytest.raises(PermissionDenied, match="does not match its signed digest"):
         stack.client.sandboxes.create("builder")
-    assert stack.wait_for_event("template.rejected")["outcome"]["reason"] == "image_untrusted"
-    assert stack.wait_for_event("sandbox.refused")["outcome"]["reason"] == "image_untrusted"
+    assert stack.wait_for_event("template.rejected")["outcome"]["reason"] == "digest_mismatch"
+    assert "builder" not in [e["image"]["template"] for e in stack.events(event="sandbox.created")]
 
 
 def test_findings_block_approval_until_accepted_and_keep_their_dates(stack, busybox_archive):
@@ -160,6 +162,27 @@ def test_findings_block_approval_until_accepted_and_keep_their_dates(stack, busy
     publish(stack, "PyPI", advisory("2", "flask", "0.9", MEDIUM, "PyPI"))
     assert templates.scan(second.id).scan.status == "clean"
     assert templates.findings(generation=second.id)[0].status == "withdrawn"
+
+
+def test_an_orgs_template_is_rebaked_on_the_cadence_and_goes_with_its_org(stack, tmp_path):
+    account, client = stack.new_org()
+    templates = client.templates
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nENV A=b\n")
+    generation = templates.build("weekly", context=tmp_path, memory_mb=192, auto_rebake=True).generation
+    with closing(
+        sqlite3.connect(stack.home.state("gateway") / "gateway.db", 30, isolation_level=None)
+    ) as database:
+        for table, column in (("generations", "created_at"), ("template_builds", "ended_at")):
+            aged = f"UPDATE {table} SET {column} = datetime('now', '-8 days') WHERE org_id = ?"
+            database.execute(aged, [account.id])
+    (rebake,) = eventually(lambda: templates.builds()[1:], "the rebake")
+    assert (rebake.trigger, templates.wait(rebake.id).generation) == ("cadence", generation)
+
+    assert stack.request("DELETE", f"/v1/orgs/{account.id}", stack.access.operator_key).is_success
+    eventually(
+        lambda: not [p for p in stack.home.path.rglob("*") if generation in str(p) and p.is_file()],
+        "shredding",
+    )
 
 
 @pytest.mark.timeout(900)

@@ -15,15 +15,21 @@ def org(stack):
 
 
 @contextmanager
-def refused_and_recorded(stack, key, code):
+def refused_and_recorded(stack, key, code, record="sandbox.refused"):
     def count(event):
-        return len([e for e in stack.events(key, event=event) if e["outcome"]["reason"] in (code, "")])
+        return len(
+            [
+                e
+                for e in stack.events(key, event=event)
+                if e["outcome"]["reason"] in (code, "bad_signature", "")
+            ]
+        )
 
-    refusals, machines = count("sandbox.refused"), count("sandbox.created")
+    refusals, machines = count(record), count("sandbox.created")
     with pytest.raises(StockadeError) as refusal:
         yield
     assert refusal.value.code == code
-    eventually(lambda: count("sandbox.refused") == refusals + 1, "the record of the refusal")
+    eventually(lambda: count(record) == refusals + 1, "the record of the refusal")
     assert count("sandbox.created") == machines
 
 
@@ -63,17 +69,23 @@ def test_each_state_decides_what_starts_and_what_restores(stack, org, busybox_ar
         snapshot = parent.snapshot()
         sleeper.hibernate()
 
-        for column, change in (
-            ("manifest", lambda manifest: manifest.replace(b'"user":"root"', b'"user":"app"')),
-            ("signature", lambda signature: signature[::-1]),
+        for column, record, change in (
+            (
+                "manifest",
+                "sandbox.refused",
+                lambda manifest: manifest.replace(b'"user":"root"', b'"user":"app"'),
+            ),
+            ("signature", "template.rejected", lambda signature: signature[::-1]),
         ):
             with altered(stack, generation, column, change):
                 for origin in ({"template": "staged"}, {"from_snapshot": snapshot.id}):
-                    with refused_and_recorded(stack, key, "image_untrusted"):
+                    with refused_and_recorded(stack, key, "image_untrusted", record):
                         create(**origin)
-        with altered(stack, generation, "state", lambda _: "pending"):
-            with refused_and_recorded(stack, key, "generation_pending"):
-                create(from_snapshot=snapshot.id)
+        with (
+            altered(stack, generation, "state", lambda _: "pending"),
+            refused_and_recorded(stack, key, "generation_pending"),
+        ):
+            create(from_snapshot=snapshot.id)
 
         templates.retire(generation)
         with refused_and_recorded(stack, key, "generation_retired"):

@@ -43,6 +43,7 @@ class Template(Model):
     generation: str
     state: State
     ready: bool
+    awaits_decision: bool
     error: str
     cpu: int
     memory_mb: int

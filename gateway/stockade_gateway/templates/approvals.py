@@ -98,7 +98,9 @@ class Approvals:
 
     async def apply_policy(self, row: GenerationRow) -> None:
         """Approve a pending generation that awaits the policy, or note why not."""
-        if not row.awaits_policy or (await self.policy(row.org_id)).approval == "manual":
+        if not (row.awaits_policy and row.scan_tried_at):
+            return
+        if (await self.policy(row.org_id)).approval == "manual":
             return
         blocker = await self.blocker(row)
         if not blocker:

@@ -85,7 +85,7 @@ class Intake:
         row = await self._add(principal, manifest, image, automatic)
         await self._gateway.use(Scans).scan([row])
         await self._gateway.use(Approvals).apply_policy(row)
-        return row
+        return await self._registry.generation(principal, row.id)  # The upkeep loop may have come first.
 
     async def _edition(self, manifest: Manifest) -> tuple[Manifest, GenerationRow | None]:
         """A deleted generation never comes back, as its key is shredded: the same content gets a new id."""

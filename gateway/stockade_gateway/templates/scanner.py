@@ -72,9 +72,17 @@ class Scanner:
         self._settings = settings
         self._database = settings.scan_database or default_database
 
-    def database_changed_at(self) -> datetime | None:
-        times = [archive.stat().st_mtime for archive in self._database.glob("*/*/all.zip")]
+    def database_arrived_at(self) -> datetime | None:
+        """When a file of it was last put in place, even by a copy that keeps its date."""
+        times = [archive.stat().st_ctime for archive in self._database.glob("*/*/all.zip")]
         return datetime.fromtimestamp(max(times), UTC) if times else None
+
+    def database_date(self, families: Collection[str]) -> datetime | None:
+        """That of the oldest file among those for these ecosystems."""
+        times = [
+            path.stat().st_mtime for name in families for path in self._database.glob(f"*/{name}/all.zip")
+        ]
+        return datetime.fromtimestamp(min(times), UTC) if times else None
 
     async def scan(self, family: str, subjects: Collection[Subject]) -> list[Match]:
         """`family` is the subjects' ecosystem without its release, such as "Debian"."""

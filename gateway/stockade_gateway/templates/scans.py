@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -45,7 +45,7 @@ class Scans:
     async def scan_due(self) -> None:
         """Scan what has not been for `scan_hours`, or since the database changed."""
         stale = now() - timedelta(hours=self._settings.scan_hours)
-        changed = await asyncio.to_thread(self._scanner.database_changed_at)
+        changed = await asyncio.to_thread(self._scanner.database_arrived_at)
         if changed and stale < changed <= now():
             stale = changed
         rows = await self._gateway.use(Registry).find(
@@ -57,6 +57,7 @@ class Scans:
 
     async def scan(self, rows: Sequence[GenerationRow], asked_by: Principal | None = None) -> None:
         """One run of the scanner per ecosystem serves all the rows, which are updated in place."""
+        began = now()  # A database that arrives during this scan makes another due.
         inventories = {row.id: await self.inventory(row.id) for row in rows}
         subjects = {
             generation: {subject_of(inventory, package) for package in inventory.packages}
@@ -79,7 +80,7 @@ class Scans:
             if not subjects[row.id]:
                 gaps.add("The image holds no record of any package.")
             own = [match for match in matches if match.subject in subjects[row.id]]
-            await self._store(row, own, families - failures.keys(), " ".join(sorted(gaps)), asked_by)
+            await self._store(row, own, families - failures.keys(), " ".join(sorted(gaps)), began, asked_by)
 
     async def _store(
         self,
@@ -87,6 +88,7 @@ class Scans:
         matches: list[Match],
         scanned: set[str],
         gaps: str,
+        moment: datetime,
         asked_by: Principal | None,
     ) -> None:
         principal = asked_by or await system(self._gateway, row.org_id)
@@ -96,12 +98,11 @@ class Scans:
                 "not_scanned" if not scanned else "partial" if gaps else "findings" if findings else "clean"
             )
             stored = await session.get_one(GenerationRow, row.id)
-            moment = now()
             for target in (row, stored):
                 target.scan_status, target.scan_note, target.scan_tried_at = status, gaps, moment
                 target.scanned_at = moment if scanned else stored.scanned_at
         findings.sort(key=lambda finding: (finding.accepted_until or finding.due_at, finding.id))
-        changed = self._scanner.database_changed_at()
+        dated = self._scanner.database_date(scanned)
         await self._gateway.post(
             principal,
             "template.scanned",
@@ -114,7 +115,7 @@ class Scans:
                 "result": status,
                 "note": gaps,
                 "ecosystems": sorted(scanned),
-                "database_at": changed and changed.isoformat(),
+                "database_at": dated and dated.isoformat(),
                 "counts": dict.fromkeys(SEVERITIES, 0) | Counter(finding.severity for finding in findings),
                 "findings": [_summary(finding) for finding in findings[:_FINDINGS_PER_EVENT]],
             },

@@ -79,6 +79,7 @@ class Template(View):
     ready: bool = Field(
         description="Whether a host has it baked. If none has, the first create waits for that."
     )
+    awaits_decision: bool = Field(description="Whether it cannot run until a person approves a generation.")
     error: str = Field(description="Why it is not approved or could not be baked.")
     cpu: int
     memory_mb: int
@@ -99,6 +100,7 @@ class Template(View):
             workspace=row.org_id or None,
             generation=row.id,
             state=State(row.state),
+            awaits_decision=not approved and (not row.awaits_policy or bool(row.state_reason)),
             ready=approved and rollout.is_baked(row.id),
             error=rollout.errors.get(row.id, "")
             if approved
