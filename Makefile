@@ -24,7 +24,7 @@ test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 soak: test-setup ## The long tests.
-	python -m stockade_guest.images build agent browser postgres-15
+	python -m stockade_guest.images build agent browser
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
 
 test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.
@@ -49,6 +49,7 @@ packages:
 
 test-setup: setup .venv/dev .tools/ready
 	@tools/install_system_packages.sh $(TEST_PACKAGES)
+	python -m stockade_guest.images build postgres-15
 
 .venv/runtime: pyproject.toml constraints.txt
 	/usr/bin/python3 -m venv .venv

@@ -21,6 +21,8 @@ from tests.harness import leaks, sealed_network
 from tests.harness.programs import PATIENCE, eventually
 
 _running = []
+# Other templates are baked when a test first asks for one, and not at each start.
+os.environ.setdefault("STOCKADE_GATEWAY_TEMPLATES__WARM", '["base"]')
 
 
 class Stack(Install):
