@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from stockade_hostd.ledger import Ledger
 from stockade_hostd.sandbox import Sandbox
@@ -102,6 +102,19 @@ class Roster:
         self._note(sandbox, *events)
         await self._save(sandbox, flush)
 
+    async def hold(self, sandbox: Sandbox, *events: Event) -> None:
+        """The quick half of `commit`: it survives hostd's death. Follow it with `post_held`."""
+        self._note(sandbox, *events)
+        self._unsaved.add(sandbox)
+        with suppress(Unavailable):
+            await self._write(sandbox, flush=False)
+
+    async def post_held(self, sandbox: Sandbox) -> None:
+        """Posts before it flushes, so that the events keep their place ahead of the guest's first command."""
+        with suppress(Unavailable):
+            await self._post(sandbox, list(sandbox.record.unposted))
+        await self._save(sandbox, flush=True)
+
     async def retry(self) -> None:
         for sandbox in list(self._unsaved):
             await self._save(sandbox, flush=True)
@@ -141,12 +154,15 @@ class Roster:
         try:
             await self._write(sandbox, flush)
             if unposted:
-                await self._outbox.post(*map(Event.FromString, unposted))
-                _strike(sandbox, unposted)
+                await self._post(sandbox, unposted)
                 await self._write(sandbox, flush=False)
         except Unavailable as error:
             log.warning("a change waits to be saved", sandbox=sandbox.id, code=error.code)
             self._unsaved.add(sandbox)
+
+    async def _post(self, sandbox: Sandbox, events: list[bytes]) -> None:
+        await self._outbox.post(*map(Event.FromString, events))
+        _strike(sandbox, events)
 
     async def _write(self, sandbox: Sandbox, flush: bool) -> None:
         if self._sandboxes.get(sandbox.id) is sandbox:  # Not since forgotten, or replaced by its wake.

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from stockade_hostd import cells
 from stockade_hostd.admission import Admission
@@ -175,10 +176,8 @@ class Starts:
         if record.ending is None:
             record.state, record.waking_from, record.stage_ms = "running", "", watch.stages()
             sandbox.touch()
-            details = {"boot_ms": record.stage_ms["total"], "clock_offset_ms": round(info.clock_error_ms, 1)}
-            ready = sandbox.event("sandbox.ready", caller, action="sandbox.start", details=details)
-            await self._roster.commit(sandbox, ready, flush=False)
-            self._tasks.spawn(self._report_timings(sandbox, caller), name="report-timings")
+            await self._roster.hold(sandbox, *_ready_events(sandbox, caller, info.clock_error_ms))
+            self._tasks.spawn(self._roster.post_held(sandbox), name="report-ready")
 
     async def _restore(
         self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin, watch: Stopwatch
@@ -226,13 +225,16 @@ class Starts:
         action = "sandbox.fork" if record.parent_id else "sandbox.create"
         return sandbox.event("sandbox.created", caller, action=action, status="started", details=details)
 
-    async def _report_timings(self, sandbox: Sandbox, caller: Caller) -> None:
-        """This also flushes the running state to disk, which the caller did not wait for."""
-        details = {"stage_ms": sandbox.record.stage_ms}
-        event = sandbox.event(
-            "sandbox.timings", caller, action="sandbox.start", details=details, retention=Retention.METRICS
-        )
-        await self._roster.commit(sandbox, event)
+
+def _ready_events(sandbox: Sandbox, caller: Caller, clock_offset_ms: float) -> tuple[Event, Event]:
+    stages, event = sandbox.record.stage_ms, partial(sandbox.event, caller=caller, action="sandbox.start")
+    return (
+        event(
+            "sandbox.ready",
+            details={"boot_ms": stages["total"], "clock_offset_ms": round(clock_offset_ms, 1)},
+        ),
+        event("sandbox.timings", details={"stage_ms": stages}, retention=Retention.METRICS),
+    )
 
 
 def check_spec(caller: Caller, spec: SandboxSpec) -> None:

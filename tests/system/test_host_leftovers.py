@@ -60,14 +60,14 @@ def settled_census(stack):
     "cycles", [6, pytest.param(200, marks=[pytest.mark.soak, pytest.mark.timeout(1800)])]
 )
 def test_creates_and_deletes_leave_every_count_unchanged(stack, cycles):
-    def cycle():
+    def cycle(look=lambda stack: None):
         sandbox = stack.client.sandboxes.create("base")
         assert sandbox.exec("echo up").stdout == "up\n"
-        during = census(stack)
+        seen = look(stack)
         sandbox.delete()
-        return during
+        return seen
 
-    during = cycle()
+    during = cycle(census)
     before = settled_census(stack)
     assert all(during[kind] > before[kind] for kind in ("processes", "cgroups", "files", "descriptors"))
     for _ in range(cycles):
