@@ -8,8 +8,6 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from stockade_services.announcement import service_started
-
 from stockade_netd.datagrams import DatagramRelay
 from stockade_netd.drift import HubFirewall
 from stockade_netd.lease_store import LeaseStore
@@ -22,6 +20,7 @@ from stockade_netd.settings import Settings
 from stockade_netd.sockets import hub_socket
 from stockade_netd.topology import Topology
 from stockade_protos.net.v1.net_pb2_grpc import add_NetServiceServicer_to_server
+from stockade_services.announcement import service_started
 from stockade_services.config import ConfigError
 from stockade_services.destinations import Destinations, DestinationSettings
 from stockade_services.guest_network import RESOLVER_ADDRESS

@@ -14,6 +14,8 @@ from stockade_services.egress_rules import Target
 
 _IP_ORIGDSTADDR = 20
 _IDLE_SECONDS = 30
+_LOOKUP_IDLE_SECONDS = 3
+"""Each query to another name server is a flow, and would soon use up the sandbox's connections."""
 _MAX_DATAGRAM = 65535
 
 Endpoint = tuple[str, int]
@@ -63,7 +65,7 @@ class DatagramRelay:
             guest.connect(source)
             routes = [(guest, upstream, lease.sending), (upstream, guest, lease.receiving)]
             while True:
-                async with asyncio.timeout(_IDLE_SECONDS):
+                async with asyncio.timeout(_LOOKUP_IDLE_SECONDS if dialled[1] == 53 else _IDLE_SECONDS):
                     await readable(guest, upstream)
                 for origin, sink, throttle in routes:
                     with suppress(BlockingIOError):

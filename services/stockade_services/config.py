@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from stockade_services.home import Home
@@ -62,11 +62,53 @@ class ServiceSettings(BaseSettings):
         super().__init_subclass__(**kwargs)
 
     def peer(self, service: str) -> str:
-        """The gRPC address of another service: `STOCKADE_<SERVICE>_ADDRESS`, else its socket here."""
-        return os.environ.get(f"STOCKADE_{service.upper()}_ADDRESS") or self.home.address(service)
+        """Another service's address: `STOCKADE_<SERVICE>_ADDRESS`, `[fleet]`'s, or its socket here."""
+        fleet = FleetSettings.load(self.home)
+        elsewhere = {
+            "auditd": fleet.auditd,
+            "snapshotd": fleet.snapshotd if self.service == "gateway" else "",
+        }
+        override = os.environ.get(f"STOCKADE_{service.upper()}_ADDRESS")
+        return override or elsewhere.get(service) or self.home.address(service)
 
 
-SECTIONS = ("auditd", "destinations", "evidence", "gateway", "hostd", "netd", "snapshotd")
+class FleetSettings(ServiceSettings):
+    """Shared by a machine's daemons. With none of it set, they speak only to each other."""
+
+    service: ClassVar[str] = "fleet"
+
+    identities: Path | None = None
+    """What `stockade certs issue` wrote. By default, `identity` in the home."""
+    bind: str = ""
+    """The address at which auditd, hostd and snapshotd take calls from other machines."""
+    auditd_port: int = Field(8471, ge=1, le=65535)
+    hostd_port: int = Field(8472, ge=1, le=65535)
+    snapshotd_port: int = Field(8473, ge=1, le=65535)
+    auditd: str = ""
+    """`HOST:PORT`, or `ipv4:A:PORT,B:PORT` for the first of several that answers."""
+    snapshotd: str = ""
+    """For a gateway whose own machine runs none."""
+
+    @property
+    def identity_directory(self) -> Path:
+        return self.identities or self.home.path / "identity"
+
+    @property
+    def ports(self) -> dict[str, int]:
+        return {"auditd": self.auditd_port, "hostd": self.hostd_port, "snapshotd": self.snapshotd_port}
+
+
+SECTIONS = (
+    "auditd",
+    "destinations",
+    "evidence",
+    "fleet",
+    "gateway",
+    "hostd",
+    "netd",
+    "snapshotd",
+    "telemetry",
+)
 
 
 def _section(path: Path, name: str) -> dict[str, Any]:

@@ -17,8 +17,10 @@ import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from stockade_services import errors, logs, rpc
+from stockade_services import errors, fleet, logs, rpc, telemetry
 from stockade_services.config import ConfigError, ServiceSettings
+from stockade_services.fleet import permissions
+from stockade_services.fleet.membership import Member
 from stockade_services.tls import Tls, require_tls_off_loopback
 
 S = TypeVar("S", bound=ServiceSettings)
@@ -54,16 +56,20 @@ def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[ob
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             raise ConfigError(f"{settings.service} already runs in {settings.home.path}.") from None
-        uvloop.run(main())
+        with fleet.joined(settings), telemetry.running(settings):
+            uvloop.run(main())
 
 
 class Server:
     """Add servicers with `add_…Servicer_to_server(servicer, server.grpc)`, then enter `listen`."""
 
     def __init__(self, interceptors: Sequence[grpc.aio.ServerInterceptor] = ()) -> None:
+        member = fleet.current()
+        self._member = member if member and member.listen_address else None
+        pings = ("grpc.http2.min_ping_interval_without_data_ms", rpc.KEEPALIVE_MS // 2)
         self.grpc = grpc.aio.server(
-            interceptors=[_Requests(), *interceptors],
-            options=[*rpc.MESSAGE_OPTIONS, ("grpc.so_reuseport", 0)],
+            interceptors=[_Requests(self._member), *interceptors],
+            options=[*rpc.MESSAGE_OPTIONS, ("grpc.so_reuseport", 0), pings],
         )
         self.port = 0
         self._services: list[str] = []
@@ -77,7 +83,10 @@ class Server:
 
     @asynccontextmanager
     async def listen(self, *addresses: str, tls: Tls | None = None) -> AsyncIterator[None]:
-        """Serve on `unix:PATH` and `HOST:PORT` addresses. `tls` applies to the latter."""
+        """Serve on `unix:PATH` and `HOST:PORT` addresses. `tls` applies to the latter.
+
+        In a fleet, the daemon also takes mutual TLS at the address that `[fleet]` gives it.
+        """
         status = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(status, self.grpc)
         for name in self._services:
@@ -85,6 +94,8 @@ class Server:
         reflection.enable_server_reflection([*self._services, reflection.SERVICE_NAME], self.grpc)
         for address in addresses:
             self._bind(address, tls)
+        if self._member and self._member.listen_address:
+            self._bind(self._member.listen_address, self._member)
         await self.grpc.start()
         try:
             yield
@@ -92,7 +103,7 @@ class Server:
             await status.enter_graceful_shutdown()
             await self.grpc.stop(STOP_GRACE)
 
-    def _bind(self, address: str, tls: Tls | None) -> None:
+    def _bind(self, address: str, tls: Tls | Member | None) -> None:
         try:
             if address.startswith("unix:"):
                 # The directory's mode is the only access control between services on one host.
@@ -108,7 +119,14 @@ class Server:
 
 
 class _Requests(grpc.aio.ServerInterceptor):
-    """Gives each call its request id, and turns what it raises into a status."""
+    """Gives each call its request id, checks a remote caller, and turns what it raises into a status."""
+
+    def __init__(self, member: Member | None) -> None:
+        self._member = member
+
+    def _admit(self, method: str, request: object, context: Context) -> None:
+        if self._member and (caller := permissions.admit(self._member, context, method)):
+            permissions.attribute(caller, request)
 
     async def intercept_service(
         self, continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]], details: Any
@@ -121,21 +139,26 @@ class _Requests(grpc.aio.ServerInterceptor):
             for streams in (handler.request_streaming, handler.response_streaming)
         )
         method = getattr(handler, shape)
-        offered = dict(details.invocation_metadata).get(rpc.REQUEST_ID_KEY)
+        metadata = dict(details.invocation_metadata)
+        offered, trace = metadata.get(rpc.REQUEST_ID_KEY), metadata.get(telemetry.TRACE_KEY)
 
         async def answer(request: Any, context: Context) -> Any:
             logs.begin_request(offered)
             try:
-                return await method(request, context)
+                with telemetry.served(details.method, trace):
+                    self._admit(details.method, request, context)
+                    return await method(request, context)
             except Exception as error:
                 await _abort(context, details.method, error)
 
         async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
             logs.begin_request(offered)
             try:
-                async with aclosing(method(request, context)) as replies:
-                    async for reply in replies:
-                        yield reply
+                with telemetry.served(details.method, trace):
+                    self._admit(details.method, request, context)
+                    async with aclosing(method(request, context)) as replies:
+                        async for reply in replies:
+                            yield reply
             except Exception as error:
                 await _abort(context, details.method, error)
 
