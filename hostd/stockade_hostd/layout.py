@@ -6,6 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from stockade_services import fleet
 from stockade_services.home import Home
 from stockade_services.ids import new_id
 
@@ -44,6 +45,9 @@ class Layout:
         remove_tree(self.run)
 
     def host_id(self) -> str:
+        """In a fleet, the name in the host's certificate."""
+        if name := fleet.own_name():
+            return name
         path, partial = self.state / "host-id", self.state / "host-id.partial"
         if not path.exists():
             with partial.open("w") as file:
