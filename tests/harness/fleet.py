@@ -21,6 +21,7 @@ import pytest
 from stockade import NotFound
 from stockade_deploy.authority import Authority
 from stockade_deploy.daemon import Daemon
+from stockade_guest.images.signing import TRUSTED_KEYS_FILE
 from stockade_services.fleet.identity import HOST_SERVICES
 from stockade_services.guest_network import entered
 from tests.harness import leaks, stack
@@ -163,6 +164,7 @@ class Fleet:
         settings = {
             "FLEET_BIND": far,
             "FLEET_AUDITD": self._auditd_at(near),
+            "HOSTD_TRUSTED_KEYS": self.directory / "gateway-1" / TRUSTED_KEYS_FILE,
             "SNAPSHOTD_OBJECTS": f"s3://{self.bucket}/objects",
             "SNAPSHOTD_S3": json.dumps({"endpoint": f"http://{near}:{self.s3.port}", **access}),
         }
@@ -183,6 +185,7 @@ class Fleet:
             "GATEWAY_DATABASE_URL": self.database_url,
             "GATEWAY_HOSTS": json.dumps(hosts),
             "GATEWAY_KEYS__ROOT_FILE": self.directory / "root.key",
+            "GATEWAY_TEMPLATES__SIGNING_KEY_FILE": self.directory / "image-signing.key",
         }
         return self._add(self.gateways, Machine, "gateway", ("gateway",), settings)
 
