@@ -17,6 +17,8 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from stockade import NotFound
 from stockade_deploy.authority import Authority
@@ -84,6 +86,8 @@ class Fleet:
         self.bucket = s3.bucket()
         self.authority_directory = directory / "authority"
         self.authority = Authority.create(self.authority_directory)
+        form = (Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        (directory / "image-signing.key").write_bytes(Ed25519PrivateKey.generate().private_bytes(*form))
         self.auditds, self.gateways, self.hosts = [], [], []
         self.undo = ExitStack()
         self._environment = environment
