@@ -21,13 +21,14 @@ pytestmark = pytest.mark.usefixtures("sdk_environment")
 def create(stack):
     made = []
 
-    def make(*arguments, kind=Sandbox, **options):
-        made.append(kind.create(*arguments, **options))
-        return made[-1]
+    def make(*arguments, kind=Sandbox, owner=None, **options):
+        # The first create of a template may have to bake it.
+        made.append((kind.create(*arguments, request_timeout=600, **options), owner))
+        return made[-1][0]
 
     yield make
-    for each in made:
-        stack.request("DELETE", f"/v1/sandboxes/{each.sandbox_id}")
+    for each, owner in made:
+        stack.request("DELETE", f"/v1/sandboxes/{each.sandbox_id}", owner)
         stack.assert_gone(each.sandbox_id)
 
 
@@ -209,12 +210,17 @@ def test_ports_need_the_secret_in_the_name_or_the_token_and_can_wake_a_sandbox(s
 def test_the_internet_is_the_orgs_default_policy_under_its_ceiling(stack, create, internet):
     site = internet.serve("e2b.test", lambda request: (200, {}, b"reached"))
     fetch = f"curl -s {site.url} || echo denied"
-    made = create(allow_internet_access=True)
+    org, _ = stack.new_org()
+    ceiling = {"allow": [urlsplit(site.url).netloc]}
+    stack.request(
+        "PUT", f"/v1/orgs/{org.id}/egress/ceiling", stack.access.operator_key, json=ceiling
+    ).raise_for_status()
+    made = create(allow_internet_access=True, api_key=org.api_key, owner=org.api_key)
     assert made.commands.run(fetch).stdout == "denied\n"
     made.update_network({"allow_out": [urlsplit(site.url).netloc], "deny_out": [e2b.ALL_TRAFFIC]})
     assert made.commands.run(fetch).stdout == "reached"
-    with pytest.raises(e2b.SandboxException, match="ceiling|private"):
-        made.update_network({"allow_out": ["10.0.0.0/8"]})
+    with pytest.raises(e2b.SandboxException, match="ceiling"):
+        made.update_network({"allow_out": ["other.test"]})
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,6 @@ def mount(device: str, path: str, filesystem: str, flags: int, options: str) -> 
     _checked(_libc.mount(*arguments, ctypes.c_ulong(flags), options.encode()), path)
 
 
-def unmount(path: str) -> None:
-    _checked(_libc.umount2(os.fsencode(path), 0), path)
-
-
 def inotify_init() -> int:
     return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), None)
 

@@ -27,7 +27,6 @@ class Machine:
             "usage": self._usage,
             "sync": lambda stream, request: stream.finish_in_thread(_sync),
             "mount": self._mount,
-            "unmount": lambda stream, request: stream.finish_in_thread(lambda: _unmount(request["path"])),
         }
 
     def _settle(self, stream: Stream, request: Json) -> Json:
@@ -86,10 +85,4 @@ def _await_medium(device: str) -> None:
 
 def _sync() -> Json:
     os.sync()
-    return {}
-
-
-def _unmount(path: str) -> Json:
-    os.sync()
-    libc.unmount(path)
     return {}

@@ -141,10 +141,6 @@ class Guest:
     async def mount_volume(self, device: str, path: str, read_only: bool) -> None:
         await self.channel.call("mount", {"device": device, "path": path, "read_only": read_only})
 
-    async def unmount_volume(self, path: str) -> None:
-        """Raises Conflict while the volume is in use. What was written to it has been flushed even so."""
-        await self.channel.call("unmount", {"path": path}, _FLUSH_SECONDS)
-
     def reset(self) -> None:
         """Drops the connection. Commands that are being followed go on; transfers and tunnels fail."""
         self.channel.reset()

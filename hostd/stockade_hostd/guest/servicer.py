@@ -33,8 +33,7 @@ class GuestServicer(ProcessCalls, FileCalls, CodeCalls, GuestServiceServicer):
         if first is None or not first.HasField("header"):
             raise errors.InvalidArgument("A tunnel starts with its header.")
         header = first.header
-        passive = {"passive": True} if header.passive else {}
-        async with self._use(header.caller, header.sandbox_id, **passive) as access:
+        async with self._use(header.caller, header.sandbox_id, passive=header.passive) as access:
             if not 1 <= header.port <= 65535:
                 raise errors.InvalidArgument("A port is from 1 to 65535.")
             with await access.guest.channel.open("tunnel", {"port": header.port}) as stream:
