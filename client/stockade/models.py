@@ -163,4 +163,6 @@ class Org(Model):
     max_ttl_seconds: int
     max_sandboxes: int
     allow_persistent: bool
+    requests_per_second: float
+    region: str
     api_key: str | None = None

@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 from starlette.types import ASGIApp
 
 from stockade_gateway.identity.principal import Principal
+from stockade_gateway.locks import SharedLocks
 from stockade_gateway.settings import GatewaySettings
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import database, rpc
@@ -36,6 +37,7 @@ class Gateway:
         self.engine = engine
         self.outbox = outbox
         self.tasks = tasks
+        self.locks = SharedLocks(engine)
         self.url = ""
         """Where the HTTP face listens. Set before any lifespan is entered."""
 
@@ -62,8 +64,16 @@ class Gateway:
     def add_servicer(self, name: str, add: Callable[[grpc.aio.Server], object]) -> None:
         self.servicers[name] = add
 
-    def add_loop(self, name: str, seconds: float, step: Callable[[], Awaitable[object]]) -> None:
-        self.loops.append((name, seconds, step))
+    def add_loop(
+        self, name: str, seconds: float, step: Callable[[], Awaitable[object]], *, alone: bool = False
+    ) -> None:
+        """With `alone`, only one of the gateways runs it, and another takes over when that one goes."""
+
+        async def step_if_leading() -> None:
+            if await self.locks.attempt(f"loop {name}"):
+                await step()
+
+        self.loops.append((name, seconds, step_if_leading if alone else step))
 
     def add_lifespan(self, enter: Callable[[], AbstractAsyncContextManager[object]]) -> None:
         """It is entered after the migrations and before the first request."""
@@ -94,6 +104,7 @@ class Gateway:
         return self._channels[address]
 
     async def close(self) -> None:
+        await self.locks.close()
         for channel in self._channels.values():
             await channel.close()
 

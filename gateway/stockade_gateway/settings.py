@@ -2,9 +2,9 @@
 
 import getpass
 import os
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from stockade_services.config import ServiceSettings
 from stockade_services.tls import Tls
@@ -37,6 +37,10 @@ class GatewaySettings(ServiceSettings):
     """Addresses whose X-Forwarded-For is believed."""
     database_url: SecretStr | None = None
     """By default, SQLite under the home."""
+    fleet: bool = False
+    """Several gateways and hosts: it needs PostgreSQL, and no host is assumed."""
+    allow_emulation: bool | None = None
+    """Whether hosts that emulate get machines. By default they do, except in a fleet."""
     hosts: list[HostAddresses] = Field(default_factory=list)
     """By default, the one host that shares this home."""
     first_operator: str = Field(default_factory=_login_name)
@@ -45,8 +49,8 @@ class GatewaySettings(ServiceSettings):
     """For a new org."""
     max_sandboxes: int = Field(1000, ge=0)
     """For a new org."""
-    requests_per_second: float = Field(1000, gt=0)
-    """For each key. Ten seconds' worth may come at once."""
+    requests_per_second: float = Field(1000, ge=0.1)
+    """For a new org."""
 
     reconcile_seconds: float = Field(15, gt=0)
     lost_after_seconds: float = Field(60, gt=0)
@@ -56,3 +60,15 @@ class GatewaySettings(ServiceSettings):
     """How long a sandbox is kept after it hibernated in place of expiring."""
     sweep_seconds: float = Field(2, gt=0)
     keepalive_seconds: float = Field(10, gt=0)
+
+    @model_validator(mode="after")
+    def _fleet_shares_a_database(self) -> Self:
+        if self.fleet and not (
+            self.database_url and self.database_url.get_secret_value().startswith("postgres")
+        ):
+            raise ValueError("a fleet needs a PostgreSQL database_url")
+        return self
+
+    @property
+    def emulation_allowed(self) -> bool:
+        return not self.fleet if self.allow_emulation is None else self.allow_emulation

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, DateTime, Dialect, TypeDecorator, event, func, make_url, select
+from sqlalchemy import URL, Connection, DateTime, Dialect, TypeDecorator, event, func, make_url, select
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from stockade_services.config import ConfigError
+from stockade_services.tls import is_loopback
 
 _DRIVERS = {
     "sqlite": "sqlite+aiosqlite",
@@ -46,17 +47,34 @@ async def open_engine(url: str) -> AsyncIterator[AsyncEngine]:
     scheme = url.partition(":")[0].partition("+")[0]
     if scheme not in _DRIVERS:
         raise ConfigError("A database URL starts with sqlite:/// or postgresql://.")
-    engine = create_async_engine(
-        make_url(url).set(drivername=_DRIVERS[scheme]),
-        hide_parameters=True,
-        pool_pre_ping=scheme != "sqlite",
-    )
+    parsed = make_url(url).set(drivername=_DRIVERS[scheme])
     if scheme == "sqlite":
+        engine = create_async_engine(parsed, hide_parameters=True)
         event.listen(engine.sync_engine, "connect", _tune_sqlite)
+    else:
+        _require_stated_tls(parsed)
+        # Only asyncpg's own parser understands sslmode, sslrootcert, sslcert and sslkey.
+        dsn = parsed.set(drivername="postgresql").render_as_string(hide_password=False)
+        engine = create_async_engine(
+            parsed.set(query={}),
+            connect_args={"dsn": dsn, "host": parsed.host or parsed.query.get("host"), "timeout": 10},
+            hide_parameters=True,
+            pool_pre_ping=True,
+        )
     try:
         yield engine
     finally:
         await engine.dispose()
+
+
+def _require_stated_tls(url: URL) -> None:
+    """The default mode checks no certificate, and falls back on plaintext."""
+    hosts = [url.host] if url.host else url.normalized_query.get("host", ())
+    if "sslmode" not in url.query and not all(host.startswith("/") or is_loopback(host) for host in hosts):
+        raise ConfigError(
+            "The database is on another machine, so its URL must say how it is protected. "
+            "Add ?sslmode=verify-full&sslrootcert=/path/to/ca.pem."
+        )
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:

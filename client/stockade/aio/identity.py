@@ -12,6 +12,8 @@ class OrgLimits(TypedDict, total=False):
     max_ttl_seconds: int | None
     max_sandboxes: int | None
     allow_persistent: bool | None
+    requests_per_second: float | None
+    region: str | None
 
 
 class AsyncKeys:

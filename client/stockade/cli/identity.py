@@ -8,13 +8,24 @@ from stockade import Client
 from stockade.cli import storage
 from stockade.cli.output import Json, note, print_record, print_table
 
-ORG_COLUMNS = ("id", "slug", "name", "max_ttl_seconds", "max_sandboxes", "allow_persistent")
+ORG_COLUMNS = (
+    "id",
+    "slug",
+    "name",
+    "max_ttl_seconds",
+    "max_sandboxes",
+    "allow_persistent",
+    "requests_per_second",
+    "region",
+)
 KEY_COLUMNS = ("id", "prefix", "name", "scopes", "expires_at", "revoked_at")
 SHOWN_ONCE = "Store the key now: it is not shown again."
 
 MaxTtl = Annotated[int | None, typer.Option("--max-ttl", help="The longest TTL, in seconds.")]
 MaxSandboxes = Annotated[int | None, typer.Option(help="The most sandboxes alive at once.")]
 AllowPersistent = Annotated[bool | None, typer.Option(help="Whether a sandbox may have no deadline.")]
+Rate = Annotated[float | None, typer.Option(help="The most requests a second, over all gateways.")]
+Region = Annotated[str | None, typer.Option(help="Start its sandboxes only there. Empty for anywhere.")]
 
 orgs = typer.Typer(
     help="Manage orgs. Needs an operator's key, in STOCKADE_OPERATOR_KEY or this install's own."
@@ -28,12 +39,19 @@ def create_org(
     max_ttl: MaxTtl = None,
     max_sandboxes: MaxSandboxes = None,
     allow_persistent: AllowPersistent = None,
+    rate: Rate = None,
+    region: Region = None,
     as_json: Json = False,
 ) -> None:
     """Make an org, and print its first key."""
     with Client(operator=True) as client:
         org = client.orgs.create(
-            name, max_ttl_seconds=max_ttl, max_sandboxes=max_sandboxes, allow_persistent=allow_persistent
+            name,
+            max_ttl_seconds=max_ttl,
+            max_sandboxes=max_sandboxes,
+            allow_persistent=allow_persistent,
+            requests_per_second=rate,
+            region=region,
         )
     print_record(org, ("id", "slug", "name", "api_key"), as_json)
     note(SHOWN_ONCE)
@@ -52,12 +70,19 @@ def update_org(
     max_ttl: MaxTtl = None,
     max_sandboxes: MaxSandboxes = None,
     allow_persistent: AllowPersistent = None,
+    rate: Rate = None,
+    region: Region = None,
     as_json: Json = False,
 ) -> None:
     """Change an org's limits."""
     with Client(operator=True) as client:
         updated = client.orgs.update(
-            org, max_ttl_seconds=max_ttl, max_sandboxes=max_sandboxes, allow_persistent=allow_persistent
+            org,
+            max_ttl_seconds=max_ttl,
+            max_sandboxes=max_sandboxes,
+            allow_persistent=allow_persistent,
+            requests_per_second=rate,
+            region=region,
         )
     print_record(updated, ORG_COLUMNS, as_json)
 

@@ -1,6 +1,5 @@
 """Turns a key into a principal, and records each refusal."""
 
-import time
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -11,12 +10,12 @@ from sqlalchemy import Executable, bindparam, select
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.api_keys import digest_of
 from stockade_gateway.identity.principal import BreakGlass, Principal, Scope
+from stockade_gateway.identity.rates import Rates
 from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
 from stockade_gateway.tables import now
 from stockade_services import logs
-from stockade_services.errors import Exhausted, PermissionDenied, Unauthenticated
+from stockade_services.errors import PermissionDenied, Unauthenticated
 
-BURST_SECONDS = 10
 REFUSALS_RECORDED_SINGLY = 100
 """For each log, between two summaries. More are only counted, so that a stranger cannot flood it."""
 SUMMARY_SECONDS = 60
@@ -29,7 +28,13 @@ _REFUSALS = {
     "org_terminated": "This API key's org has been terminated.",
 }
 _KEYS = (
-    select(KeyRow.__table__, OrgRow.slug, OrgRow.terminated_at, OperatorRow.name.label("operator"))
+    select(
+        KeyRow.__table__,
+        OrgRow.slug,
+        OrgRow.terminated_at,
+        OrgRow.requests_per_second,
+        OperatorRow.name.label("operator"),
+    )
     .outerjoin(OrgRow, OrgRow.id == KeyRow.org_id)
     .outerjoin(OperatorRow, OperatorRow.id == KeyRow.operator_id)
 )
@@ -50,7 +55,6 @@ visitor: ContextVar[Visitor | None] = ContextVar("visitor", default=None)
 class Authenticator:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._busy_until: dict[str, float] = {}
         self._refusals: Counter[tuple[str, str]] = Counter()
 
     async def authenticate(
@@ -89,7 +93,8 @@ class Authenticator:
             await self.refuse(principal, "key_expired")
         if current := visitor.get():
             current.principal = principal
-        self._spend(key.id)
+        if key.org_id and not key.operator_id:
+            await self._gateway.use(Rates).spend(key.org_id, key.requests_per_second)
         if principal.break_glass:
             if not break_glass:
                 await self._post_refusal(principal, "auth.denied", "break_glass_only")
@@ -113,7 +118,6 @@ class Authenticator:
 
     async def summarize_refusals(self) -> None:
         counted, self._refusals = self._refusals, Counter()
-        self._busy_until = {key: until for key, until in self._busy_until.items() if until > time.monotonic()}
         for org, count in counted.items():
             if count > REFUSALS_RECORDED_SINGLY:
                 await self._gateway.post(
@@ -125,18 +129,6 @@ class Authenticator:
                     reason="summary",
                     details={"count": count - REFUSALS_RECORDED_SINGLY},
                 )
-
-    def _spend(self, key_id: str) -> None:
-        rate = self._gateway.settings.requests_per_second
-        moment = time.monotonic()
-        until = max(self._busy_until.get(key_id, 0), moment) + 1 / rate
-        if until - moment > BURST_SECONDS:
-            raise Exhausted(
-                f"This key is over its {rate:g} requests a second. Slow down.",
-                code="rate_limited",
-                retry_after=1,
-            )
-        self._busy_until[key_id] = until
 
     async def refuse(self, principal: Principal, reason: str, message: str | None = None) -> NoReturn:
         await self._post_refusal(principal, "auth.failed", reason)

@@ -18,6 +18,7 @@ from stockade_services.errors import AlreadyExists, NotFound
 from stockade_services.ids import new_id
 
 LONGEST_TTL_SECONDS = 366 * 86_400
+Region = Annotated[str, Field(pattern=r"^([a-z0-9][a-z0-9-]{0,62})?$")]
 
 
 class OrgLimits(Body):
@@ -26,6 +27,8 @@ class OrgLimits(Body):
     max_ttl_seconds: Annotated[int, Field(ge=1, le=LONGEST_TTL_SECONDS, strict=True)] | None = None
     max_sandboxes: Annotated[int, Field(ge=0, le=1_000_000, strict=True)] | None = None
     allow_persistent: Annotated[bool, Field(strict=True)] | None = None
+    requests_per_second: Annotated[float, Field(ge=0.1, le=1_000_000, strict=True)] | None = None
+    region: Region | None = Field(None, description="Its machines start only there. Empty for anywhere.")
 
 
 class NewOrg(OrgLimits):
@@ -55,6 +58,8 @@ class Orgs:
             max_ttl_seconds=request.max_ttl_seconds or settings.max_ttl_seconds,
             max_sandboxes=settings.max_sandboxes if request.max_sandboxes is None else request.max_sandboxes,
             allow_persistent=bool(request.allow_persistent),
+            requests_per_second=request.requests_per_second or settings.requests_per_second,
+            region=request.region or "",
             created_at=now(),
         )
         return org, mint(operator, "first", Scope, org_id=org.id)

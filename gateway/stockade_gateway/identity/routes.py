@@ -71,6 +71,8 @@ class Org(View):
     max_ttl_seconds: int
     max_sandboxes: int
     allow_persistent: bool
+    requests_per_second: float
+    region: str
 
 
 class OrgWithKey(Org):

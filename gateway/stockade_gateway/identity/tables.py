@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, ForeignKey
+from sqlalchemy import JSON, Float, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 from stockade_gateway.tables import Base
@@ -17,6 +17,10 @@ class OrgRow(Base):
     max_ttl_seconds: Mapped[int]
     max_sandboxes: Mapped[int]
     allow_persistent: Mapped[bool]
+    region: Mapped[str]
+    """Its machines run only on hosts of this region. Empty for any."""
+    requests_per_second: Mapped[float] = mapped_column(Float)
+    busy_until: Mapped[float] = mapped_column(Float, default=0)
     created_at: Mapped[datetime]
     terminated_at: Mapped[datetime | None]
 

@@ -47,6 +47,8 @@ class Access:
     async def reach(self, principal: Principal, sandbox_id: str) -> tuple[SandboxRow, Host]:
         """Check that it is the principal's, wake it if it hibernates, and say where it runs."""
         row = await self._gateway.use(Catalog).get(principal, sandbox_id)
-        if row.status == Status.HIBERNATED or self._gateway.use(Turns).is_taken(sandbox_id):
+        if row.status in (Status.HIBERNATED, Status.CREATING) or self._gateway.use(Turns).is_taken(
+            sandbox_id
+        ):
             row = await self._gateway.use(Power).wake(principal, sandbox_id)
         return row, await self._gateway.use(Hosts).wait_for(row.host_id)

@@ -1,23 +1,27 @@
 """Copies of a live sandbox: snapshots and forks."""
 
+import asyncio
 import copy
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, new_row, refuse_break_glass
+from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, need_of, new_row, refuse_break_glass
 from stockade_gateway.sandboxes.lifetime import Lifetime
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.requests import Filter, ForkRequest, LifecycleChange
 from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, SnapshotRow, SnapshotStatus
 from stockade_gateway.sandboxes.turns import Turns
+from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Conflict, StockadeError
 from stockade_services.ids import new_id
@@ -38,11 +42,13 @@ class Copies:
         self._gateway = gateway
         self._turns = gateway.use(Turns)
 
+    @outlasts_hibernation
     async def snapshot(self, principal: Principal, sandbox_id: str, name: str | None = None) -> SnapshotRow:
         """The sandbox keeps running."""
         refuse_break_glass(principal)
         return await self._turns.carry_out(self._snapshot(principal, sandbox_id, name))
 
+    @outlasts_hibernation
     async def fork(
         self, principal: Principal, sandbox_id: str, request: ForkRequest, *, tree: bool = False
     ) -> Sequence[SandboxRow]:
@@ -80,10 +86,20 @@ class Copies:
         return promotion
 
     async def _snapshot(self, principal: Principal, sandbox_id: str, name: str | None) -> SnapshotRow:
-        snapshots = self._gateway.use(Snapshots)
         sandbox, host = await self._gateway.use(Access).reach(principal, sandbox_id)
+        return await self._save(principal, sandbox, host, SnapshotKind.SNAPSHOT, name)
+
+    async def _save(
+        self,
+        principal: Principal,
+        sandbox: SandboxRow,
+        host: Host,
+        kind: SnapshotKind,
+        name: str | None = None,
+    ) -> SnapshotRow:
+        snapshots, sandbox_id = self._gateway.use(Snapshots), sandbox.id
         image_key = await snapshots.image_key(sandbox)
-        async with snapshots.storing(principal, sandbox_id, host, SnapshotKind.SNAPSHOT, name=name) as access:
+        async with snapshots.storing(principal, sandbox_id, host, kind, name=name) as access:
             call = host_pb2.SnapshotSandboxRequest(
                 caller=principal.caller, sandbox_id=sandbox_id, snapshot=access, image_key=image_key
             )
@@ -93,13 +109,15 @@ class Copies:
                 if row.status == SnapshotStatus.DELETED:
                     raise Conflict("The sandbox was deleted while its snapshot was being taken.")
                 row.status, row.size_bytes = SnapshotStatus.READY, reply.snapshot.stored_bytes
+                if kind == SnapshotKind.FORK:  # In case this gateway does not live to delete it.
+                    row.expires_at = now() + timedelta(seconds=2 * START_SECONDS)
         return row
 
     async def _fork(
         self, principal: Principal, sandbox_id: str, request: ForkRequest, tree: bool
     ) -> Sequence[SandboxRow]:
         launcher = self._gateway.use(Launcher)
-        parent, host = await self._gateway.use(Access).reach(principal, sandbox_id)
+        parent, home = await self._gateway.use(Access).reach(principal, sandbox_id)
         labels = {name: value for name, value in parent.labels.items() if name != TREE_LABEL}
         labels = ForkRequest.parse(metadata=labels | (request.metadata or {})).metadata or {}
         if tree:
@@ -130,16 +148,56 @@ class Copies:
                 for launch in launches:
                     launch.spec.lifetime.CopyFrom(lifetime.message())
                     await launcher.prepare(launch)
-                await launcher.enrol([new_row(launch, lifetime, host) for launch in launches])
-            async with launcher.starting(launches, host):
-                call = host_pb2.ForkSandboxRequest(
-                    caller=principal.caller,
-                    sandbox_id=parent.id,
-                    children=[launch.spec for launch in launches],
-                    image=launches[0].image,
+                need = replace(
+                    need_of(launches[0]),
+                    count=request.count,
+                    compatibility=home.info.compatibility,
+                    near=home.id,
                 )
-                reply = await host.machines.ForkSandbox(call, timeout=START_SECONDS)
-                reports = {child.id: child for child in reply.children}
-                return [
-                    await launcher.finish(launch, host, reports[launch.sandbox_id]) for launch in launches
-                ]
+                host = await self._gateway.use(Hosts).place(org, need)
+                await launcher.enrol(launches, [new_row(launch, lifetime, host) for launch in launches], host)
+            async with launcher.starting(launches, host):
+                if host.id == home.id:
+                    reports = await self._fork_in_place(parent, host, launches)
+                else:
+                    reports = await self._fork_elsewhere(parent, home, host, launches)
+                by_id = {report.id: report for report in reports}
+                rows = [await launcher.finish(launch, host, by_id[launch.sandbox_id]) for launch in launches]
+            for launch, row in zip(launches, rows, strict=True):
+                await launcher.record_move(launch, row, home.id)
+            return rows
+
+    async def _fork_in_place(
+        self, parent: SandboxRow, host: Host, launches: Sequence[Launch]
+    ) -> Sequence[host_pb2.Sandbox]:
+        call = host_pb2.ForkSandboxRequest(
+            caller=launches[0].principal.caller,
+            sandbox_id=parent.id,
+            children=[launch.spec for launch in launches],
+            image=launches[0].image,
+        )
+        return (await host.machines.ForkSandbox(call, timeout=START_SECONDS)).children
+
+    async def _fork_elsewhere(
+        self, parent: SandboxRow, home: Host, host: Host, launches: Sequence[Launch]
+    ) -> Sequence[host_pb2.Sandbox]:
+        """The parent's image travels sealed, through the object store."""
+        principal, snapshots = launches[0].principal, self._gateway.use(Snapshots)
+        image = await self._save(principal, parent, home, SnapshotKind.FORK)
+        try:
+            access = await snapshots.access(image)
+
+            async def start(launch: Launch) -> host_pb2.Sandbox:
+                call = host_pb2.CreateSandboxRequest(
+                    caller=principal.caller, spec=launch.spec, image=launch.image, snapshot=access, fork=True
+                )
+                return (await host.machines.CreateSandbox(call, timeout=START_SECONDS)).sandbox
+
+            reports = await asyncio.gather(*map(start, launches))
+        finally:
+            await snapshots.discard(principal, image.id, "forked")
+        details = {"children": [report.id for report in reports], "from_host": home.id, "to_host": host.id}
+        await self._gateway.post(
+            principal, "sandbox.forked", resource=("sandbox", parent.id), details=details
+        )
+        return reports

@@ -2,19 +2,21 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from sqlalchemy import func, select
 
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.hosts.registry import Host
+from stockade_gateway.hosts.placement import Need
+from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.sandboxes.catalog import gone
 from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.ledger import Ledger
+from stockade_gateway.sandboxes.ledger import Ledger, sandbox_event
 from stockade_gateway.sandboxes.lifetime import Lifetime
 from stockade_gateway.sandboxes.removal import Removal
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, Status
+from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, SnapshotRow, Status
 from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Exhausted, PermissionDenied, StockadeError
@@ -36,6 +38,11 @@ def refuse_break_glass(principal: Principal) -> None:
             "A break-glass key reaches sandboxes that exist. It makes no new ones and no copies.",
             code="break_glass_only",
         )
+
+
+def need_of(launch: Launch, source: SnapshotRow | None = None) -> Need:
+    need = Need(launch.cpu, launch.memory_mb, launch.generation)
+    return replace(need, compatibility=source.compatibility, near=source.host_id) if source else need
 
 
 def new_row(launch: Launch, lifetime: Lifetime, host: Host) -> SandboxRow:
@@ -86,7 +93,7 @@ class Launcher:
                 f"The template '{launch.template}' is not in the registry.", code="template_not_approved"
             )
 
-    async def enrol(self, rows: Sequence[SandboxRow]) -> None:
+    async def enrol(self, launches: Sequence[Launch], rows: Sequence[SandboxRow], host: Host) -> None:
         """The rows come first, so that no machine ever exists without one."""
         org_id = rows[0].org_id
         alive = select(func.count()).where(SandboxRow.org_id == org_id, SandboxRow.status.in_(ALIVE))
@@ -102,8 +109,12 @@ class Launcher:
                     f"This org has {count} sandboxes and may have {most}. "
                     "Delete some, or ask an operator to raise max_sandboxes.",
                     code="sandbox_quota",
+                    retry_after=1,
                 )
+            dedicated = await self._gateway.use(Hosts).claim(session, host, org_id)
             session.add_all(rows)
+        for launch in launches:
+            launch.spec.dedicated_host = dedicated
 
     @asynccontextmanager
     async def starting(self, launches: Sequence[Launch], host: Host) -> AsyncIterator[None]:
@@ -125,6 +136,24 @@ class Launcher:
         if row.ended:
             raise gone(row)
         return row
+
+    async def record_move(self, launch: Launch, row: SandboxRow, from_host: str) -> None:
+        """The host's own record of a wake or a fork names only itself."""
+        if row.host_id != from_host:
+            details: dict[str, object] = {
+                "from_host": from_host,
+                "to_host": row.host_id,
+                "parent_id": row.parent_id,
+            }
+            event = sandbox_event(
+                launch.principal,
+                row,
+                "sandbox.moved",
+                f"sandbox.{launch.origin}",
+                reason=launch.origin,
+                details=details,
+            )
+            await self._gateway.outbox.post(event)
 
     async def undo(self, launches: Sequence[Launch]) -> None:
         for launch in launches:

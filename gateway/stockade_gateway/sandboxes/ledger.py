@@ -136,9 +136,12 @@ class Ledger:
         owe(row, event)
 
     async def _hibernated(self, session: AsyncSession, row: SandboxRow, report: host_pb2.Sandbox) -> None:
-        image = await session.get_one(SnapshotRow, report.hibernated_as, with_for_update=True)
-        if image.status == SnapshotStatus.PENDING:
-            image.status = SnapshotStatus.READY
+        image = await session.get(SnapshotRow, report.hibernated_as, with_for_update=True)
+        if image is None or image.sandbox_id != row.id or image.status != SnapshotStatus.PENDING:
+            # As after a restore of an older database: there is no key with which to wake it.
+            await self.end_without_host(session, row, await self._system(session, row), "image_lost")
+            return
+        image.status = SnapshotStatus.READY
         row.status, row.image_id, row.host_id, row.unsettled = Status.HIBERNATED, image.id, None, True
         if image.kept and not row.persistent:
             previous = row.expires_at

@@ -16,7 +16,7 @@ from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, new_row, refuse_break_glass
+from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, need_of, new_row, refuse_break_glass
 from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.lifetime import Lifetime
 from stockade_gateway.sandboxes.removal import Removal
@@ -118,18 +118,18 @@ class Sandboxes:
                 org = await self._gateway.use(Orgs).get(principal.org_id)
                 lifetime = Lifetime.default(org).changed(request, org)
                 launch.spec.lifetime.CopyFrom(lifetime.message())
-                snapshot, compatibility = None, ""
+                snapshot, source = None, None
                 if request.from_snapshot:
                     snapshots = self._gateway.use(Snapshots)
                     source = await snapshots.get(principal, request.from_snapshot)
                     launch.template, launch.generation = source.template, source.generation
                     launch.settings = source.settings | launch.settings
-                    snapshot, compatibility = await snapshots.access(source), source.compatibility
+                    snapshot = await snapshots.access(source)
                 await launcher.prepare(launch)
-                host = await self._gateway.use(Hosts).any(compatibility)
+                host = await self._gateway.use(Hosts).place(org, need_of(launch, source))
                 row = new_row(launch, lifetime, host)
                 row.idempotency_key, row.request_digest = idempotency_key, digest
-                await launcher.enrol([row])
+                await launcher.enrol([launch], [row], host)
             admitted = time.monotonic()
             async with launcher.starting([launch], host):
                 call = host_pb2.CreateSandboxRequest(

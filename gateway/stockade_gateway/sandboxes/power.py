@@ -4,9 +4,10 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.principal import Principal
+from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.sandboxes.catalog import Catalog, gone
 from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, outcome_is_unknown
+from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, need_of, outcome_is_unknown
 from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.lifetime import Lifetime
 from stockade_gateway.sandboxes.removal import Removal
@@ -54,10 +55,13 @@ class Power:
         *,
         reason: str = "client_request",
         stop_clock: bool = False,
+        only_on: str | None = None,
     ) -> SandboxRow:
         """Its deadline holds meanwhile, unless `stop_clock` or `on_expiry` says otherwise."""
         await self._catalog.get(principal, sandbox_id)
-        return await self._turns.carry_out(self._hibernate(principal, sandbox_id, reason, stop_clock))
+        return await self._turns.carry_out(
+            self._hibernate(principal, sandbox_id, reason, stop_clock, only_on)
+        )
 
     async def wake(
         self, principal: Principal, sandbox_id: str, *, ttl_seconds: int | None = None
@@ -78,11 +82,11 @@ class Power:
         await self._removal.settle_soon(sandbox_id)
 
     async def _hibernate(
-        self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool
+        self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool, only_on: str | None
     ) -> SandboxRow:
         async with self._turns.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
-            if row.status == Status.HIBERNATED:
+            if row.status == Status.HIBERNATED or only_on not in (None, row.host_id):
                 return row
             host = await self._hosts.wait_for(row.host_id)
             call = host_pb2.HibernateSandboxRequest(
@@ -131,38 +135,30 @@ class Power:
             async with self._launcher.admitting([launch]):
                 async with self._gateway.read() as session:
                     image = await session.get_one(SnapshotRow, row.image_id)
-                lifetime = await self._set_lifetime(launch, row, image, ttl_seconds)
+                org = await self._gateway.use(Orgs).get(row.org_id)
+                lifetime = _set_lifetime(launch, org, row, image, ttl_seconds)
                 access = await self._snapshots.access(image)
                 await self._launcher.prepare(launch)
                 # After a wake whose outcome is unknown, asking another host could make two of it.
                 host = await (
-                    self._hosts.wait_for(row.host_id) if row.host_id else self._hosts.any(image.compatibility)
+                    self._hosts.wait_for(row.host_id)
+                    if row.host_id
+                    else self._hosts.place(org, need_of(launch, image))
                 )
-                async with self._ledger.editing(sandbox_id) as (_, row):
+                async with self._ledger.editing(sandbox_id) as (session, row):
                     if row.ended:
                         raise gone(row)
-                    row.host_id, row.revision, row.settings = host.id, 0, launch.settings
+                    launch.spec.dedicated_host = await self._hosts.claim(session, host, row.org_id)
+                    row.host_id, row.settings = host.id, launch.settings
+                    if host.id != image.host_id:
+                        row.revision = 0  # Revisions compare only within one host.
                     lifetime.store(row)
             call = host_pb2.CreateSandboxRequest(
                 caller=principal.caller, spec=launch.spec, image=launch.image, snapshot=access, wake=True
             )
-            return await self._launcher.finish(launch, host, await self._restore(launch, host, call))
-
-    async def _set_lifetime(
-        self, launch: Launch, row: SandboxRow, image: SnapshotRow, ttl_seconds: int | None
-    ) -> Lifetime:
-        org = await self._gateway.use(Orgs).get(row.org_id)
-        lifetime = Lifetime.of(row)
-        if ttl_seconds:
-            lifetime = lifetime.changed(LifecycleChange.parse(ttl_seconds=ttl_seconds), org)
-        elif image.kept or row.persistent:
-            lifetime = lifetime.within(org)
-        elif row.expires_at:
-            launch.spec.lifetime.CopyFrom(lifetime.message())
-            launch.spec.lifetime.ttl_ms = max(1, int((row.expires_at - now()).total_seconds() * 1000))
-            return lifetime
-        launch.spec.lifetime.CopyFrom(lifetime.message())
-        return lifetime
+            row = await self._launcher.finish(launch, host, await self._restore(launch, host, call))
+            await self._launcher.record_move(launch, row, image.host_id)
+            return row
 
     async def _restore(
         self, launch: Launch, host: Host, call: host_pb2.CreateSandboxRequest
@@ -180,3 +176,18 @@ class Power:
 
 def _is_overdue(row: SandboxRow) -> bool:
     return row.host_id is None and row.expires_at is not None and row.expires_at <= now()
+
+
+def _set_lifetime(
+    launch: Launch, org: OrgRow, row: SandboxRow, image: SnapshotRow, ttl_seconds: int | None
+) -> Lifetime:
+    """A wake gets the TTL that is asked for, a fresh one if its clock was stopped, or what is left."""
+    lifetime = Lifetime.of(row)
+    if ttl_seconds:
+        lifetime = lifetime.changed(LifecycleChange.parse(ttl_seconds=ttl_seconds), org)
+    elif image.kept or row.persistent:
+        lifetime = lifetime.within(org)
+    launch.spec.lifetime.CopyFrom(lifetime.message())
+    if row.expires_at and not (ttl_seconds or image.kept):
+        launch.spec.lifetime.ttl_ms = max(1, int((row.expires_at - now()).total_seconds() * 1000))
+    return lifetime

@@ -7,11 +7,12 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.hosts.administration import HostAdministration
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_gateway.sandboxes.ledger import LIVE_STATES, Ledger, sandbox_event
+from stockade_gateway.sandboxes.ledger import LIVE_STATES, Ledger, is_news, sandbox_event
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.reports import Reports
 from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
@@ -23,6 +24,7 @@ from stockade_services.errors import Conflict, NotFound, StockadeError
 from stockade_services.events import new_event
 from stockade_services.logs import get_logger
 
+HOSTS_AT_ONCE = 8
 ASKING_SECONDS = 30.0
 """How long after writing a row a gateway may still be about to ask the host for its machine."""
 _GONE = (host_pb2.SANDBOX_STATE_HIBERNATED, host_pb2.SANDBOX_STATE_DESTROYED)
@@ -39,16 +41,21 @@ class Reconciler:
         self._alerted: set[tuple[str, str]] = set()
 
     async def run(self) -> None:
-        hosts = [host for host in self._hosts.all() if host.connected]
-        for host, result in zip(
-            hosts, await asyncio.gather(*map(self._check, hosts), return_exceptions=True), strict=True
-        ):
-            if result:
-                log.warning("a host was not reconciled", host=host.id, exc_info=result)
+        room = asyncio.Semaphore(HOSTS_AT_ONCE)
+
+        async def check(host: Host) -> None:
+            async with room:
+                try:
+                    await self._check(host)
+                except Exception:
+                    log.warning("a host was not reconciled", host=host.id, exc_info=True)
+
+        await asyncio.gather(*(check(host) for host in self._hosts.all() if host.connected))
         await self._mark_lost()
 
     async def decommission(self, operator: Principal, host_id: str, reason: str) -> list[str]:
         """An operator's word that a silent host will never return. It ends that host's sandboxes."""
+        await self._hosts.refresh()
         rows = await self._rows_on(host_id)
         if not rows and all(host.id != host_id for host in self._hosts.all()):
             raise NotFound("No sandbox is on a host with that id.", code="host_not_found")
@@ -65,6 +72,7 @@ class Reconciler:
                     await self._ledger.end_without_host(
                         session, row, operator.in_org(org.id, org.slug), "host_decommissioned"
                     )
+        await self._gateway.use(HostAdministration).forget(host_id)
         return [row.id for row in rows]
 
     async def _check(self, host: Host) -> None:
@@ -77,8 +85,10 @@ class Reconciler:
             if row.id not in reports or (row.status == Status.HIBERNATED and reports[row.id].state in _GONE):
                 await self._close_stale(host, row)
         for report in inventory.sandboxes:
-            if report.state in LIVE_STATES and not self._turns.is_taken(report.id):
-                await self._check_machine(host, report, rows.get(report.id))
+            if report.state in LIVE_STATES and self._is_suspect(host, report, rows.get(report.id)):
+                async with self._turns.take_if_free(report.id) as free:
+                    if free:
+                        await self._check_machine(host, report)
         for stray in inventory.strays:
             await self._alert(None, "stray_machine", stray.id, host.id, {"pids": list(stray.pids)})
             await self._removal.destroy(Principal.system(), stray.id, host, "stray_machine")
@@ -91,21 +101,24 @@ class Reconciler:
             await host.machines.ForgetSandboxes(host_pb2.ForgetSandboxesRequest(sandbox_ids=noted))
         await self._drop_unfinished_snapshots(host)
 
-    async def _check_machine(self, host: Host, report: host_pb2.Sandbox, row: SandboxRow | None) -> None:
+    def _is_suspect(self, host: Host, report: host_pb2.Sandbox, row: SandboxRow | None) -> bool:
         if row is None or row.ended or row.host_id != host.id:
-            # The inventory may be older than a delete or a hibernation, so look again before accusing.
-            row = await self._gateway.use(Catalog).row(report.id)
-            if row and not row.ended and row.host_id == host.id:
-                return
-            current = await self._ask(host, report.org_id, report.id)
-            if current is None or current.state in _GONE or self._turns.is_taken(report.id):
-                return
+            return True
+        return self._overrun(row) > (STORE_SECONDS if report.hibernation_due else 0)
+
+    async def _check_machine(self, host: Host, seen: host_pb2.Sandbox) -> None:
+        """The inventory may be older than a delete, a wake or a new deadline, so this looks again."""
+        row = await self._gateway.use(Catalog).row(seen.id)
+        report = await self._ask(host, seen.org_id, seen.id)
+        if report is None or report.state in _GONE or not self._is_suspect(host, report, row):
+            return
+        if row is None or row.ended or row.host_id != host.id:
             failed = row is not None and row.status == Status.FAILED
             if not failed:
                 await self._alert(report.org_id, "unknown_machine", report.id, host.id, {})
             reason = "create_failed" if failed else "unknown_machine"
             await self._removal.destroy(Principal.system(), report.id, host, reason)
-        elif self._overrun(row) > (STORE_SECONDS if report.hibernation_due else 0):
+        elif not is_news(row, host.id, report):
             await self._alert_overrun(row, confirmed=True)
             system = await self._gateway.use(Orgs).system(row.org_id)
             if ended := await self._removal.destroy(system, row.id, host, "ttl_expired"):
@@ -113,14 +126,16 @@ class Reconciler:
 
     async def _close_stale(self, host: Host, seen: SandboxRow) -> None:
         starting = seen.status == Status.CREATING
-        if self._turns.is_taken(seen.id) or (
-            starting and now() - seen.created_at < timedelta(seconds=ASKING_SECONDS)
-        ):
+        if starting and now() - seen.created_at < timedelta(seconds=ASKING_SECONDS):
             return
         system = await self._gateway.use(Orgs).system(seen.org_id)
-        async with self._turns.take(seen.id):
+        async with self._turns.take_if_free(seen.id) as free:
+            if not free:
+                return
             current = await self._ask(host, seen.org_id, seen.id)
             if current and current.state != host_pb2.SANDBOX_STATE_HIBERNATED:
+                return
+            if current and (await self._ledger.observe(host.id, current)).host_id != host.id:
                 return
             if starting:
                 await self._removal.abandon(system, seen.id, host)
@@ -139,7 +154,7 @@ class Reconciler:
         placed = select(SandboxRow.host_id).where(SandboxRow.status.in_(ALIVE)).distinct()
         async with self._gateway.read() as session:
             host_ids = (await session.scalars(placed)).all()
-        for host_id in host_ids:
+        for host_id in {*host_ids, *(host.id for host in self._hosts.all())}:
             if not host_id or not self._hosts.is_silent(host_id):
                 continue
             await self._alert(None, "host_silent", host_id, host_id, {}, resource_type="host")

@@ -36,7 +36,7 @@ log = get_logger()
 
 def snapshot_artifacts(row: SnapshotRow) -> Sequence[artifacts.Artifact]:
     return artifacts.snapshot(
-        row.id, label="snapshot" if row.kind == SnapshotKind.SNAPSHOT else "hibernated_image"
+        row.id, label="hibernated_image" if row.kind == SnapshotKind.HIBERNATION else "snapshot"
     )
 
 
@@ -166,7 +166,7 @@ class Removal:
         )
         doomed, staying = [], []
         for snapshot in await session.scalars(stored.with_for_update()):
-            if snapshot.kind == SnapshotKind.HIBERNATION or (snapshots == "delete" and not snapshot.kept):
+            if snapshot.kind != SnapshotKind.SNAPSHOT or (snapshots == "delete" and not snapshot.kept):
                 doomed.append(snapshot)
                 continue
             staying.append(snapshot.id)

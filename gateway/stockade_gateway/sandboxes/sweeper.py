@@ -11,6 +11,12 @@ from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, Snapshot
 from stockade_gateway.sandboxes.turns import Turns
 from stockade_gateway.tables import now
 
+_REASONS = {
+    SnapshotKind.SNAPSHOT: "orphan_expired",
+    SnapshotKind.HIBERNATION: "woken",
+    SnapshotKind.FORK: "forked",
+}
+
 
 async def expire(gateway: Gateway) -> None:
     """Hibernated sandboxes past their deadline, orphaned snapshots, and the images of woken sandboxes."""
@@ -25,7 +31,7 @@ async def expire(gateway: Gateway) -> None:
     for sandbox_id in sandbox_ids:
         await gateway.use(Power).expire(sandbox_id)
     for row in rows:
-        reason = "orphan_expired" if row.kind == SnapshotKind.SNAPSHOT else "woken"
+        reason = _REASONS[SnapshotKind(row.kind)]
         await gateway.use(Snapshots).discard(await gateway.use(Orgs).system(row.org_id), row.id, reason)
 
 

@@ -90,6 +90,8 @@ class SandboxRow(Base):
 class SnapshotKind(StrEnum):
     SNAPSHOT = "snapshot"
     HIBERNATION = "hibernation"
+    FORK = "fork"
+    """It carries a fork to another host, and is deleted once the children run."""
 
 
 class SnapshotStatus(StrEnum):

@@ -1,4 +1,4 @@
-"""Keeps this gateway's work on one sandbox in order, and safe from a caller that hangs up."""
+"""Keeps the work of all gateways on one sandbox in order, and safe from a caller that hangs up."""
 
 import asyncio
 from collections import Counter
@@ -10,28 +10,50 @@ from stockade_gateway.gateway import Gateway
 
 T = TypeVar("T")
 
+POLL_SECONDS = 0.05
+
 
 class Turns:
     def __init__(self, gateway: Gateway) -> None:
         self._tasks = gateway.tasks
+        self._shared = gateway.locks
         self._locks: dict[str, asyncio.Lock] = {}
         self._users: Counter[str] = Counter()
 
     @asynccontextmanager
     async def take(self, name: str) -> AsyncIterator[None]:
         """A sandbox's id is the turn of its start, hibernation and wake. A delete never waits for it."""
+        async with self._here(name):
+            while not await self._shared.attempt(name):
+                await asyncio.sleep(POLL_SECONDS)
+            yield
+
+    @asynccontextmanager
+    async def take_if_free(self, name: str) -> AsyncIterator[bool]:
+        if self.is_taken(name):
+            yield False
+        else:
+            async with self._here(name):
+                yield await self._shared.attempt(name)
+
+    def is_taken(self, name: str) -> bool:
+        """By this gateway."""
+        return name in self._locks
+
+    @asynccontextmanager
+    async def _here(self, name: str) -> AsyncIterator[None]:
         lock = self._locks.setdefault(name, asyncio.Lock())
         self._users[name] += 1
         try:
             async with lock:
-                yield
+                try:
+                    yield
+                finally:
+                    await self._shared.release(name)
         finally:
             self._users[name] -= 1
             if not self._users[name]:
                 del self._users[name], self._locks[name]
-
-    def is_taken(self, name: str) -> bool:
-        return name in self._locks
 
     async def carry_out(self, work: Coroutine[Any, Any, T]) -> T:
         """The work goes on if the caller is cancelled. Only the gateway's own stop interrupts it."""

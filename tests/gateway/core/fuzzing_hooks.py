@@ -13,6 +13,7 @@ DESTINATIONS = {
     "image_ref": f"{DEAD_END}/a",
     "dockerfile": f"FROM {DEAD_END}/a",
     "destination": DEAD_END,
+    "address": "127.0.0.1",
     "kms_key_id": "alias/none",
 }
 OPERATORS = ("/v1/orgs", "/v1/operators", "/v1/hosts")

@@ -1,3 +1,4 @@
+import json
 import secrets
 
 import pytest
@@ -73,3 +74,13 @@ def test_a_key_that_an_operator_mints_is_in_the_tenants_log(stack, operator):
     event = stack.wait_for_event("key.created", org.api_key, resource=key["id"])
     assert event["actor"]["subject"] == operator["name"] and event["details"]["minted_by_operator"]
     assert key["created_by"] == f"operator:{operator['name']}"
+
+
+def test_operators_and_break_glass_by_command(stack):
+    org, _ = stack.new_org()
+    added = json.loads(stack.cli("operator", "add", f"night-{org.slug}", "--json").stdout)
+    arguments = ("operator", "break-glass", org.slug, "--reason", "an outage", "--minutes", "1", "--json")
+    key = json.loads(stack.cli(*arguments, env={"STOCKADE_OPERATOR_KEY": added["api_key"]}).stdout)
+    assert stack.request("GET", "/v1/me", key["api_key"]).json()["name"] == added["name"]
+    stack.operator.operators.remove(added["name"])
+    assert added["name"] not in [one.name for one in stack.operator.operators.list()]

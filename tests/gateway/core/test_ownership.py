@@ -39,6 +39,8 @@ def owned(stack):
             "tokens": key.prefix,
             "events": stack.wait_for_event("sandbox.created", org.api_key)["event_id"],
             "holds": make("/v1/audit/holds", reason="a dispute")["id"],
+            "policies": make("/v1/egress/policies/private", "PUT", mode="deny-all")["name"],
+            "secrets": make("/v1/secrets/private", "PUT", host="api.good.test", value="hush")["name"],
             "volumes": make("/v1/volumes", name="private", size_mb=16)["name"],
         }
         yield org, things
@@ -87,7 +89,8 @@ def test_another_orgs_id_gets_the_same_404_as_an_unknown_one_on_every_route(stac
     unknown = {kind: name[:-4] + "2222" for kind, name in things.items()}
     walked, faults = 0, []
     for method, path, operation in _operations(document):
-        if "{" not in path or COSTLY_TO_MAKE.match(path):
+        makes_its_own = method == "PUT" and path.endswith("/{name}")
+        if "{" not in path or makes_its_own or COSTLY_TO_MAKE.match(path):
             continue
         foreign, absent = (
             _call(stack, document, method, path, operation, stranger.api_key, ids)
@@ -116,6 +119,7 @@ def test_the_same_ids_are_found_by_their_owner(stack, document, owned):
         "/v1/snapshots/{snapshot_id}",
         "/v1/deletions/{deletion_id}",
         "/v1/volumes/{name}",
+        "/v1/egress/policies/{name}",
         "/v1/audit/events/{event_id}/proof",
     ):
         assert _call(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"stockade/gateway/v1/identity.proto\x12\x13stockade.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\x01\n\x03Org\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04slug\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x17\n\x0fmax_ttl_seconds\x18\x04 \x01(\r\x12\x15\n\rmax_sandboxes\x18\x05 \x01(\r\x12\x18\n\x10\x61llow_persistent\x18\x06 \x01(\x08\x12.\n\ncreated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xcf\x01\n\x03Key\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb4\x01\n\x10\x43reateOrgRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x0fmax_ttl_seconds\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rmax_sandboxes\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x1d\n\x10\x61llow_persistent\x18\x04 \x01(\x08H\x02\x88\x01\x01\x42\x12\n\x10_max_ttl_secondsB\x10\n\x0e_max_sandboxesB\x13\n\x11_allow_persistent\"K\n\x11\x43reateOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListOrgsRequest\":\n\x10ListOrgsResponse\x12&\n\x04orgs\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Org\"b\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12\x1c\n\x0f\x65xpires_in_days\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_expires_in_days\"K\n\x11\x43reateKeyResponse\x12%\n\x03key\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Key\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListKeysRequest\":\n\x10ListKeysResponse\x12&\n\x04keys\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Key\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"\x13\n\x11RevokeKeyResponse2\xd7\x03\n\x0fIdentityService\x12Z\n\tCreateOrg\x12%.stockade.gateway.v1.CreateOrgRequest\x1a&.stockade.gateway.v1.CreateOrgResponse\x12W\n\x08ListOrgs\x12$.stockade.gateway.v1.ListOrgsRequest\x1a%.stockade.gateway.v1.ListOrgsResponse\x12Z\n\tCreateKey\x12%.stockade.gateway.v1.CreateKeyRequest\x1a&.stockade.gateway.v1.CreateKeyResponse\x12W\n\x08ListKeys\x12$.stockade.gateway.v1.ListKeysRequest\x1a%.stockade.gateway.v1.ListKeysResponse\x12Z\n\tRevokeKey\x12%.stockade.gateway.v1.RevokeKeyRequest\x1a&.stockade.gateway.v1.RevokeKeyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"stockade/gateway/v1/identity.proto\x12\x13stockade.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x01\n\x03Org\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04slug\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x17\n\x0fmax_ttl_seconds\x18\x04 \x01(\r\x12\x15\n\rmax_sandboxes\x18\x05 \x01(\r\x12\x18\n\x10\x61llow_persistent\x18\x06 \x01(\x08\x12.\n\ncreated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x13requests_per_second\x18\x08 \x01(\x01\x12\x0e\n\x06region\x18\t \x01(\t\"\xcf\x01\n\x03Key\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xfe\x01\n\x10\x43reateOrgRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x0fmax_ttl_seconds\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rmax_sandboxes\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x1d\n\x10\x61llow_persistent\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12 \n\x13requests_per_second\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x0e\n\x06region\x18\x06 \x01(\tB\x12\n\x10_max_ttl_secondsB\x10\n\x0e_max_sandboxesB\x13\n\x11_allow_persistentB\x16\n\x14_requests_per_second\"K\n\x11\x43reateOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListOrgsRequest\":\n\x10ListOrgsResponse\x12&\n\x04orgs\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Org\"b\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12\x1c\n\x0f\x65xpires_in_days\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_expires_in_days\"K\n\x11\x43reateKeyResponse\x12%\n\x03key\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Key\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListKeysRequest\":\n\x10ListKeysResponse\x12&\n\x04keys\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Key\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"\x13\n\x11RevokeKeyResponse2\xd7\x03\n\x0fIdentityService\x12Z\n\tCreateOrg\x12%.stockade.gateway.v1.CreateOrgRequest\x1a&.stockade.gateway.v1.CreateOrgResponse\x12W\n\x08ListOrgs\x12$.stockade.gateway.v1.ListOrgsRequest\x1a%.stockade.gateway.v1.ListOrgsResponse\x12Z\n\tCreateKey\x12%.stockade.gateway.v1.CreateKeyRequest\x1a&.stockade.gateway.v1.CreateKeyResponse\x12W\n\x08ListKeys\x12$.stockade.gateway.v1.ListKeysRequest\x1a%.stockade.gateway.v1.ListKeysResponse\x12Z\n\tRevokeKey\x12%.stockade.gateway.v1.RevokeKeyRequest\x1a&.stockade.gateway.v1.RevokeKeyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,29 +33,29 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stockade_protos.gateway.v1.
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ORG']._serialized_start=93
-  _globals['_ORG']._serialized_end=260
-  _globals['_KEY']._serialized_start=263
-  _globals['_KEY']._serialized_end=470
-  _globals['_CREATEORGREQUEST']._serialized_start=473
-  _globals['_CREATEORGREQUEST']._serialized_end=653
-  _globals['_CREATEORGRESPONSE']._serialized_start=655
-  _globals['_CREATEORGRESPONSE']._serialized_end=730
-  _globals['_LISTORGSREQUEST']._serialized_start=732
-  _globals['_LISTORGSREQUEST']._serialized_end=749
-  _globals['_LISTORGSRESPONSE']._serialized_start=751
-  _globals['_LISTORGSRESPONSE']._serialized_end=809
-  _globals['_CREATEKEYREQUEST']._serialized_start=811
-  _globals['_CREATEKEYREQUEST']._serialized_end=909
-  _globals['_CREATEKEYRESPONSE']._serialized_start=911
-  _globals['_CREATEKEYRESPONSE']._serialized_end=986
-  _globals['_LISTKEYSREQUEST']._serialized_start=988
-  _globals['_LISTKEYSREQUEST']._serialized_end=1005
-  _globals['_LISTKEYSRESPONSE']._serialized_start=1007
-  _globals['_LISTKEYSRESPONSE']._serialized_end=1065
-  _globals['_REVOKEKEYREQUEST']._serialized_start=1067
-  _globals['_REVOKEKEYREQUEST']._serialized_end=1101
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=1103
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=1122
-  _globals['_IDENTITYSERVICE']._serialized_start=1125
-  _globals['_IDENTITYSERVICE']._serialized_end=1596
+  _globals['_ORG']._serialized_end=305
+  _globals['_KEY']._serialized_start=308
+  _globals['_KEY']._serialized_end=515
+  _globals['_CREATEORGREQUEST']._serialized_start=518
+  _globals['_CREATEORGREQUEST']._serialized_end=772
+  _globals['_CREATEORGRESPONSE']._serialized_start=774
+  _globals['_CREATEORGRESPONSE']._serialized_end=849
+  _globals['_LISTORGSREQUEST']._serialized_start=851
+  _globals['_LISTORGSREQUEST']._serialized_end=868
+  _globals['_LISTORGSRESPONSE']._serialized_start=870
+  _globals['_LISTORGSRESPONSE']._serialized_end=928
+  _globals['_CREATEKEYREQUEST']._serialized_start=930
+  _globals['_CREATEKEYREQUEST']._serialized_end=1028
+  _globals['_CREATEKEYRESPONSE']._serialized_start=1030
+  _globals['_CREATEKEYRESPONSE']._serialized_end=1105
+  _globals['_LISTKEYSREQUEST']._serialized_start=1107
+  _globals['_LISTKEYSREQUEST']._serialized_end=1124
+  _globals['_LISTKEYSRESPONSE']._serialized_start=1126
+  _globals['_LISTKEYSRESPONSE']._serialized_end=1184
+  _globals['_REVOKEKEYREQUEST']._serialized_start=1186
+  _globals['_REVOKEKEYREQUEST']._serialized_end=1220
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=1222
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=1241
+  _globals['_IDENTITYSERVICE']._serialized_start=1244
+  _globals['_IDENTITYSERVICE']._serialized_end=1715
 # @@protoc_insertion_point(module_scope)

@@ -32,12 +32,17 @@ class Org(_message.Message):
     MAX_SANDBOXES_FIELD_NUMBER: _builtins.int
     ALLOW_PERSISTENT_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
+    REQUESTS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     slug: _builtins.str
     name: _builtins.str
     max_ttl_seconds: _builtins.int
     max_sandboxes: _builtins.int
     allow_persistent: _builtins.bool
+    requests_per_second: _builtins.float
+    region: _builtins.str
+    """Its machines start only on hosts of this region. Empty for any."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -50,10 +55,12 @@ class Org(_message.Message):
         max_sandboxes: _builtins.int = ...,
         allow_persistent: _builtins.bool = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
+        requests_per_second: _builtins.float = ...,
+        region: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_persistent", b"allow_persistent", "created_at", b"created_at", "id", b"id", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "name", b"name", "slug", b"slug"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_persistent", b"allow_persistent", "created_at", b"created_at", "id", b"id", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "name", b"name", "region", b"region", "requests_per_second", b"requests_per_second", "slug", b"slug"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -112,10 +119,14 @@ class CreateOrgRequest(_message.Message):
     MAX_TTL_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_SANDBOXES_FIELD_NUMBER: _builtins.int
     ALLOW_PERSISTENT_FIELD_NUMBER: _builtins.int
+    REQUESTS_PER_SECOND_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     max_ttl_seconds: _builtins.int
     max_sandboxes: _builtins.int
     allow_persistent: _builtins.bool
+    requests_per_second: _builtins.float
+    region: _builtins.str
     def __init__(
         self,
         *,
@@ -123,10 +134,12 @@ class CreateOrgRequest(_message.Message):
         max_ttl_seconds: _builtins.int | None = ...,
         max_sandboxes: _builtins.int | None = ...,
         allow_persistent: _builtins.bool | None = ...,
+        requests_per_second: _builtins.float | None = ...,
+        region: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_sandboxes", b"_max_sandboxes", "_max_ttl_seconds", b"_max_ttl_seconds", "allow_persistent", b"allow_persistent", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_sandboxes", b"_max_sandboxes", "_max_ttl_seconds", b"_max_ttl_seconds", "_requests_per_second", b"_requests_per_second", "allow_persistent", b"allow_persistent", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "requests_per_second", b"requests_per_second"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_sandboxes", b"_max_sandboxes", "_max_ttl_seconds", b"_max_ttl_seconds", "allow_persistent", b"allow_persistent", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_sandboxes", b"_max_sandboxes", "_max_ttl_seconds", b"_max_ttl_seconds", "_requests_per_second", b"_requests_per_second", "allow_persistent", b"allow_persistent", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "name", b"name", "region", b"region", "requests_per_second", b"requests_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allow_persistent: _TypeAlias = _typing.Literal["allow_persistent"]  # noqa: Y015
     _WhichOneofArgType__allow_persistent: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent"]  # noqa: Y015
@@ -134,12 +147,16 @@ class CreateOrgRequest(_message.Message):
     _WhichOneofArgType__max_sandboxes: _TypeAlias = _typing.Literal["_max_sandboxes", b"_max_sandboxes"]  # noqa: Y015
     _WhichOneofReturnType__max_ttl_seconds: _TypeAlias = _typing.Literal["max_ttl_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_ttl_seconds: _TypeAlias = _typing.Literal["_max_ttl_seconds", b"_max_ttl_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__requests_per_second: _TypeAlias = _typing.Literal["requests_per_second"]  # noqa: Y015
+    _WhichOneofArgType__requests_per_second: _TypeAlias = _typing.Literal["_requests_per_second", b"_requests_per_second"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__allow_persistent) -> _WhichOneofReturnType__allow_persistent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_sandboxes) -> _WhichOneofReturnType__max_sandboxes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_ttl_seconds) -> _WhichOneofReturnType__max_ttl_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__requests_per_second) -> _WhichOneofReturnType__requests_per_second | None: ...
 
 Global___CreateOrgRequest: _TypeAlias = CreateOrgRequest  # noqa: Y015
 
