@@ -33,7 +33,7 @@ from stockade_services.outbox import Outbox
 from stockade_services.tasks import Tasks
 
 # Raise it when a machine's devices change: saved state then no longer fits.
-MACHINE_FORMAT = 1
+MACHINE_FORMAT = 2
 FILES = ("memory", "state", "scratch", "agent")
 _INDEX = "bake.json"
 _BAKES_AT_ONCE = 2

@@ -12,7 +12,8 @@ from stockade_services import guest_network
 AGENT_PORT_NAME = "org.stockade.agent"
 TRANSLATION_CACHE_MIB = 128
 # x86-64-v2, which current libraries expect, and nothing that is slower emulated than done without.
-EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand"
+# Without `arat` an idle guest keeps its periodic tick, which costs 4% of a core.
+EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand,+arat"
 # The guest finds the transports from the last to the first.
 _LAST_TRANSPORT = 23
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
@@ -115,5 +116,7 @@ def agent_socket(cell: Cell) -> Path:
 
 
 def kernel_arguments(kvm: bool) -> str:
-    # An emulated CPU does not speculate, so the mitigations would only slow it.
-    return "console=ttyS0 reboot=t i8042.noaux i8042.nokbd i8042.nopnp" + ("" if kvm else " mitigations=off")
+    common = "console=ttyS0 reboot=t i8042.noaux i8042.nokbd i8042.nopnp"
+    # An emulated CPU does not speculate. With random addresses, QEMU translates every program anew each time
+    # that it runs, which triples the cost of a short command.
+    return common if kvm else f"{common} mitigations=off norandmaps nowatchdog"
