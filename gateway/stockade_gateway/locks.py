@@ -1,4 +1,4 @@
-"""Locks among the gateways that share a PostgreSQL. On SQLite there is one gateway, and every attempt wins."""
+"""Locks among the gateways that share a PostgreSQL. On SQLite there is only one, and it always wins."""
 
 import asyncio
 import hashlib
@@ -22,7 +22,7 @@ def _number(name: str) -> int:
 class SharedLocks:
     """Advisory locks, all on one connection, so that they cost no more and end with this process.
 
-    They are lost if that connection is. So they only keep work in order: a row's own lock and the host decide.
+    They are lost if that connection is. So they only order work: a row's own lock and the host decide.
     """
 
     def __init__(self, engine: AsyncEngine) -> None:

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from stockade_services.config import ServiceSettings
+from stockade_services.fleet import own_name
 from stockade_services.tls import Tls
 
 
@@ -71,4 +72,7 @@ class GatewaySettings(ServiceSettings):
 
     @property
     def emulation_allowed(self) -> bool:
-        return not self.fleet if self.allow_emulation is None else self.allow_emulation
+        if self.allow_emulation is not None:
+            return self.allow_emulation
+        # A gateway that has a fleet's certificate is in one, even where `fleet` was forgotten.
+        return not self.fleet and own_name() is None

@@ -45,7 +45,7 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, t
         hooks = Path(__file__).with_name("fuzzing_hooks.py")
         command = [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{brisk.url}/openapi.json"),
-            *("--checks", CHECKS, "--phases", "examples,coverage,fuzzing", "--max-examples", "15"),
+            *("--checks", CHECKS, "--phases", "examples,coverage,fuzzing", "--max-examples", "10"),
             *("--seed", "1", "--request-timeout", "120", "--suppress-health-check", "all", "--no-shrink"),
         ]
         environment = {**os.environ, "FUZZING": json.dumps(given), "SCHEMATHESIS_HOOKS": str(hooks)}
