@@ -145,8 +145,9 @@ class Install:
         """Waits until the gateway has a host, and that host has baked `base` if it is among `templates`."""
         self._wait(DAEMONS, _START_SECONDS, self._no_host)
         if "base" in templates:
-            if self._template_fault() is not None:
-                self._progress("Baking the base template")
+            if self._template_fault() is None:
+                return
+            self._progress("Baking the base template")
             self._wait(DAEMONS, _BAKE_SECONDS, self._template_fault, _LASTING_ERROR_SECONDS)
 
     def _variables(self) -> dict[str, str]:
@@ -210,7 +211,7 @@ class Install:
         lasting: float | None = None,
     ) -> None:
         """Polls until there is no fault. An empty fault is work in progress; another may last `lasting`."""
-        began = last_progress = time.monotonic()
+        began = last_progress = asked = time.monotonic()
         while (found := fault()) is not None:
             for name in needed:
                 if self.pid(name) is None:
@@ -225,7 +226,9 @@ class Install:
                     f"Not ready after {now - began:.0f} s: {found.rstrip('.') or 'base is still being baked'}. "
                     "See `stockade logs`."
                 )
-            time.sleep(0.1 * self._patience)
+            # On a starved machine, asking less often leaves more of it for starting.
+            time.sleep(self._patience * min(2, max(0.1, now - asked)))
+            asked = time.monotonic()
 
     def _answers(self, name: str) -> bool:
         if name != "gateway":
@@ -256,6 +259,9 @@ class Install:
         if reply.status_code == 404:  # It is not registered yet.
             return ""
         described = reply.json()
+        if described.get("awaits_decision"):  # Waiting would keep out the operator who has to decide.
+            self._progress(f"Warning: {described['error']}")
+            return None
         return None if described.get("ready") else str(described.get("error") or "")
 
     def _get(self, path: str, key: str | None = None) -> httpx.Response | None:

@@ -17,6 +17,7 @@ from tests.harness import sealed_network
 PINNED = os.environ.get("STOCKADE_HOSTD_DRIVER", "auto")
 FIRECRACKER_DIR = os.environ.get("STOCKADE_HOSTD_FIRECRACKER_DIR")
 QEMU = "qemu-emulated" if kvm.objection() else "qemu-kvm"
+NOT_RUN = "real Firecracker was not run: use `make test-firecracker FIRECRACKER_DIR=...`"
 
 
 @pytest.fixture(scope="session", params=["firecracker", QEMU] if PINNED == "auto" else [PINNED])
@@ -26,7 +27,7 @@ def new_driver(request):
     if request.param != "firecracker":
         return lambda: QemuDriver.probe("qemu-system-x86_64", kvm=request.param == "qemu-kvm")
     if PINNED == "auto" and (not FIRECRACKER_DIR or kvm.objection()):
-        pytest.skip("real Firecracker was not run: use `make test-firecracker FIRECRACKER_DIR=...`")
+        pytest.skip(NOT_RUN)
     directory = Path(FIRECRACKER_DIR) if FIRECRACKER_DIR else None
     return lambda **limits: FirecrackerDriver.probe(directory, RateLimits(**limits))
 

@@ -5,6 +5,7 @@ python -m tests.lab --firecracker-dir DIR [PYTEST ARGUMENTS]
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -27,9 +28,13 @@ def main():
     parser.add_argument("--cpus", type=int, default=min(4, os.cpu_count()), help="of the lab host")
     parser.add_argument("--memory-mib", type=int, default=6144, help="of the lab host")
     parser.add_argument("--patience", type=int, default=10, help="multiplies every wait in the lab host")
+    parser.add_argument("--prepare", action="store_true", help="only fetch the lab host's kernel")
     options, selection = parser.parse_known_args()
 
     require_all()
+    if options.prepare:
+        host.prepare()
+        return 0
     variables = {"STOCKADE_HOSTD_DRIVER": options.driver}
     if options.driver == "firecracker":
         found = release.find(Path(options.firecracker_dir).resolve() if options.firecracker_dir else None)
@@ -52,11 +57,23 @@ def main():
     if collected.returncode:
         sys.exit(collected.stdout + collected.stderr)
     variables["STOCKADE_PATIENCE"] = str(options.patience)
-    pytest += ["-p", "no:cacheprovider", "-o", f"timeout={300 * options.patience}"]
+    variables["STOCKADE_NETD_POOL_SIZE"] = "1"
+    variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    pytest += [
+        "-p",
+        "asyncio",
+        "-p",
+        "timeout",
+        "-p",
+        "no:cacheprovider",
+        "-o",
+        f"timeout={300 * options.patience}",
+    ]
     return host.run(pytest, REPOSITORY, variables, cpus=options.cpus, memory_mib=options.memory_mib)
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the lab host and its disk go too.
     try:
         sys.exit(main())
     except (StockadeError, images.ImageBuildError) as error:

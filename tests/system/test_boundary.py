@@ -47,3 +47,18 @@ def test_records_name_the_vmm_that_ran_and_each_vmm_is_confined_apart(stack, new
             (jail,) = stack.home.path.glob(f"hostd/*/{sandbox.id}/jail/*/*/root")
             assert (vmm / "root").samefile(jail)
     assert len(owners) == len(networks) == 3
+
+
+def test_the_main_job_runs_across_a_restart_of_hostd_and_ends_on_time(stack, sandbox):
+    content = os.urandom(300_000)
+    sandbox.files.write("/tmp/input", content)
+    assert sandbox.exec("cp /tmp/input /dev/shm/output").ok
+    vmm = vmm_of(sandbox)
+    boundary = boundary_of(vmm)
+    with stack.without("hostd", kill=True):
+        pass
+    assert sandbox.files.read("/dev/shm/output") == content
+    assert vmm_of(sandbox) == vmm
+    sandbox.set_ttl(1)
+    destroyed = stack.wait_for_event("sandbox.destroyed", resource=sandbox.id)
+    assert (destroyed["outcome"]["reason"], destroyed["isolation"]["boundary"]) == ("ttl_expired", boundary)

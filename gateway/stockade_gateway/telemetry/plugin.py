@@ -3,7 +3,6 @@
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.errors import explain
 from stockade_services import telemetry
 
 _PROBES = ("/healthz", "/readyz")
@@ -36,7 +35,7 @@ class Timed:
             try:
                 await self._app(scope, receive, watched)
             except Exception as error:
-                status = status or explain(error).http_status
+                status = status or getattr(error, "http_status", 500)
                 raise
             finally:
                 labels["method"] = scope["method"] if scope["method"] in _METHODS else "other"

@@ -19,7 +19,7 @@ _PUBLIC_METHODS = "/stockade.gateway."
 # Other events' reasons may be an operator's own words.
 _FIXED_REASONS = ("sandbox.destroyed",)
 _propagator = TraceContextTextMapPropagator()
-# OpenTelemetry's own current span must be detached in the task that attached it, which a stream cannot promise.
+# OpenTelemetry's own current span must be detached where it was attached, which a stream cannot promise.
 _current: ContextVar[Span] = ContextVar("span", default=INVALID_SPAN)
 
 Labels = dict[str, str]

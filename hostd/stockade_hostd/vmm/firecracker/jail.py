@@ -101,7 +101,7 @@ class Jail:
         return await mounts.in_private_namespace(furnish_and_run)
 
     def place(self, writable: Disk) -> None:
-        """Gives the VMM that disk, instead of any that had the name. A link, unlike a mount, can be swapped."""
+        """Gives the VMM that disk, in place of any of that name. It is a link, so it can be swapped."""
         os.chown(writable.path, self.cell.uid, self.cell.uid)
         staged = self.root.parent / "staged-disk"
         staged.unlink(missing_ok=True)

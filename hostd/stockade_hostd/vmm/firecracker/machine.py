@@ -67,8 +67,8 @@ class FirecrackerMachine:
 
     async def save_state(self, state: Path) -> None:
         # Firecracker has no call for the state alone, but it writes and syncs the state before it opens the
-        # memory file. Naming a directory stops it exactly there. A diff snapshot would instead need dirty-page
-        # tracking in every guest, and would copy each changed page only for hostd to throw it away.
+        # memory file. Naming a directory stops it exactly there. A diff snapshot would instead need
+        # dirty-page tracking in every guest, and would copy each changed page only to have it thrown away.
         with self._saving():
             try:
                 await api.call(self._jail, requests.save(EXCHANGE))
