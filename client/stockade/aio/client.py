@@ -6,6 +6,7 @@ from typing import Self
 from stockade.aio.audit import AsyncAudit
 from stockade.aio.egress import AsyncEgress, AsyncSecrets
 from stockade.aio.evidence import AsyncEvidence
+from stockade.aio.fleet import AsyncHosts, AsyncOperators
 from stockade.aio.identity import AsyncKeys, AsyncOrgs
 from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
 from stockade.aio.storage import AsyncDeletions, AsyncEncryption, AsyncVolumes
@@ -43,6 +44,8 @@ class AsyncClient:
         self.templates = AsyncTemplates(transport)
         self.egress = AsyncEgress(transport)
         self.secrets = AsyncSecrets(transport)
+        self.hosts = AsyncHosts(transport)
+        self.operators = AsyncOperators(transport)
         self.keys = AsyncKeys(transport)
         self.orgs = AsyncOrgs(transport)
 

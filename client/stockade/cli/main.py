@@ -23,6 +23,7 @@ COMMANDS = {
         "bench": ("bench:bench", "Measure what the services add to the bare VMM."),
         "backup": ("backup:app", "Back up, test and restore the databases and keys."),
         "certs": ("certs:app", "Issue and rotate a fleet's certificates."),
+        "host": ("hosts:app", "Add, drain and remove hosts."),
     },
     "Sandboxes": {
         "run": ("running:run", "Run a file in a new sandbox."),
@@ -60,6 +61,7 @@ COMMANDS = {
     "Access": {
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),
+        "operator": ("operators:app", "Manage operators, and break glass."),
     },
     "Evidence": {
         "audit": ("audit:app", "Read, export and verify the log."),

@@ -8,6 +8,7 @@ from stockade.connection import Connection
 from stockade.sync.audit import Audit
 from stockade.sync.egress import Egress, Secrets
 from stockade.sync.evidence import Evidence
+from stockade.sync.fleet import Hosts, Operators
 from stockade.sync.identity import Keys, Orgs
 from stockade.sync.sandboxes import Sandboxes, Snapshots
 from stockade.sync.storage import Deletions, Encryption, Volumes
@@ -44,6 +45,8 @@ class Client:
         self.templates = Templates(transport)
         self.egress = Egress(transport)
         self.secrets = Secrets(transport)
+        self.hosts = Hosts(transport)
+        self.operators = Operators(transport)
         self.keys = Keys(transport)
         self.orgs = Orgs(transport)
 
