@@ -1,4 +1,4 @@
-"""Draws the chart of docs/performance.md: `stockade bench --json | python tools/chart_bench.py > FILE.svg`."""
+"""Draws the chart of docs/performance.md: `stockade bench --json | python tools/chart_bench.py`."""
 
 import json
 import sys
