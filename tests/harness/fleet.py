@@ -58,7 +58,8 @@ class Machine(stack.Stack):
 
     def launch(self):
         """Starts its daemons, without waiting for them."""
-        self._prepare_home()
+        for name in ("logs", *self.services):  # Tells `down` what runs here, even if it never starts.
+            self.home.state(name)
         self._start(self.services, 0, wait_for=())
 
     def wait_until_ready(self, templates=()):
@@ -171,6 +172,7 @@ class Fleet:
             "HOSTD_TRUSTED_KEYS": self.directory / "gateway-1" / TRUSTED_KEYS_FILE,
             "SNAPSHOTD_OBJECTS": f"s3://{self.bucket}/objects",
             "SNAPSHOTD_S3": json.dumps({"endpoint": f"http://{near}:{self.s3.port}", **access}),
+            "SNAPSHOTD_S3__ALLOW_PLAINTEXT": True,
         }
         host = self._add(self.hosts, HostMachine, "host", HOST_SERVICES, settings, namespace.path)
         host.link, host.address = link, far
