@@ -11,11 +11,16 @@ from stockade_auditd.rpc.log import LogServicer
 from stockade_auditd.settings import Settings
 from stockade_protos.audit.v1.ingest_pb2_grpc import add_IngestServiceServicer_to_server
 from stockade_protos.audit.v1.log_pb2_grpc import add_LogServiceServicer_to_server
+from stockade_services.config import ConfigError
 from stockade_services.serving import Server, run_daemon
 
 
 @asynccontextmanager
 async def daemon(settings: Settings) -> AsyncIterator[Auditd]:
+    if settings.restore_marker.exists():
+        raise ConfigError(
+            "A restore has not finished, so the log signs nothing. Run `stockade backup restore` again."
+        )
     async with Auditd.open(settings) as auditd:
         await record_configuration(auditd)
         server = Server()
@@ -25,6 +30,8 @@ async def daemon(settings: Settings) -> AsyncIterator[Auditd]:
             import_module(f"stockade_auditd.{plugin.parent.name}.plugin").install(auditd, server)
         async with server.listen(settings.home.address(settings.service)):
             yield auditd
+        for step in auditd.last_steps:
+            await step()
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 from stockade.verify import entry
 from stockade.verify.merkle import Frontier, Node, leaf_hash
 from stockade_auditd import tables
-from stockade_auditd.clock import now_ms
-from stockade_auditd.records import Record, RecordMaker, log_of
+from stockade_auditd.clock import now_ms, parse_ms
+from stockade_auditd.records import Record, RecordMaker, body_columns, log_of
 from stockade_auditd.tree import FIRST_STORED_LEVEL, node_key
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import database
@@ -60,25 +60,49 @@ class Transaction:
             )
         )
         seen = {(log, event_id) for log, event_id in stored}
+        additions = []
+        for record in records:
+            if (record.log, record.event_id) in seen:
+                continue
+            seen.add((record.log, record.event_id))
+            sequence = record.sequence
+            if record.producer == entry.OWN_PRODUCER:
+                sequence = self._heads[record.log].own_sequence = self._heads[record.log].own_sequence + 1
+            header = entry.make_header(
+                record.event, record.digest, record.producer, sequence, record.recorded_at
+            )
+            additions.append((record.log, record.event_id, header, record.columns))
+        await self._add(additions)
+
+    async def reinstate(self, log: str, lines: Sequence[entry.Json]) -> None:
+        """Put back the next entries exactly as they were. The caller has proved them genuine."""
+        additions = []
+        for line in lines:
+            event = dict(line)
+            place = event.pop("log")
+            header, columns = place["header"], None
+            if event:
+                expires_ms = header["expires_at"] and parse_ms(header["expires_at"])
+                salt = bytes.fromhex(place["salt"])
+                columns = body_columns(
+                    event, parse_ms(header["occurred_at"]), expires_ms, salt, entry.canonical(event)
+                )
+            if header["producer"] == entry.OWN_PRODUCER:
+                self._heads[log].own_sequence = header["sequence"]
+            additions.append((log, header["event_id"], entry.canonical(header), columns))
+        await self._add(additions)
+
+    async def _add(self, additions: Sequence[tuple[str, str, bytes, tuple[object, ...] | None]]) -> None:
         headers: list[tuple[object, ...]] = []
         bodies: list[tuple[object, ...]] = []
         nodes: list[tuple[object, ...]] = []
         grown: dict[str, _Head] = {}
-        for record in records:
-            log = record.log
-            if (log, record.event_id) in seen:
-                continue
-            seen.add((log, record.event_id))
+        for log, event_id, header, columns in additions:
             head = grown[log] = self._heads[log]
-            sequence = record.sequence
-            if record.producer == entry.OWN_PRODUCER:
-                sequence = head.own_sequence = head.own_sequence + 1
             index = head.frontier.size
-            header = entry.make_header(
-                record.event, record.digest, record.producer, sequence, record.recorded_at
-            )
-            headers.append((log, index, record.event_id, header.decode()))
-            bodies.append((log, index, *record.columns))
+            headers.append((log, index, event_id, header.decode()))
+            if columns:
+                bodies.append((log, index, *columns))
             completed = head.frontier.append(leaf_hash(header))
             for level in range(FIRST_STORED_LEVEL, len(completed)):
                 nodes.append((log, node_key(Node(level, index >> level)), completed[level]))

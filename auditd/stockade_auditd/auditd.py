@@ -1,6 +1,6 @@
 """The parts that auditd's features are built from."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
@@ -34,13 +34,14 @@ class Auditd:
         self.settings = settings
         self.engine = engine
         self.tasks = tasks
-        own_seal_key = settings.state / "seal.key"
-        self.seal = Seal(settings.seal_key_file or own_seal_key)
+        self.last_steps: list[Callable[[], Awaitable[object]]] = []
+        """Run when the daemon stops, once no more events can come."""
+        self.seal = Seal(settings.seal_key)
         self.appender = Appender(engine, RecordMaker(settings.retention_days.by_class()))
         self.leases = Leases(engine)
         self.reader = Reader(engine)
         self.trees = Trees(engine)
-        self.notary = Notary(engine, self.appender, self.seal, settings.home.path / LOCAL_KEY_FILE)
+        self.notary = Notary(engine, self.appender, self.seal, settings.state.parent / LOCAL_KEY_FILE)
 
     @classmethod
     @asynccontextmanager

@@ -21,6 +21,10 @@ def from_ms(ms: int) -> datetime:
     return _EPOCH + ms * _MILLISECOND
 
 
+def parse_ms(text: str) -> int:
+    return to_ms(datetime.fromisoformat(text))
+
+
 def format_ms(ms: int) -> str:
     """The same text as `entry.format_time` gives, at a fraction of the cost."""
     return f"{_format_second(ms // 1000)}.{ms % 1000:03}Z"

@@ -4,11 +4,10 @@ The whole original entry rides along under `unmapped`, so nothing is lost and it
 """
 
 import ipaddress
-from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
 
 from stockade.verify.entry import Json
-from stockade_auditd.clock import to_ms
+from stockade_auditd.clock import parse_ms
 
 SCHEMA_VERSION = "1.3.0"
 """The newest that Amazon Security Lake takes."""
@@ -45,7 +44,7 @@ def to_ocsf(event: Json) -> Json:
     common = {
         "category_uid": mapped["class_uid"] // 1000,
         "type_uid": mapped["class_uid"] * 100 + mapped["activity_id"],
-        "time": _milliseconds(event["occurred_at"]),
+        "time": parse_ms(event["occurred_at"]),
         "message": name,
         "severity_id": _INFORMATIONAL if succeeded else _LOW,
         "status_id": 1 if succeeded else 2,
@@ -56,7 +55,7 @@ def to_ocsf(event: Json) -> Json:
             uid=event["event_id"],
             event_code=name,
             sequence=event["log"]["index"],
-            logged_time=_milliseconds(event["log"]["header"]["recorded_at"]),
+            logged_time=parse_ms(event["log"]["header"]["recorded_at"]),
             tenant_uid=event["tenant"]["org_id"],
             correlation_uid=event["resource"]["request_id"],
             profiles=mapped.pop("profiles", None),
@@ -146,10 +145,6 @@ def _is_address(text: str) -> bool:
     except ValueError:
         return False
     return len(text) <= 40
-
-
-def _milliseconds(text: str) -> int:
-    return to_ms(datetime.fromisoformat(text))
 
 
 def _present(**fields: object) -> Json:

@@ -53,7 +53,6 @@ class Record:
     digest: str
     recorded_at: str
     columns: tuple[object, ...]
-    """The row of `tables.bodies`, from `event` on."""
 
 
 class RecordMaker:
@@ -78,22 +77,28 @@ class RecordMaker:
         if len(body) > MAX_BODY_BYTES:
             body = entry.canonical(described := _shortened(described))
         salt = os.urandom(entry.SALT_SIZE)
-        resource = described["resource"]
-        columns = (
-            index_text(name),
-            kind,
-            index_text(resource["id"]),
-            _related_id(described),
-            index_text(resource["request_id"]) or None,
-            index_text(described["actor"]["id"]),
-            occurred_ms,
-            expires_ms,
-            salt,
-            body.decode(),
-        )
+        columns = body_columns(described, occurred_ms, expires_ms, salt, body)
         digest = entry.body_digest(salt, body)
         log = log_of(event.tenant)
         return Record(log, event_id, producer, sequence, described, digest, format_ms(now_ms), columns)
+
+
+def body_columns(
+    event: Json, occurred_ms: int, expires_ms: int | None, salt: bytes, body: bytes
+) -> tuple[object, ...]:
+    """The row of `tables.bodies`, from `event` on."""
+    return (
+        index_text(event["event"]),
+        event["retention"]["class"],
+        index_text(event["resource"]["id"]),
+        _related_id(event),
+        index_text(event["resource"]["request_id"]) or None,
+        index_text(event["actor"]["id"]),
+        occurred_ms,
+        expires_ms,
+        salt,
+        body.decode(),
+    )
 
 
 def _describe(event: Event) -> Json:

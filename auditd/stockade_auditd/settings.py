@@ -60,6 +60,15 @@ class Settings(ServiceSettings):
         return self.home.state(self.service)
 
     @property
+    def restore_marker(self) -> Path:
+        """There from the start of a restore until the logs have caught up with the archive."""
+        return self.state / "restoring"
+
+    @property
+    def seal_key(self) -> Path:
+        return self.seal_key_file or self.state / "seal.key"
+
+    @property
     def database(self) -> str:
         if self.database_url:
             return self.database_url.get_secret_value()

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -18,7 +18,7 @@ from stockade.verify.note import PrivateKey, Signer, VerifierKey, sign_note
 from stockade_auditd.appending import Appender, Transaction
 from stockade_auditd.records import PERMANENT
 from stockade_auditd.sealing import Seal
-from stockade_auditd.tables import signing_keys
+from stockade_auditd.tables import origins, signing_keys
 from stockade_auditd.tree import Trees
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.events import new_event, system_caller
@@ -49,6 +49,9 @@ class Notary:
         self._generation = 0
         self._signers: list[Signer] = []
         self._chain = KeyChain((), ())
+        self._origins: dict[str, str] = {}
+        self.on_release: Callable[[str, SignedCheckpoint], Awaitable[None]] | None = None
+        """Sees each checkpoint before anyone else can."""
 
     async def start(self, name: str | None) -> None:
         """Make the first keys if the database has none, and load the present ones."""
@@ -56,12 +59,30 @@ class Notary:
             if not await _generations(transaction.connection):
                 signers = Signer.generate_pair(name or f"stockade/{secrets.token_hex(8)}")
                 await self._install(transaction, 1, signers, None, system_caller("auditd"))
+            rows = await transaction.connection.execute(select(origins))
+            self._origins = {row.log: row.origin for row in sorted(rows, key=lambda row: row.origin)}
         await self._refresh()
 
+    @property
+    def name(self) -> str:
+        return self._signers[0].key.name
+
     def origin(self, log: str) -> str:
-        return f"{self._signers[0].key.name}/{log}"
+        return self._origins.get(log) or f"{self.name}/{log}"
+
+    async def adopt_origin(self, transaction: Transaction, log: str, origin: str) -> None:
+        """Only while no other process runs: each reads the origins once."""
+        await transaction.connection.execute(insert(origins).values(origin=origin, log=log))
+        self._origins[log] = origin
 
     async def checkpoint(self, log: str) -> SignedCheckpoint:
+        """A checkpoint to hand out."""
+        signed = await self.sign_head(log)
+        if self.on_release:
+            await self.on_release(log, signed)
+        return signed
+
+    async def sign_head(self, log: str) -> SignedCheckpoint:
         """Sign the log as last committed. Nothing that could still roll back is ever signed."""
         head = await self._trees.head(log)
         checkpoint = Checkpoint(self.origin(log), head.size, head.root())

@@ -111,6 +111,14 @@ signing_keys = Table(
     Column("rotation", Text),
 )
 
+origins = Table(
+    "audit_origins",
+    metadata,
+    Column("origin", Text, primary_key=True),
+    Column("log", Text, nullable=False),
+)
+"""Only those begun after a restore. Of one log's, the one that sorts last is in use."""
+
 archived = Table(
     "audit_archived",
     metadata,

@@ -12,6 +12,7 @@ import grpc
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services.config import ServiceSettings
 from stockade_services.events import new_event, system_caller
+from stockade_services.provenance import provenance
 
 
 @cache
@@ -65,6 +66,7 @@ def service_started(settings: ServiceSettings) -> Event:
             "service": settings.service,
             "machine": machine,
             "version": release(),
+            **provenance(),
             "configuration_sha256": configuration_digest(settings),
             "cryptographic_modules": cryptographic_modules(),
         },

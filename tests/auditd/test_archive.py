@@ -44,7 +44,7 @@ async def test_the_archive_alone_rebuilds_a_log_that_verifies_and_follows_retent
 
         rebuilt = tmp_path / "rebuilt"
         rebuilt.mkdir()
-        shutil.copy(stored / "checkpoint", rebuilt)
+        shutil.copy(stored.parent / "newest" / ORG, rebuilt / "checkpoint")
         shutil.copy(stored.parent / "log.pub", rebuilt)
         parts = sorted(stored.glob("segments/*/*"), key=lambda path: not path.name.startswith("headers"))
         lines = [
@@ -115,7 +115,7 @@ async def test_a_database_that_was_rolled_back_raises_an_alert_and_overwrites_no
     async with open_logbook(tmp_path / "home", **settings) as book:
         await book.add(event())
         await Archive(book.auditd).update()
-    newest = tmp_path / "bucket/log.test" / ORG / "checkpoint"
+    newest = tmp_path / "bucket/log.test/newest" / ORG
     published = newest.read_text()
     async with open_logbook(tmp_path / "backup", **settings) as book:
         await book.add(event(), event())

@@ -36,6 +36,9 @@ class Bucket:
         except NotFound:
             return None
 
+    async def keys(self, prefix: str) -> list[str]:
+        return await asyncio.to_thread(lambda: [stored.key for stored in self._store.scan(prefix)])
+
     async def purge(self, key: str) -> None:
         """Remove an object with all its versions."""
         await asyncio.to_thread(lambda: self._store.purge(key))

@@ -4,4 +4,7 @@ from stockade_services.serving import Server
 
 
 def install(auditd: Auditd, server: Server) -> None:
-    auditd.tasks.every(auditd.settings.archive_seconds, Archive(auditd).update, name="archive")
+    archive = Archive(auditd)
+    auditd.notary.on_release = archive.note_release
+    auditd.tasks.every(auditd.settings.archive_seconds, archive.update, name="archive")
+    auditd.last_steps.append(archive.flush)

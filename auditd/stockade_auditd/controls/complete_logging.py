@@ -4,7 +4,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import Entry, Json, format_time
+from stockade.verify.entry import LOSS_EVENT, Entry, Json, format_time
 from stockade.verify.erasures import Erasures
 from stockade.verify.errors import VerificationError
 from stockade.verify.merkle import Frontier
@@ -82,6 +82,8 @@ class CompleteLogging(Control):
     def see(self, record: Record) -> None:
         if record.name == "alert.raised" and record.reason in _STRAYS and record.at in self.window:
             self.exception(record, "was found running with no record of it")
+        elif record.name == LOSS_EVENT and record.at in self.window:
+            self.exception(record, f"was restored without all that it had published ({record.reason})")
 
     def finish(self) -> None:
         self._erasures.close()

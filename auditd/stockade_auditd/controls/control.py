@@ -24,6 +24,8 @@ class Thresholds(BaseModel):
     image_age_days: int = Field(default=90, gt=0, le=3650)
     scan_days: int = Field(default=31, gt=0, le=3650)
     clock_offset_ms: int = Field(default=1000, gt=0)
+    restore_test_days: int = Field(default=7, gt=0, le=3650)
+    emergency_ticket_days: int = Field(default=3, gt=0, le=3650)
 
 
 @dataclass(frozen=True)

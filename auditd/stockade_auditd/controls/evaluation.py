@@ -8,6 +8,7 @@ from stockade.verify.entry import PLATFORM_LOG, Json
 from stockade_auditd.controls import history
 from stockade_auditd.controls.access import Access
 from stockade_auditd.controls.approved_images import ApprovedImages
+from stockade_auditd.controls.change_management import ChangeManagement
 from stockade_auditd.controls.clock_integrity import ClockIntegrity
 from stockade_auditd.controls.complete_logging import CompleteLogging
 from stockade_auditd.controls.control import Context, Control, Thresholds
@@ -18,6 +19,7 @@ from stockade_auditd.controls.executions import Execution, Executions
 from stockade_auditd.controls.image_freshness import ImageFreshness
 from stockade_auditd.controls.isolation import Isolation
 from stockade_auditd.controls.record import Record, Window
+from stockade_auditd.controls.restore_test import RestoreTest
 from stockade_auditd.controls.ttl import Ttl
 from stockade_auditd.reading import TELEMETRY, Filter, Reader
 from stockade_auditd.signing import SignedCheckpoint
@@ -32,6 +34,8 @@ CONTROLS = (
     Encryption,
     Access,
     ClockIntegrity,
+    RestoreTest,
+    ChangeManagement,
 )
 
 Heads = Mapping[str, SignedCheckpoint]

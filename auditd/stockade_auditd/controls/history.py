@@ -12,6 +12,7 @@ from stockade_auditd.controls.record import Record, Timeline, moment
 
 CONFIGURATION = (
     "audit.configured",
+    "branch_protection.recorded",
     "gateway.configured",
     "host.started",
     "keys.configured",
@@ -27,6 +28,8 @@ EVENTS = (
     "finding.*",
     "key.*",
     "break_glass.opened",
+    "backup.tested",
+    "change.gated",
 )
 
 _STATES = {
@@ -76,11 +79,18 @@ class History:
     revoked: dict[str, datetime] = field(default_factory=dict)
     grants: dict[tuple[str, str], list[Record]] = field(default_factory=lambda: defaultdict(list))
     """By org and operator."""
+    restore_tests: list[Record] = field(default_factory=list)
+    gate_results: dict[str, Record] = field(default_factory=dict)
+    """The latest for each commit."""
 
     def add(self, record: Record) -> None:
         name = record.name
         if name in CONFIGURATION:
             self.settings[name][record.resource].set(record.at, record)
+        elif name == "backup.tested":
+            self.restore_tests.append(record)
+        elif name == "change.gated":
+            self.gate_results[record.resource] = record
         elif name == "host.checked":
             self._recheck(record)
         elif name == "template.scanned":
@@ -119,6 +129,12 @@ class History:
         """What the host of a machine's start had last said of itself."""
         timeline = self.settings["host.started"].get(start.host)
         return timeline.at(start.at) if timeline else None
+
+    def service_starts(self) -> list[Record]:
+        timelines = self.settings["service.started"].values()
+        return sorted(
+            (record for timeline in timelines for _, record in timeline.changes), key=lambda r: r.at
+        )
 
     def latest(self, name: str, when: datetime) -> list[Record]:
         found = (timeline.at(when) for timeline in self.settings[name].values())

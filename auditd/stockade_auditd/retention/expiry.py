@@ -26,8 +26,12 @@ async def expire(auditd: Auditd) -> int:
             erased += count
     if erased and auditd.engine.dialect.name == "sqlite":
         async with auditd.engine.connect() as connection:
-            # The write-ahead log still holds the pages as they were.
+            # The write-ahead log still holds the pages as they were. Emptying it holds up writers while
+            # it waits for readers, such as a backup, so it waits only briefly.
+            patience = (await connection.exec_driver_sql("PRAGMA busy_timeout")).scalar_one()
+            await connection.exec_driver_sql("PRAGMA busy_timeout=1000")
             await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            await connection.exec_driver_sql(f"PRAGMA busy_timeout={patience}")
     return erased
 
 

@@ -153,11 +153,21 @@ class AsyncAudit:
         """For an operator: replace the signing keys of every log."""
         return SignedHead.model_validate(await self._transport.json("POST", "/v1/audit/keys/rotate"))
 
+    async def record_change(self, result: Document) -> str:
+        """For an operator: record a result of `stockade gate`. Returns the event's id."""
+        return str((await self._transport.json("POST", "/v1/audit/changes", json=result))["event_id"])
+
+    async def record_branch_protection(self, exported: Document) -> str:
+        """For an operator: the same for GitHub's description of a branch's protection."""
+        return str(
+            (await self._transport.json("POST", "/v1/audit/branch-protection", json=exported))["event_id"]
+        )
+
     async def retention(self) -> Retention:
         return Retention.model_validate(await self._transport.json("GET", "/v1/audit/retention"))
 
     async def place_hold(self, reason: str, *, resource: str | None = None, org: str | None = None) -> Hold:
-        """Stop the events of one resource, or of the whole log, from expiring. An operator names the `org`."""
+        """Stop the events of one resource, or of the whole log, from expiring. An operator names `org`."""
         body = {"reason": reason, "resource_id": resource}
         return Hold.model_validate(
             await self._transport.json("POST", "/v1/audit/holds", json=body, params={"org": org})

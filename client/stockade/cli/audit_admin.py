@@ -1,12 +1,15 @@
-"""`stockade audit retention`, `rotate-keys`, `hold` and `webhook`."""
+"""`stockade audit retention`, `rotate-keys`, `record-…`, `hold` and `webhook`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import stockade
-from stockade.cli.audit_checking import Platform
+from stockade.cli.audit_checking import Platform, usable
 from stockade.cli.output import Json, note, print_json, print_record, print_table, printable
+from stockade.verify.entry import parse_object
+from stockade.verify.textfiles import read_text
 
 HOLD_COLUMNS = ("id", "resource_id", "placed_by", "created_at", "reason")
 WEBHOOK_COLUMNS = ("id", "destination", "events", "format", "backlog", "failures", "last_error")
@@ -41,6 +44,34 @@ def rotate_keys(as_json: Json = False) -> None:
         print_json(head)
     else:
         print("\n".join(map(printable, head.keys)))
+
+
+def record_change(
+    result: Annotated[Path, typer.Argument(metavar="FILE", help="From `stockade gate --json` or `--log`.")],
+    as_json: Json = False,
+) -> None:
+    """Record the gate's results for the change-management control. Needs an operator's key."""
+    with usable("FILE"):
+        text = read_text(result)
+        results = [parse_object(each) for each in ([text] if text.startswith("{\n") else text.splitlines())]
+    with stockade.Client(operator=True) as client:
+        rows = [
+            {"commit": each.get("head"), "event_id": client.audit.record_change(each)} for each in results
+        ]
+    print_table(rows, ("commit", "event_id"), as_json)
+
+
+def record_protection(
+    exported: Annotated[
+        Path, typer.Argument(metavar="FILE", help="From `gh api repos/OWNER/REPO/branches/main/protection`.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Record how the deployed branch is protected. Needs an operator's key."""
+    with usable("FILE"):
+        document = parse_object(read_text(exported))
+    with stockade.Client(operator=True) as client:
+        print_record({"event_id": client.audit.record_branch_protection(document)}, ("event_id",), as_json)
 
 
 @holds.command("place")

@@ -154,11 +154,19 @@ class Audit:
         """For an operator: replace the signing keys of every log."""
         return SignedHead.model_validate(self._transport.json("POST", "/v1/audit/keys/rotate"))
 
+    def record_change(self, result: Document) -> str:
+        """For an operator: record a result of `stockade gate`. Returns the event's id."""
+        return str((self._transport.json("POST", "/v1/audit/changes", json=result))["event_id"])
+
+    def record_branch_protection(self, exported: Document) -> str:
+        """For an operator: the same for GitHub's description of a branch's protection."""
+        return str((self._transport.json("POST", "/v1/audit/branch-protection", json=exported))["event_id"])
+
     def retention(self) -> Retention:
         return Retention.model_validate(self._transport.json("GET", "/v1/audit/retention"))
 
     def place_hold(self, reason: str, *, resource: str | None = None, org: str | None = None) -> Hold:
-        """Stop the events of one resource, or of the whole log, from expiring. An operator names the `org`."""
+        """Stop the events of one resource, or of the whole log, from expiring. An operator names `org`."""
         body = {"reason": reason, "resource_id": resource}
         return Hold.model_validate(
             self._transport.json("POST", "/v1/audit/holds", json=body, params={"org": org})

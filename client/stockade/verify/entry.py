@@ -22,6 +22,7 @@ PLATFORM_LOG = "platform"
 OWN_PRODUCER = "auditd"
 """The producer of the log's records about itself. No service may use this name."""
 EXPIRY_EVENT = "audit.expired"
+LOSS_EVENT = "audit.loss_recorded"
 HOLD_PLACED_EVENT = "legal_hold.placed"
 HOLD_RELEASED_EVENT = "legal_hold.released"
 

@@ -29,8 +29,9 @@ class Erasures:
         header, event = item.header, item.event
         if event is None:
             self.count += 1
-            row = (item.index, ascii(header["event_id"])[1:-1], header["expires_at"])
-            self._pending.execute("INSERT INTO erased VALUES (?, ?, ?, NULL, 0)", row)
+            # SQLite takes no half of a surrogate pair, and the header is not yet known to be genuine.
+            texts = (text and ascii(text)[1:-1] for text in (header["event_id"], header["expires_at"]))
+            self._pending.execute("INSERT INTO erased VALUES (?, ?, ?, NULL, 0)", (item.index, *texts))
             return
         if header["producer"] != entry.OWN_PRODUCER or not isinstance(details := event.get("details"), dict):
             return

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import MAX_LINE_BYTES, Entry, format_time, parse_object
+from stockade.verify.entry import LOSS_EVENT, MAX_LINE_BYTES, OWN_PRODUCER, Entry, format_time, parse_object
 from stockade.verify.erasures import Erasures
 from stockade.verify.errors import VerificationError
 from stockade.verify.keys import KeyChain, Trust
@@ -82,6 +82,8 @@ def _judge(
             message = f"the producer {producer} had already used the number {sequence}"
             report.fail("sequence_repeated", message, line=entry.index + 1, event_id=event_id)
         erasures.add(entry)
+        if producer == OWN_PRODUCER and entry.event and entry.event.get("event") == LOSS_EVENT:
+            report.facts.setdefault("losses_recorded_by", []).append(event_id)
         if visit:
             visit(entry)
     for gap in sequences.gaps():

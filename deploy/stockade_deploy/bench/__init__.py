@@ -18,6 +18,8 @@ FIGURES = {
     "files": "files",
     "density": "density",
     "fleet": "fleet",
+    "audit": "audit",
+    "evidence": "evidence",
 }
 
 

@@ -1,4 +1,4 @@
-from stockade_gateway.audit import admin_routes, routes
+from stockade_gateway.audit import admin_routes, change_routes, routes
 from stockade_gateway.audit.servicer import AuditServicer
 from stockade_gateway.gateway import Gateway
 from stockade_protos.gateway.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
@@ -7,6 +7,7 @@ from stockade_protos.gateway.v1.audit_pb2_grpc import add_AuditServiceServicer_t
 def install(gateway: Gateway) -> None:
     gateway.add_router(routes.router)
     gateway.add_router(admin_routes.router)
+    gateway.add_router(change_routes.router)
     gateway.add_servicer(
         "stockade.gateway.v1.AuditService",
         lambda server: add_AuditServiceServicer_to_server(AuditServicer(gateway), server),

@@ -1,0 +1,110 @@
+"""/v1/audit: an operator puts the change gate's results and the branch's protection in the platform's log."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from stockade_gateway.http.bodies import Body
+from stockade_gateway.http.dependencies import GatewayDep, Operator
+
+router = APIRouter(prefix="/v1/audit", tags=["audit"])
+
+Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Name = Annotated[str, Field(max_length=200)]
+
+
+class Imported(Body):
+    """Another program's output, of which only some fields are kept."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class ImpactRecord(Imported):
+    approvers: list[Name] = Field(max_length=50)
+
+
+class GateResult(Imported):
+    """What `stockade gate --json` prints."""
+
+    format: Literal["stockade-gate/1"]
+    base: Commit
+    head: Commit
+    diff: Digest
+    classification: Literal["routine", "significant"]
+    passed: bool
+    boundary: dict[Name, list[str]] = Field(max_length=100)
+    services: list[Name] = Field(max_length=100)
+    records: list[ImpactRecord] = Field(max_length=1000)
+    emergencies: list[Digest] = Field(max_length=100)
+    tickets: dict[Digest, Annotated[str, Field(max_length=500)]] = Field(max_length=100)
+
+
+class Switch(Imported):
+    enabled: bool
+
+
+class Check(Imported):
+    context: Name
+
+
+class Checks(Imported):
+    contexts: list[Name] = Field([], max_length=200)
+    checks: list[Check] = Field([], max_length=200)
+
+
+class Reviews(Imported):
+    required_approving_review_count: int = Field(0, ge=0, le=100)
+    require_code_owner_reviews: bool = False
+
+
+class BranchProtection(Imported):
+    """What GitHub's API gives for `repos/OWNER/REPO/branches/BRANCH/protection`."""
+
+    url: str = Field(max_length=500, pattern=r"/branches/.+/protection$")
+    required_status_checks: Checks | None = None
+    required_pull_request_reviews: Reviews | None = None
+    enforce_admins: Switch
+    allow_force_pushes: Switch
+
+
+class Recorded(BaseModel):
+    event_id: str
+
+
+@router.post("/changes", status_code=201)
+async def record_change(gateway: GatewayDep, operator: Operator, body: GateResult) -> Recorded:
+    """Record what the gate said of a commit."""
+    details = body.model_dump(exclude={"format", "head", "boundary", "records"})
+    details["areas"] = sorted(body.boundary)
+    # Only a gate that passed has confirmed them.
+    details["approvers"] = sorted({name for each in body.records for name in each.approvers if body.passed})
+    event = await gateway.record(
+        operator, "change.gated", action="change.gate", resource=("commit", body.head), details=details
+    )
+    return Recorded(event_id=event.event_id)
+
+
+@router.post("/branch-protection", status_code=201)
+async def record_branch_protection(
+    gateway: GatewayDep, operator: Operator, body: BranchProtection
+) -> Recorded:
+    """Record how the branch that is deployed from is protected."""
+    checks, reviews = body.required_status_checks or Checks(), body.required_pull_request_reviews or Reviews()
+    details = {
+        "required_checks": sorted({*checks.contexts, *(check.context for check in checks.checks)}),
+        "approving_reviews": reviews.required_approving_review_count,
+        "code_owner_reviews": reviews.require_code_owner_reviews,
+        "binds_admins": body.enforce_admins.enabled,
+        "force_pushes": body.allow_force_pushes.enabled,
+    }
+    branch = body.url.partition("/repos/")[2].removesuffix("/protection") or body.url
+    event = await gateway.record(
+        operator,
+        "branch_protection.recorded",
+        action="branch_protection.record",
+        resource=("branch", branch),
+        details=details,
+    )
+    return Recorded(event_id=event.event_id)
