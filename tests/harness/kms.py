@@ -1,5 +1,7 @@
 """moto's server on loopback, standing in for KMS."""
 
+import logging
+
 import pytest
 
 from stockade_services.aws import AwsAccess, aws_client
@@ -23,6 +25,7 @@ def kms():
     from moto.server import ThreadedMotoServer
 
     sealed_network.require()
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
     port = free_port()
     server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
     server.start()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.artifacts import Artifact
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.hosts.registry import Hosts
+from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_protos.host.v1 import host_pb2
@@ -18,6 +18,14 @@ Remover = Callable[[Principal, Artifact], Awaitable[str]]
 
 _DEADLINE = 600.0
 _GONE = (host_pb2.SANDBOX_STATE_DESTROYED, host_pb2.SANDBOX_STATE_HIBERNATED)
+
+
+async def every_host(gateway: Gateway) -> list[Host]:
+    """Also one that another gateway has just added. A check of no host would prove nothing."""
+    await gateway.use(Hosts).refresh()
+    if hosts := gateway.use(Hosts).all():
+        return hosts
+    raise Unavailable("The install has no host through which to remove it.")
 
 
 class Removers:
@@ -54,7 +62,7 @@ class Removers:
 
     async def _caches(self, principal: Principal, artifact: Artifact) -> str:
         request = store_pb2.EvictRequest(ref=_ref(principal, artifact))
-        hosts = self._gateway.use(Hosts).all()
+        hosts = await every_host(self._gateway)
         answers = [await StoreServiceStub(h.snapshotd).Evict(request, timeout=_DEADLINE) for h in hosts]
         return (
             f"Removed {_count(sum(answer.files_removed for answer in answers), 'file')} "
@@ -64,7 +72,7 @@ class Removers:
     async def _objects(self, principal: Principal, artifact: Artifact) -> str:
         # Every host is asked, since nothing here can tell whether they all share one store.
         request = store_pb2.ShredRequest(ref=_ref(principal, artifact))
-        hosts = self._gateway.use(Hosts).all()
+        hosts = await every_host(self._gateway)
         answers = [await StoreServiceStub(h.snapshotd).Shred(request, timeout=_DEADLINE) for h in hosts]
         return (
             f"Removed {_count(sum(answer.objects_removed for answer in answers), 'object')}, "

@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.removers import every_host
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.principal import Principal
@@ -151,7 +152,7 @@ class Custody:
             with suppress(NotFound):
                 key = await self._gateway.use(Keyring).open(volume.org_id, volume.id)
                 call.store_as.CopyFrom(_access(volume, held.epoch, key))
-        asked = [await hosts.wait_for(held.host_id)] if held.host_id else hosts.all()
+        asked = [await hosts.wait_for(held.host_id)] if held.host_id else await every_host(self._gateway)
         for host in asked:
             with suppress(NotFound):
                 answer = await host.machines.DetachVolume(call, timeout=TRANSFER_SECONDS)

@@ -7,6 +7,7 @@ from datetime import timedelta
 from sqlalchemy import and_, or_, select
 
 from stockade_gateway.deletions.artifacts import Artifact
+from stockade_gateway.deletions.removers import every_host
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
@@ -58,7 +59,7 @@ class Sweeper:
 
     async def remove_host_copies(self, principal: Principal, artifact: Artifact) -> str:
         """A deleted volume has no attachment, but a host that was fenced off may still have a copy."""
-        hosts, removed = self._gateway.use(Hosts).all(), 0
+        hosts, removed = await every_host(self._gateway), 0
         for host in hosts:
             for volume_id, sandbox_id in [copy async for copy in _copies(host)]:
                 if volume_id == artifact.id:
