@@ -211,7 +211,7 @@ def test_the_internet_is_the_orgs_default_policy_under_its_ceiling(stack, create
     site = internet.serve("e2b.test", lambda request: (200, {}, b"reached"))
     fetch = f"curl -s {site.url} || echo denied"
     org, _ = stack.new_org()
-    ceiling = {"allow": [urlsplit(site.url).netloc]}
+    ceiling = {"allow": [urlsplit(site.url).netloc], "reason": "The one site of this test."}
     stack.request(
         "PUT", f"/v1/orgs/{org.id}/egress/ceiling", stack.access.operator_key, json=ceiling
     ).raise_for_status()
