@@ -16,8 +16,10 @@ from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow
 from stockade_gateway.settings import HostAddresses
 from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
+from stockade_protos.host.v1.host_pb2_grpc import HostServiceStub
 from stockade_protos.snapshot.v1 import store_pb2
 from stockade_protos.snapshot.v1.store_pb2_grpc import StoreServiceStub
+from stockade_services import rpc
 from stockade_services.errors import AlreadyExists, Conflict, NotFound, StockadeError
 
 Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
@@ -54,14 +56,17 @@ class HostAdministration:
         org_id = await self._org_id(request.dedicated_org)
         self._require_fleet()
         addresses = request.addresses()
-        candidate = Host(self._gateway, addresses)
         try:
-            inventory = (await candidate.machines.ListSandboxes(host_pb2.ListSandboxesRequest())).inventory
-            await StoreServiceStub(candidate.snapshotd).Status(store_pb2.StatusRequest())
+            # Channels of its own, so that a wrong address is not tried for ever.
+            async with (
+                rpc.connect(addresses.hostd, "hostd") as hostd,
+                rpc.connect(addresses.snapshotd, "snapshotd") as snapshotd,
+            ):
+                info = (await HostServiceStub(hostd).GetHost(host_pb2.GetHostRequest())).host
+                await StoreServiceStub(snapshotd).Status(store_pb2.StatusRequest())
         except StockadeError as error:
             message = f"The host did not answer ({error.code}). Check its address and certificates."
             raise Conflict(message, code="host_unreachable") from None
-        info = inventory.host
         if info.id != request.id:
             raise Conflict(
                 "This host gives an id other than the name in its certificate.", code="host_unreachable"
