@@ -50,7 +50,7 @@ class Tools:
         self._making = asyncio.Lock()
 
     async def create_sandbox(self, template: str | None = None) -> dict[str, Any]:
-        """Start a sandbox, and return its id. The default template has Python with NumPy, pandas and Matplotlib."""
+        """Start a sandbox, and return its id. Leave the template out unless you were told of one."""
         async with self._making:
             await self._make_room(1)
             sandbox = await self._client.sandboxes.create(
@@ -88,7 +88,7 @@ class Tools:
         language: Literal["python", "bash", "javascript"] = "python",
         timeout_seconds: float = 120,
     ) -> list[str | Image]:
-        """Run code as in a notebook: variables stay for the next call, and the last value and plots come back."""
+        """Run code as in a notebook: variables are kept, and the last value and any plots come back."""
         execution = await self._find(sandbox_id).run_code(code, language, timeout=timeout_seconds)
         error = execution.error
         sections = {

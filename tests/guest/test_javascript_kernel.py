@@ -1,4 +1,4 @@
-"""The JavaScript interpreter, under this machine's Node.js. The official image that has one is slow to build."""
+"""The JavaScript interpreter, under this machine's Node.js. The image that has one is slow to build."""
 
 import json
 import signal

@@ -40,7 +40,13 @@ def test_output_streams_in_order_with_that_of_children(notebook):
     def go_on(text):
         notebook.files.write("go", "")
 
-    code = "import os, time\nprint('é')\nwhile not os.path.exists('go'): time.sleep(0.05)\n!echo child >&2\ndisplay(1); 2"
+    code = """
+import os, time
+print('é')
+while not os.path.exists('go'): time.sleep(0.05)
+!echo child >&2
+display(1); 2
+"""
     execution = notebook.run_code(code, on_stdout=go_on, timeout=120).check()
     assert (execution.stdout, execution.stderr) == ("é\n", "child\n")
     assert [(result.text, result.is_main) for result in execution.results] == [("1", False), ("2", True)]

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from stockade_gateway.e2b.face import InsideRoute, Message, new_router, problem_of, seen_from_inside
 from stockade_gateway.e2b.visits import TrafficVisitor, Visitor
@@ -33,7 +33,7 @@ class Execute(Message):
     code: str
     context_id: str = ""
     language: str = ""
-    env_vars: dict[str, str] = {}
+    env_vars: dict[str, str] = Field(default_factory=dict)
 
 
 @router.post("/execute")
@@ -76,7 +76,7 @@ def _context(context: pb.CodeContext) -> dict[str, str]:
 
 
 async def _lines(events: Events) -> AsyncGenerator[str, None]:
-    """A failure cuts the connection, which the SDK reports. A line about it would pass for the code's error."""
+    """A failure cuts the connection, since a line about it would pass for the code's own error."""
     try:
         async with aclosing(steps(events)) as run:
             async for step in run:

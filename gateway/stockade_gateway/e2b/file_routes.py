@@ -68,8 +68,9 @@ async def upload(gateway: GatewayDep, request: Request, path: str = "", username
 
 def file_response(name: str, content: AsyncIterable[bytes]) -> Stream:
     """A browser must never show a guest's file as a page of the API's origin."""
+    filename = quote(posixpath.basename(name)[:255], safe="")
     headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(posixpath.basename(name)[:255], safe='')}",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{filename}",
         "X-Content-Type-Options": "nosniff",
     }
     return Stream(content, media_type="application/octet-stream", headers=headers)

@@ -31,8 +31,8 @@ class Rules(Message):
         "dnsServers": "The host's resolver answers for allowed names.",
     }
 
-    allow_out: Destinations = []
-    deny_out: Destinations = []
+    allow_out: Destinations = Field(default_factory=list)
+    deny_out: Destinations = Field(default_factory=list)
 
 
 class NetworkUpdate(Rules):
@@ -68,8 +68,8 @@ class NewSandbox(Message):
 
     template: Name = Field("base", alias="templateID")
     timeout: Seconds = 300
-    metadata: dict[str, str] = {}
-    env_vars: dict[str, str] = {}
+    metadata: dict[str, str] = Field(default_factory=dict)
+    env_vars: dict[str, str] = Field(default_factory=dict)
     auto_pause: bool = False
     auto_pause_memory: bool = True
     auto_resume: AutoResume = AutoResume()
@@ -78,7 +78,7 @@ class NewSandbox(Message):
     volume_mounts: list[VolumeMount] = Field([], max_length=MAX_PER_SANDBOX)
     secure: bool = True
     """Every sandbox has a token, whatever this says, as at E2B."""
-    mcp: dict[str, Any] = {}
+    mcp: dict[str, Any] = Field(default_factory=dict)
     """The SDK itself starts the template's MCP gateway. The server has no part in it."""
 
     def check(self) -> None:
@@ -116,7 +116,7 @@ class Kept(BaseModel):
 async def egress_for(
     gateway: Gateway, principal: Principal, rules: Rules, *, internet: bool
 ) -> str | PolicyRequest:
-    """The internet is whatever the org's default policy allows. The org's ceiling is checked where this is used."""
+    """The internet is whatever the org's default policy allows. Its ceiling is checked later."""
     if any(entry not in (EVERYTHING, "::/0") for entry in rules.deny_out):
         raise unsupported(
             f"denyOut other than {EVERYTHING}", "Deny everything, and list what is needed in allowOut."

@@ -38,8 +38,8 @@ class Pty(Message):
 
 class Config(Message):
     cmd: str
-    args: list[str] = []
-    envs: dict[str, str] = {}
+    args: list[str] = Field(default_factory=list)
+    envs: dict[str, str] = Field(default_factory=dict)
     cwd: str = ""
 
 

@@ -64,7 +64,7 @@ class NewSnapshot(Message):
 
 class Listing(Message):
     metadata: str = ""
-    state: list[str] = []
+    state: list[str] = Field(default_factory=list)
     template: str | None = None
     started_after: datetime | None = None
     order: Literal["asc", "desc"] = "desc"

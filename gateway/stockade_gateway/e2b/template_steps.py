@@ -34,7 +34,7 @@ class Login(Message):
 class Definition(Message):
     from_image: str = ""
     from_template: str = ""
-    from_image_registry: dict[str, str] = {}
+    from_image_registry: dict[str, str] = Field(default_factory=dict)
     force: bool = False
     steps: list[Step] = Field([], max_length=500)
     start_cmd: str = ""
@@ -68,7 +68,7 @@ LINES_PER_STEP = 3
 
 
 def step_of(line: int) -> str:
-    """What E2B's SDKs call the step that became this line. Each step takes as many lines, so that this works."""
+    """What E2B's SDKs call the step that became this line. Every step takes the same number of lines."""
     return "base" if line < FIRST_STEP_LINE else str((line - FIRST_STEP_LINE) // LINES_PER_STEP + 1)
 
 
