@@ -222,10 +222,8 @@ class Install:
                 now - began > seconds * self._patience
                 or now - last_progress > (lasting or seconds) * self._patience
             ):
-                raise DeployError(
-                    f"Not ready after {now - began:.0f} s: {found.rstrip('.') or 'base is still being baked'}. "
-                    "See `stockade logs`."
-                )
+                reason = found.rstrip(".") or "base is still being baked"
+                raise DeployError(f"Not ready after {now - began:.0f} s: {reason}. See `stockade logs`.")
             # On a starved machine, asking less often leaves more of it for starting.
             time.sleep(self._patience * min(2, max(0.1, now - asked)))
             asked = time.monotonic()

@@ -27,7 +27,7 @@ class _ConfiguredPorts(ServiceSettings):
 def port_variables(
     home: Home, asked: int | None, environment: Mapping[str, str], say: Callable[[str], None]
 ) -> dict[str, str]:
-    """The variables that give a gateway its ports. `asked` is a port, 0 for any, or None for the usual one."""
+    """The variables that give a gateway its ports. `asked` is a port, 0 for any, or None for the usual."""
     configured = _ConfiguredPorts.load(home)
     previous = read_endpoints(home)
     variables = {}

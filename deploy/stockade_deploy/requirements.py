@@ -29,7 +29,8 @@ def unsupported_system() -> str | None:
         return None
     return (
         f"The services need Linux on x86-64, such as Debian 12 or 13, and this is {platform.system()} on "
-        f"{platform.machine()}. From here you can use an install elsewhere: set STOCKADE_URL and STOCKADE_API_KEY."
+        f"{platform.machine()}. From here you can use an install elsewhere: "
+        "set STOCKADE_URL and STOCKADE_API_KEY."
     )
 
 
@@ -42,7 +43,8 @@ def missing_privileges() -> str | None:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     lacking = [name for name, bit in _CAPABILITIES.items() if not int(status["CapEff"], 16) >> bit & 1]
     if lacking:
-        return f"Root lacks {' and '.join(lacking)} here, as in a container. Use a host or a privileged container."
+        names = " and ".join(lacking)
+        return f"Root lacks {names} here, as in a container. Use a host or a privileged container."
     return None
 
 

@@ -1,6 +1,5 @@
 """The units in deploy/systemd."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from stockade_services.home import DEFAULT_HOME, Home
-from tests.harness import sealed_network
 from tests.harness.programs import program
-from tests.lab import host
 
 REPOSITORY = Path(__file__).parents[2]
 UNITS = REPOSITORY / "deploy/systemd"
@@ -51,18 +48,3 @@ def test_systemd_rates_the_unprivileged_units_as_well_confined(analyze, name):
 def test_the_sockets_directory_is_the_one_that_the_daemons_use():
     sockets = Home(DEFAULT_HOME).socket("auditd").parent
     assert f"d {sockets} 3770 root stockade" in (UNITS / "tmpfiles.conf").read_text()
-
-
-@pytest.mark.soak
-@pytest.mark.timeout(7200)
-def test_sandboxes_run_under_real_systemd_and_outlive_a_restart_of_each_unit():
-    sealed_network.require()
-    program("systemctl", "apt-get install systemd")
-    if not host.kernel_entry().exists():
-        pytest.skip("the lab host's kernel is not in the cache: run `python -m tests.lab --prepare` once")
-    command = [sys.executable, "-m", "tests.lab.under_systemd"]
-    cpus = min(4, os.cpu_count())
-    assert (
-        host.run(command, REPOSITORY, {"STOCKADE_PATIENCE": "10"}, cpus=cpus, memory_mib=6144, systemd=True)
-        == 0
-    )

@@ -6,15 +6,19 @@ import itertools
 import json
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from stockade_guest.agent.wire import VSOCK_PORT
 from stockade_hostd.cgroups import Cgroup
 from stockade_hostd.vmm.firecracker import api, jail, requests
 from stockade_hostd.vmm.firecracker.limits import RateLimits
+from stockade_hostd.vmm.firecracker.machine import FirecrackerMachine
 from stockade_hostd.vmm.firecracker.output import Tail
 from stockade_hostd.vmm.firecracker.release import Release
+from stockade_hostd.vmm.process import VmmProcess
 from stockade_hostd.vmm.protocol import Cell, Disk, MachineSpec, Network
 from stockade_hostd.vmm.qmp import VmmError
 
@@ -143,3 +147,28 @@ async def test_a_flood_of_output_keeps_only_its_end_and_the_next_hostd_has_it(ma
     assert max(os.path.getsize(path) for path in made.console_pipe.parent.glob("console.*")) <= 2000
     with contextlib.closing(Tail(made.console_pipe, 1000)) as tail:
         assert [int(line) for line in tail.read().split()] == list(range(490, 500))
+
+
+@pytest.mark.parametrize("restored", [True, False])
+async def test_only_a_restored_guest_is_dialled_again_and_spends_one_connection_on_its_reset(made, restored):
+    replies = [b"", b"OK 1\n", b"", b"OK 2\nfirst frame"]
+
+    async def guest(reader, writer):
+        assert await reader.readline() == b"CONNECT %d\n" % VSOCK_PORT
+        writer.write(replies.pop(0))
+        writer.close()
+
+    with contextlib.chdir(made.exchange):
+        server = await asyncio.start_unix_server(guest, Path(jail.VSOCK).name)
+    with subprocess.Popen(["sleep", "600"]) as stand_in:
+        machine = FirecrackerMachine(made, VmmProcess(stand_in.pid), started=restored)
+        try:
+            if restored:
+                with await machine.connect_agent() as connection:
+                    assert await asyncio.get_running_loop().sock_recv(connection, 100) == b"first frame"
+            else:
+                with pytest.raises(ConnectionRefusedError):
+                    await machine.connect_agent()
+        finally:
+            server.close()
+            await machine.kill()

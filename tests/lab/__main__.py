@@ -28,13 +28,9 @@ def main():
     parser.add_argument("--cpus", type=int, default=min(4, os.cpu_count()), help="of the lab host")
     parser.add_argument("--memory-mib", type=int, default=6144, help="of the lab host")
     parser.add_argument("--patience", type=int, default=10, help="multiplies every wait in the lab host")
-    parser.add_argument("--prepare", action="store_true", help="only fetch the lab host's kernel")
     options, selection = parser.parse_known_args()
 
     require_all()
-    if options.prepare:
-        host.prepare()
-        return 0
     variables = {"STOCKADE_HOSTD_DRIVER": options.driver}
     if options.driver == "firecracker":
         found = release.find(Path(options.firecracker_dir).resolve() if options.firecracker_dir else None)

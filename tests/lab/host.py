@@ -16,8 +16,8 @@ from pathlib import Path
 from stockade_guest.images import debian
 from stockade_guest.images.boot import cpio_archive
 from stockade_guest.images.cache import Entry
-from stockade_guest.images.tsc import host_tsc_khz
 from stockade_guest.images.programs import run as run_program
+from stockade_guest.images.tsc import host_tsc_khz
 
 # Debian's cloud kernel has no 9p.
 _PACKAGES = ("linux-image-amd64", "busybox-static")
@@ -32,24 +32,15 @@ _DISK_BYTES = 64 << 30
 _PASSED_ON = ("PATH", "PYTHONPATH", "HOME", "CI")
 
 
-def kernel_entry():
-    return Entry("lab-kernel", debian.SUITE, _PACKAGES, _KEPT_MODULES)
-
-
-def prepare():
-    """Fetches the kernel, the first time. That needs a Debian mirror."""
-    return kernel_entry().ensure(_fetch_kernel)
-
-
-def run(command, directory, variables, *, cpus, memory_mib, systemd=False):
+def run(command, directory, variables, *, cpus, memory_mib):
     """Runs a command in the lab host, with its output on ours, and returns its exit status."""
-    kernel = prepare()
+    kernel = Entry("lab-kernel", debian.SUITE, _PACKAGES, _KEPT_MODULES).ensure(_fetch_kernel)
     inherited = {name: os.environ[name] for name in os.environ if name in _PASSED_ON or "STOCKADE_" in name}
     environment = inherited | variables | {"TMPDIR": "/lab/tmp", "LANG": "C.UTF-8", "TERM": "dumb"}
     job = shlex.join(["env", "-i", "-C", str(directory), *map("=".join, environment.items()), *command])
     with tempfile.TemporaryDirectory(prefix="stockade-lab-", dir="/var/tmp") as name:
         scratch = Path(name)
-        (scratch / "initramfs").write_bytes(_initramfs(kernel, job, systemd))
+        (scratch / "initramfs").write_bytes(_initramfs(kernel, job))
         with (scratch / "disk").open("wb") as disk:
             disk.truncate(_DISK_BYTES)
         lazy = "lazy_itable_init=1,nodiscard"
@@ -76,7 +67,7 @@ def _qemu(kernel, scratch, cpus, memory_mib):
     ]
 
 
-def _initramfs(kernel, job, systemd):
+def _initramfs(kernel, job):
     (modules,) = (kernel / "modules").iterdir()
     needs = dict(line.split(":") for line in (modules / "modules.dep").read_text().splitlines())
     ordered = {}
@@ -89,7 +80,6 @@ def _initramfs(kernel, job, systemd):
             ("init", program, Path(__file__).with_name("init.sh").read_bytes()),
             ("busybox", program, (kernel / "busybox").read_bytes()),
             ("job", data, job.encode()),
-            *([("systemd", data, b"")] if systemd else []),
             ("modules-path", data, os.fsencode(kernel / "modules")),
             *((f"{n:02}.ko", data, (modules / path).read_bytes()) for n, path in enumerate(ordered)),
         ]

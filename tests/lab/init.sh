@@ -29,30 +29,15 @@ ln -s /proc/self/fd /dev/fd
 cp /busybox /job /new/lab
 ln -s busybox /new/lab/modprobe
 echo /lab/modprobe >/proc/sys/kernel/modprobe
-cat >/new/lab/run <<'END'
-/lab/modprobe -a kvm_amd tun veth fuse loop nf_tables nft_ct nft_tproxy nft_fib_inet nft_limit
-/lab/modprobe -a nft_reject_inet nft_chain_nat nft_masq
-/lab/busybox ip link set lo up
-echo "The lab host is up, on Linux $(/lab/busybox uname -r)."
-/bin/sh /lab/job
-echo $? >/dev/ttyS1
-/lab/busybox poweroff -f
-END
-
-if [ -e /systemd ]; then
-    # This machine's own services stay out of it, and so does the boot-time cleaning of /tmp.
-    for directory in /new/etc/systemd/system /new/usr/lib/systemd/system/*.target.wants; do
-        [ "${directory##*/}" = sockets.target.wants ] || mount -t tmpfs -o mode=755 tmpfs "$directory"
-    done
-    rm -f /new/etc/fstab /new/.dockerenv /new/etc/machine-id
-    touch /new/etc/machine-id
-    ln -s /dev/null /new/etc/systemd/system/tmp.mount
-    printf '[Service]\nExecStart=/bin/sh /lab/run\nStandardOutput=tty\n' >/new/etc/systemd/system/lab.service
-    set -- /lib/systemd/systemd --unit=lab.service --show-status=no
-else
-    # While it waits for the job, this shell also reaps the daemons and VMMs that outlive their parents.
-    set -- /lab/busybox sh /lab/run
-fi
 mount -o move /dev /new/dev
 mount -o move /proc /new/proc
-exec switch_root /new "$@"
+
+# While it waits for the job, this shell also reaps the daemons and VMMs that outlive their parents.
+exec switch_root /new /lab/busybox sh -c '
+    /lab/modprobe -a kvm_amd tun veth fuse loop nf_tables nft_ct nft_tproxy nft_fib_inet nft_limit
+    /lab/modprobe -a nft_reject_inet nft_chain_nat nft_masq
+    /lab/busybox ip link set lo up
+    echo "The lab host is up, on Linux $(/lab/busybox uname -r)."
+    /bin/sh /lab/job
+    echo $? >/dev/ttyS1
+    /lab/busybox poweroff -f'

@@ -10,7 +10,7 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 def install(gateway: Gateway) -> None:
-    if telemetry.recorder():
+    if telemetry.active():
         gateway.add_middleware(Timed)
 
 
@@ -21,7 +21,7 @@ class Timed:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        recorder = telemetry.recorder()
+        recorder = telemetry.active()
         if recorder is None or scope["type"] != "http" or scope["path"] in _PROBES:
             return await self._app(scope, receive, send)
         status = 0

@@ -22,7 +22,8 @@ def cpu_identity(root: Path = Path("/")) -> str:
     processor = _processor(root)
     features = " ".join(sorted(processor.get("flags", "").split()))
     model = "/".join(processor.get(name, "?") for name in ("vendor_id", "cpu family", "model"))
-    return f"{processor.get('model name', 'unknown')} ({model}, {hashlib.sha256(features.encode()).hexdigest()[:8]})"
+    digest = hashlib.sha256(features.encode()).hexdigest()[:8]
+    return f"{processor.get('model name', 'unknown')} ({model}, {digest})"
 
 
 def _processor(root: Path) -> dict[str, str]:

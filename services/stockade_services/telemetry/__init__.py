@@ -36,7 +36,7 @@ def running(settings: ServiceSettings) -> Iterator[None]:
             _recorder = None
 
 
-def recorder() -> "Recorder | None":
+def active() -> "Recorder | None":
     return _recorder
 
 

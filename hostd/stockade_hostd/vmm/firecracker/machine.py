@@ -24,7 +24,8 @@ log = get_logger()
 LOG_LIMIT_BYTES = 4096
 _STATE_LIMIT_BYTES = 16 << 20
 _MEMORY_LIMIT_BYTES = 1 << 40
-_HANDSHAKE_SECONDS = 10
+# Long enough for a guest whose memory is still arriving. Callers set the deadlines that users see.
+_CONNECT_SECONDS = 900
 _HANDSHAKE_LIMIT_BYTES = 32
 _STOPPED_AT_MEMORY = f"Cannot perform open on the memory backing file: {os.strerror(errno.EISDIR)}"
 
@@ -33,7 +34,7 @@ class FirecrackerMachine:
     def __init__(self, jail: Jail, process: VmmProcess, *, started: bool) -> None:
         self._jail = jail
         self._process = process
-        self._started = self._reset_pending = started
+        self._started = self._agent_is_up = self._reset_pending = started
         self._console = Tail(jail.console_pipe, CONSOLE_LIMIT_BYTES)
         self.log = Tail(jail.log_pipe, LOG_LIMIT_BYTES)
         self._end = asyncio.create_task(self._follow())
@@ -51,19 +52,22 @@ class FirecrackerMachine:
         self._started = True
 
     async def connect_agent(self) -> socket.socket:
-        async with asyncio.timeout(_HANDSHAKE_SECONDS):
-            # Saving queues a vsock reset for the guest, which also cuts a connection that overtakes it. The
-            # guest answers a handshake only after it has dealt with the reset, so one is spent on that.
-            while self._reset_pending:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            while True:
                 try:
-                    (await self._handshake()).close()
-                    self._reset_pending = False
+                    connection = await self._handshake()
                 except ConnectionRefusedError:
                     # Firecracker waits 2 s for an answer, which a guest that is paging in can miss.
-                    if not self._process.alive:
+                    if not (self._agent_is_up and self._process.alive):
                         raise
-                    await asyncio.sleep(0.01)
-            return await self._handshake()
+                    await asyncio.sleep(0.05)
+                    continue
+                if not self._reset_pending:
+                    return connection
+                # Saving queues a vsock reset for the guest, which also cuts a connection that overtakes it.
+                # The guest answers a handshake only once it has seen the reset, so one is spent on that.
+                connection.close()
+                self._reset_pending = False
 
     async def save_state(self, state: Path) -> None:
         # Firecracker has no call for the state alone, but it writes and syncs the state before it opens the
