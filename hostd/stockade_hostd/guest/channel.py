@@ -50,11 +50,11 @@ class Channel:
         with await self.open(op, request) as stream:
             return await stream.outcome(timeout)
 
-    async def connect(self) -> "_Connection":
+    async def connect(self, timeout: float = _DIAL_SECONDS) -> "_Connection":
         async with self._connecting:
             if not self._closed and not (self._connection and self._connection.is_alive):
                 try:
-                    async with asyncio.timeout(_DIAL_SECONDS):
+                    async with asyncio.timeout(timeout):
                         link = await self._dial()
                         _, self._connection = await asyncio.get_running_loop().create_connection(
                             _Connection, sock=link

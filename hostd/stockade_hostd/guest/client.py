@@ -72,7 +72,7 @@ class Guest:
 
     async def prepare(self, setup: GuestSetup, timeout: float = ANSWER_SECONDS) -> GuestInfo:
         """Gives a booted or restored guest the time, fresh entropy, its name and its defaults."""
-        await self.channel.connect()
+        await self.channel.connect(timeout)  # Over vsock the guest must answer, and it may be paging in.
         began = time.monotonic()
         request = {
             "time_ns": time.time_ns(),
