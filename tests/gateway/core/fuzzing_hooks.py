@@ -24,7 +24,7 @@ ENDINGS = ("/lifecycle", "/pause", "/hibernate", "/{sandbox_id}")
 def before_call(context, case, kwargs):
     path, ids = case.operation.path, case.path_parameters or {}
     key = GIVEN["operator_key" if path.startswith(OPERATORS) else "api_key"]
-    kwargs["headers"] = {**(kwargs.get("headers") or {}), "Authorization": f"Bearer {key}"}
+    case.headers["Authorization"] = f"Bearer {key}"
     if "sandbox_id" in ids:
         ids["sandbox_id"] = GIVEN["expendable" if path.endswith(ENDINGS) else "sandbox"]
     if "process_id" in ids:

@@ -53,7 +53,7 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, t
             run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         finally:
             brisk.request("DELETE", f"/v1/orgs/{org.id}", brisk.access.operator_key)
-    print(run.stdout[-30_000:], run.stderr[-3000:])
+    print(run.stdout[-100_000:], run.stderr[-3000:])
     assert run.returncode == 0
     reached = {
         event["details"]["route"] for event in brisk.events(brisk.access.operator_key, event="http.request")
