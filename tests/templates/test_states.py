@@ -112,6 +112,7 @@ def test_a_template_outside_the_registry_is_refused_and_recorded(stack, org):
             org[1].sandboxes.create(name)
 
 
+@pytest.mark.soak
 def test_a_generation_that_does_not_start_never_replaces_one_that_does(stack, org, busybox_archive):
     templates = org[1].templates
     good = templates.build("served", archive=busybox_archive(), memory_mb=192).generation

@@ -40,8 +40,8 @@ def install(gateway: Gateway) -> None:
     gateway.use(Deletions).on_termination(gateway.use(Removal).forget_org)
     seconds = gateway.configured(Settings).upkeep_seconds
     gateway.add_loop("official-templates", seconds, partial(_offer_officials, gateway))
-    gateway.add_loop("template-patching", seconds, partial(_keep_patched, gateway))
-    gateway.add_loop("template-removal", seconds, gateway.use(Removal).collect)
+    gateway.add_loop("template-patching", seconds, partial(_keep_patched, gateway), alone=True)
+    gateway.add_loop("template-removal", seconds, gateway.use(Removal).collect, alone=True)
     gateway.add_loop("abandoned-builds", seconds, gateway.use(Builds).fail_abandoned)
 
 

@@ -74,10 +74,8 @@ class Rollout:
         for row in await self._registry.find(
             warm, GenerationRow.org_id == "", GenerationRow.state == State.APPROVED
         ):
-            await self._bake(row, [h for h in self._connected() if row.id not in h.info.baked_generations])
-
-    def _connected(self) -> list[Host]:
-        return [host for host in self._hosts.all() if host.connected]
+            hosts = await self._hosts.open_to("")
+            await self._bake(row, [host for host in hosts if row.id not in host.info.baked_generations])
 
     def _start(self, row: GenerationRow) -> asyncio.Task[None]:
         if row.id not in self._running:
@@ -93,7 +91,7 @@ class Rollout:
         # The first generation of an official template replaces nothing, and bakes when it is first used.
         if row.org_id or len(siblings) > 1:
             await self._hosts.any()
-            hosts = self._connected()
+            hosts = await self._hosts.open_to(row.org_id)
             try:
                 await self._bake(row, hosts)
             except (Unavailable, Exhausted):

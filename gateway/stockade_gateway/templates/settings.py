@@ -43,7 +43,7 @@ class Settings(BaseModel):
 
     policy: Policy = Policy()
     signing_key_file: Path | None = None
-    warm: list[str] = ["base"]
+    warm: list[str] = ["base", "code-interpreter"]
 
     insecure_registries: list[str] = []
     max_upload_mb: PositiveInt = 8192
