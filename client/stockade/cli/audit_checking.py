@@ -162,9 +162,7 @@ def watch(
                 shown = (report.verdict, report.facts.get("entries"))
                 print(json.dumps(report.to_json()) if as_json else describe(report), flush=True)
             if report and report.faults:
-                note(
-                    "ALARM: this log is not the one that you saw before. Keep the state directory as evidence."
-                )
+                note("ALARM: this log is not the one that you saw before. Keep the state directory.")
             if once or (report and report.verdict != "verified"):
                 raise typer.Exit(EXIT_CODES[report.verdict] if report else UNREACHABLE)
             time.sleep(interval)

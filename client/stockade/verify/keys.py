@@ -103,7 +103,7 @@ class Trust:
 
     @classmethod
     def load(cls, given: Sequence[str] = (), home: Path | None = None) -> Self:
-        """Only the keys that are given; or else this user's pinned keys and those of the install in `home`."""
+        """Only the keys that are given; or else this user's pinned keys and the install's in `home`."""
         if given:
             return cls(tuple(key for item in given for key in load_keys(item)), required=True)
         paths = [pin_file(), *([home / LOCAL_KEY_FILE] if home else [])]
