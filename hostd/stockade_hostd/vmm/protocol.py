@@ -132,7 +132,7 @@ class Machine(Protocol):
         """The end of the serial output, at most CONSOLE_LIMIT_BYTES. Also works after the VMM has gone."""
 
     async def wait(self) -> None:
-        """Returns once the process has gone. A guest that panics, reboots or powers off ends it."""
+        """Returns once the process has gone. A guest that panics or reboots ends it."""
 
     async def kill(self) -> None:
         """Ends the process and waits for that. Harmless when it has gone."""
