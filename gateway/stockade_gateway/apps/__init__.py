@@ -1,0 +1,1 @@
+"""Apps: web servers deployed from git, each in a sandbox of its own."""

@@ -1,0 +1,86 @@
+"""Apps, their variables, their deploys and the logs of those."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from stockade_gateway.tables import Base
+
+
+class AppRow(Base):
+    __tablename__ = "apps"
+    __table_args__ = (UniqueConstraint("org_id", "name", name="uq_apps_name"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    org_id: Mapped[str] = mapped_column(ForeignKey("orgs.id"))
+    name: Mapped[str]
+    public: Mapped[bool]
+    config: Mapped[dict[str, Any]] = mapped_column(JSON)
+    created_at: Mapped[datetime]
+    deleted_by: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    """Who asked, once its deletion begins. The row goes when that ends."""
+
+
+class VariableRow(Base):
+    __tablename__ = "app_variables"
+
+    app_id: Mapped[str] = mapped_column(ForeignKey("apps.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    scope: Mapped[str]
+    value: Mapped[str | None]
+    secret_id: Mapped[str | None]
+    """Names the data key of `sealed`."""
+    sealed: Mapped[bytes | None]
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    BUILDING = "building"
+    DEPLOYING = "deploying"
+    LIVE = "live"
+    FAILED = "failed"
+    SUPERSEDED = "superseded"
+    ROLLED_BACK = "rolled_back"
+
+
+UNFINISHED = (Status.QUEUED, Status.BUILDING, Status.DEPLOYING)
+
+
+class DeployRow(Base):
+    """A durable job. An app has at most one that is live, and that one gets its traffic."""
+
+    __tablename__ = "app_deploys"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    app_id: Mapped[str] = mapped_column(ForeignKey("apps.id"), index=True)
+    status: Mapped[str] = mapped_column(index=True)
+    config: Mapped[dict[str, Any]] = mapped_column(JSON)
+    git_ref: Mapped[str | None]
+    git_commit: Mapped[str | None]
+    rollback_to: Mapped[str | None]
+    framework: Mapped[str | None]
+    start_command: Mapped[str | None]
+    snapshot_id: Mapped[str | None]
+    """The finished build, from which its sandboxes start."""
+    sandbox_id: Mapped[str | None]
+    """Empty in a live deploy whose machine is being replaced."""
+    error: Mapped[str | None]
+    attempt: Mapped[int]
+    """Raised by each gateway that takes the job, so that an earlier one can no longer write."""
+    failures: Mapped[int]
+    held_until: Mapped[datetime | None]
+    """No gateway takes the job before this: one has it, or it is waiting to be tried again."""
+    created_at: Mapped[datetime]
+    live_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None]
+
+
+class DeployLogRow(Base):
+    __tablename__ = "app_deploy_logs"
+
+    deploy_id: Mapped[str] = mapped_column(ForeignKey("app_deploys.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    line: Mapped[str]
