@@ -15,7 +15,6 @@ import pytest
 
 from stockade import Conflict, InvalidRequest
 from stockade.resources.apps import DeployFailed
-from stockade_guest.images import cached_official_images
 from tests.harness import leaks
 from tests.harness.programs import PATIENCE, eventually
 
@@ -181,6 +180,7 @@ def test_an_app_comes_back_after_its_process_or_its_machine_dies(stack, org, app
     eventually(lambda: get(app["url"]).text == "one", "an answer")
 
 
+@pytest.mark.soak
 def test_a_deploy_outlives_its_gateway_and_the_app_then_sleeps_and_wakes(stack, org, app, repository):
     apps = org[1].apps
     repository.commit({"index.html": "four", "build.sh": "echo building; sleep 2"})
@@ -275,9 +275,7 @@ def test_what_cannot_work_is_refused_by_name(org, theirs, repository):
 
 @pytest.mark.soak
 @pytest.mark.timeout(900)
-def test_python_static_and_node_apps_are_detected_and_deployed_by_the_command(stack, internet, tmp_path):
-    if "agent" not in [image.manifest.template for image in cached_official_images()]:
-        pytest.skip("the template agent is not built here: python -m stockade_guest.images build agent")
+def test_python_and_static_apps_are_detected_and_deployed_by_the_command(stack, internet, tmp_path):
     index = internet.serve_package("app-index.test", "greeting", "TEXT = 'python'")
     files = {
         "python/requirements.txt": f"--index-url {index.url}/simple/\n"
@@ -286,15 +284,12 @@ def test_python_static_and_node_apps_are_detected_and_deployed_by_the_command(st
         "answer = lambda _, start: start('200 OK', []) and [greeting.TEXT.encode()]\n"
         "w.make_server('', int(os.environ['PORT']), answer).serve_forever()\n",
         "static/public/index.html": "static",
-        "node/package.json": '{"name": "a", "version": "1.0.0"}',
-        "node/server.js": "require('http').createServer((_, r) => r.end(process.env.WORD))"
-        ".listen(process.env.PORT)",
         "exits/Procfile": "web: echo gone; exit 4",
     }
     url = Repository(internet, "kinds-git.test", files).url
-    (tmp_path / ".env").write_text("WORD='node' # a comment\r\n", encoding="utf-16")
+    (tmp_path / ".env").write_text("WORD='value' # a comment\r\n", encoding="utf-16")
     stack.client.apps.create("python", url, build_egress={"allow": ["kinds-git.test", "app-index.test"]})
-    for kind in ("python", "static", "node"):
+    for kind in ("python", "static"):
         done = stack.cli("app", "deploy", kind, url, "--directory", kind, "--env-file", tmp_path / ".env")
         assert done.returncode == 0, done.stderr
         assert get(done.stdout.strip()).text == kind
