@@ -41,7 +41,7 @@ class Leases:
         self._by_id: dict[str, Lease] = {}
         self._by_address: dict[IPv4Address, Lease] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.pool = Pool(topology, settings.pool_size, _ruleset(self._parse(EgressPolicy())))
+        self.pool = Pool(topology, settings.pool_size, lambda: _ruleset(self._parse(EgressPolicy())))
 
     def __iter__(self) -> Iterator[Lease]:
         return iter(list(self._by_id.values()))
@@ -82,7 +82,7 @@ class Leases:
             lease = None
             try:
                 lease = Lease(request, policy, ready.slot, ready.firewall, self._settings)
-                if not await self._repair(lease) and _ruleset(policy) != self.pool.ruleset:
+                if not await self._repair(lease) and _ruleset(policy) != ready.ruleset:
                     await lease.enforce(policy)
                 self._add(lease)
             except Exception:

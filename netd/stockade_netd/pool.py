@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from stockade_netd.firewall import Firewall
@@ -18,12 +19,13 @@ log = get_logger()
 class ReadySlot:
     slot: Slot
     firewall: Firewall
+    ruleset: str
 
 
 class Pool:
-    def __init__(self, topology: Topology, size: int, ruleset: str) -> None:
-        self.ruleset = ruleset
-        """What a slot starts with: it denies everything."""
+    def __init__(self, topology: Topology, size: int, ruleset: Callable[[], str]) -> None:
+        """`ruleset` gives what a slot starts with, which changes with the host's addresses."""
+        self._ruleset = ruleset
         self._topology = topology
         self._size = size
         self._ready: deque[ReadySlot] = deque()
@@ -69,15 +71,15 @@ class Pool:
 
     async def _build(self) -> ReadySlot:
         slot = self._topology.slot(self._next_number())
-        firewall = None
+        firewall, ruleset = None, self._ruleset()
         try:
             await asyncio.to_thread(self._topology.build_slot, slot)
             firewall = Firewall(slot.path)
-            await asyncio.to_thread(firewall.replace, self.ruleset)
+            await asyncio.to_thread(firewall.replace, ruleset)
         except Exception:
             await self.destroy(slot, firewall)
             raise
-        return ReadySlot(slot, firewall)
+        return ReadySlot(slot, firewall, ruleset)
 
     def _next_number(self) -> int:
         # Going round the whole subnet lets a dead sandbox's packets drain before its address returns.

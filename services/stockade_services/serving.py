@@ -112,7 +112,7 @@ class Server:
             elif tls:
                 self.port = self.grpc.add_secure_port(address, tls.server_credentials())
             else:
-                require_tls_off_loopback(address.rpartition(":")[0], tls)
+                require_tls_off_loopback(address.rpartition(":")[0], None)
                 self.port = self.grpc.add_insecure_port(address)
         except (RuntimeError, OSError):
             raise ConfigError(f"Cannot listen on {address}: it is in use or not allowed.") from None

@@ -23,6 +23,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from stockade import NotFound
 from stockade_deploy.authority import Authority
 from stockade_deploy.daemon import Daemon
+from stockade_guest.images.cache import cache_directory
+from stockade_guest.images.recipes import RECIPES
 from stockade_guest.images.signing import TRUSTED_KEYS_FILE
 from stockade_services.fleet.identity import HOST_SERVICES
 from stockade_services.guest_network import entered
@@ -186,6 +188,7 @@ class Fleet:
         settings = {
             "FLEET_AUDITD": self._auditd_at("127.0.0.1"),
             "FLEET_SNAPSHOTD": "ipv4:" + ",".join(f"{host.address}:8473" for host in self.hosts),
+            "IMAGE_CACHE": self.directory / "images",
             "GATEWAY_FLEET": True,
             "GATEWAY_ALLOW_EMULATION": True,
             "GATEWAY_DATABASE_URL": self.database_url,
@@ -216,6 +219,16 @@ def _take_down(machine):
     stack._assert_none(lambda: leaks.install_traces(machine.home))
 
 
+def _offer_only_base(directory):
+    """A gateway uploads every official image that it finds, which would take minutes."""
+    shared = cache_directory()
+    (own := directory / shared.name).mkdir(parents=True)
+    others = tuple(f"image-{name}." for name in RECIPES if name != "base")
+    for entry in shared.iterdir():
+        if entry.is_dir() and not entry.name.startswith(others):
+            (own / entry.name).symlink_to(entry)
+
+
 def _nft(script):
     subprocess.run(["nft", script], check=True)
 
@@ -237,6 +250,7 @@ def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, au
                     add()
             first = fleet.gateway
             first._build_images(("base",))
+            _offer_only_base(directory / "images")
             for machine in (*fleet.auditds, *fleet.hosts, first):
                 machine.launch()
             first.wait_until_ready()

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Discriminator, Field, Tag
 
 from stockade_gateway.http.bodies import Body
 from stockade_services.egress_rules import MAX_ENTRIES, MAX_ENTRY_LENGTH, Entry, Mode, Rules
@@ -15,6 +15,10 @@ MAX_REASON_LENGTH = 200
 
 Reason = Annotated[str, Field(max_length=MAX_REASON_LENGTH)]
 Destination = Annotated[str, Field(max_length=MAX_ENTRY_LENGTH, examples=["*.example.com"])]
+
+
+# Choosing by the input's shape keeps an error to the one form that was meant.
+_BY_SHAPE = Discriminator(lambda given: "text" if isinstance(given, str) else "object")
 
 
 class Limits(Body):
@@ -33,7 +37,8 @@ class NewEntry(Body):
     reason: Reason = ""
 
 
-NewEntries = Annotated[list[Destination | NewEntry], Field(max_length=MAX_ENTRIES)]
+_EntryChoice = Annotated[Annotated[Destination, Tag("text")] | Annotated[NewEntry, Tag("object")], _BY_SHAPE]
+NewEntries = Annotated[list[_EntryChoice], Field(max_length=MAX_ENTRIES)]
 
 
 class PolicyRequest(Body):
@@ -49,7 +54,9 @@ class PolicyRequest(Body):
     reason: Reason = Field("", description="For each entry that has none of its own.")
 
 
-EgressChoice = Annotated[str, Field(max_length=80)] | PolicyRequest
+EgressChoice = Annotated[
+    Annotated[str, Field(max_length=80), Tag("text")] | Annotated[PolicyRequest, Tag("object")], _BY_SHAPE
+]
 """A policy's name, `name@version`, or a policy for one sandbox alone."""
 
 

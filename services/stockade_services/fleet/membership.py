@@ -86,7 +86,7 @@ class Member:
             problem = f"{self._file} cannot be used, so the one before it still is: {error}"
         expires_at = load_certificate(self._material.pem).not_valid_after_utc
         if problem is None and expires_at - datetime.now(UTC) < _WARN_BEFORE_EXPIRY:
-            problem = f"{self._file} expires on {expires_at:%Y-%m-%d}; run `stockade certs renew`"
+            problem = f"{self._file} is valid until {expires_at:%Y-%m-%d}; run `stockade certs renew`"
         if problem and time.monotonic() - self._warned_at >= _WARN_EVERY_SECONDS:
             self._warned_at = time.monotonic()
             log.warning("this daemon's identity needs attention", problem=problem)
@@ -128,8 +128,9 @@ def _read(path: Path, known: Material | None = None) -> tuple[Material, Identity
     if material != known:
         if serialization.load_pem_private_key(material.pem, None).public_key() != certificate.public_key():
             raise ValueError("its key is not its certificate's")
-        if not material.trusts(certificate):
-            raise ValueError(f"it has expired, is revoked, or was not signed by what is in {TRUST_FILE}")
+        # An expired certificate is left for peers to refuse: hostd must still start, to enforce deadlines.
+        if not _signed_by(certificate, material.trusted):
+            raise ValueError(f"it was not signed by what is in {TRUST_FILE}")
     return material, identity
 
 
