@@ -3,6 +3,7 @@
 import os
 from typing import Self
 
+from stockade.aio.apps import AsyncApps
 from stockade.aio.audit import AsyncAudit
 from stockade.aio.egress import AsyncEgress, AsyncSecrets
 from stockade.aio.evidence import AsyncEvidence
@@ -46,6 +47,7 @@ class AsyncClient:
         self.secrets = AsyncSecrets(transport)
         self.hosts = AsyncHosts(transport)
         self.operators = AsyncOperators(transport)
+        self.apps = AsyncApps(transport)
         self.keys = AsyncKeys(transport)
         self.orgs = AsyncOrgs(transport)
 

@@ -58,6 +58,9 @@ COMMANDS = {
         "url": ("ports:url", "Print an expiring URL for a port."),
         "forward": ("ports:forward", "Carry TCP from a local port into a sandbox."),
     },
+    "Hosting": {
+        "app": ("apps:app", "Deploy web servers from git."),
+    },
     "Access": {
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),

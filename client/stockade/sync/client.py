@@ -5,6 +5,7 @@ import os
 from typing import Self
 
 from stockade.connection import Connection
+from stockade.sync.apps import Apps
 from stockade.sync.audit import Audit
 from stockade.sync.egress import Egress, Secrets
 from stockade.sync.evidence import Evidence
@@ -47,6 +48,7 @@ class Client:
         self.secrets = Secrets(transport)
         self.hosts = Hosts(transport)
         self.operators = Operators(transport)
+        self.apps = Apps(transport)
         self.keys = Keys(transport)
         self.orgs = Orgs(transport)
 
