@@ -20,6 +20,7 @@ def tenant(stack):
     org, admin = stack.new_org()
     key = admin.keys.create(MARKUP, scopes=["sandboxes", "audit"])
     client = stack.client_for(key.api_key)
+    client.transport.json("POST", "/v1/apps", json={"name": "site", "git_url": "https://git.test/site.git"})
     with stack.sandbox(client=client, metadata={"note": MARKUP}) as ended:
         ended.exec("getent hosts denied.example")
         ended.snapshot()
@@ -119,6 +120,7 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
     assert "sandbox.created" in page.locator(".timeline").text_content()
     for name, expected in [
         ("Egress", "denied.example"),
+        ("Apps", "site"),
         ("Images", "base"),
         ("Controls", "Clock integrity"),
         ("Events", "key.created"),

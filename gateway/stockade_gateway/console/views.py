@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
+from stockade_gateway.apps.catalog import Apps
+from stockade_gateway.apps.views import describe
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.console.rendering import ROOT, PageRoute, Viewer, page
 from stockade_gateway.evidence.plugin import Month, download
@@ -74,6 +76,15 @@ async def sandboxes_page(request: Request, gateway: GatewayDep, viewer: Viewer, 
     await gateway.use(Authenticator).authorize(viewer, Scope.SANDBOXES)
     rows = await gateway.use(Catalog).find(viewer, Filter(after=after or None, limit=PAGE_ROWS + 1))
     return page(request, "sandboxes", sandboxes=rows[:PAGE_ROWS], more=len(rows) > PAGE_ROWS)
+
+
+@router.get("/apps")
+async def apps_page(request: Request, gateway: GatewayDep, viewer: Viewer) -> Response:
+    await gateway.use(Authenticator).authorize(viewer, Scope.SANDBOXES)
+    apps = [
+        await describe(gateway, row, str(request.base_url)) for row in await gateway.use(Apps).find(viewer)
+    ]
+    return page(request, "apps", apps=apps)
 
 
 @router.get("/events")
