@@ -16,7 +16,15 @@ DESTINATIONS = {
     "address": "127.0.0.1",
     "kms_key_id": "alias/none",
 }
-OPERATORS = ("/v1/orgs", "/v1/operators", "/v1/hosts")
+OPERATORS = (
+    "/v1/orgs",
+    "/v1/operators",
+    "/v1/hosts",
+    "/v1/audit/branch-protection",
+    "/v1/audit/changes",
+    "/v1/audit/keys",
+    "/v1/encryption/rotate-root",
+)
 ENDINGS = ("/lifecycle", "/pause", "/hibernate", "/{sandbox_id}")
 
 
@@ -29,6 +37,8 @@ def before_call(context, case, kwargs):
         ids["sandbox_id"] = GIVEN["expendable" if path.endswith(ENDINGS) else "sandbox"]
     if "process_id" in ids:
         ids["process_id"] = GIVEN["process"]
+    # It reuses ids from replies, and would revoke its own keys or close the only host.
+    ids.update({name: "spared" for name, value in ids.items() if value in GIVEN["spared"]})
     if "org" in ids and case.method.upper() != "DELETE":
         ids["org"] = GIVEN["spare_org"]
     for fields in (case.body, case.query):

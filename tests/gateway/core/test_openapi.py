@@ -30,6 +30,7 @@ def test_the_document_names_each_operation_once_and_its_errors_as_they_are(stack
 @pytest.mark.timeout(3000)
 def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, tmp_path):
     org, client = brisk.new_org(max_sandboxes=4)
+    (key,), (operator,) = client.keys.list(), brisk.operator.operators.list()
     with socket.socket() as dead_end:
         dead_end.bind(("127.0.0.1", 0))
         sandbox, expendable = (client.sandboxes.create(ttl_seconds=3000) for _ in range(2))
@@ -40,6 +41,10 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, t
             "expendable": expendable.id,
             "process": sandbox.start("echo done").id,
             "spare_org": brisk.new_org()[0].id,
+            "spared": [
+                *(org.id, org.slug, key.id, key.prefix, sandbox.info.host),
+                *(brisk.access.org_id, brisk.access.org, operator.id, operator.name),
+            ],
             "dead_end": dead_end.getsockname()[1],
         }
         hooks = Path(__file__).with_name("fuzzing_hooks.py")
@@ -51,11 +56,11 @@ def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, t
         environment = {**os.environ, "FUZZING": json.dumps(given), "SCHEMATHESIS_HOOKS": str(hooks)}
         try:
             run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            served = brisk.request("GET", "/v1/audit/events", org.api_key, params={"event": "sandbox.exec"})
         finally:
             brisk.request("DELETE", f"/v1/orgs/{org.id}", brisk.access.operator_key)
     print(run.stdout[-100_000:], run.stderr[-3000:])
     assert run.returncode == 0
-    reached = {
-        event["details"]["route"] for event in brisk.events(brisk.access.operator_key, event="http.request")
-    }
-    assert "/v1/operators" in reached, "the hooks did not apply the keys"
+    assert served.is_success and len(served.text.splitlines()) > 10, (
+        "it lost its key or never reached the guest"
+    )
