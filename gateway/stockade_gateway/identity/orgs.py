@@ -89,7 +89,7 @@ class Orgs:
                 select(OrgRow).where(or_(OrgRow.id == id_or_slug, OrgRow.slug == id_or_slug))
             )
         if org is None or (org.terminated_at and not terminated):
-            raise NotFound("There is no such org. `stockade org list` shows them.", code="org_not_found")
+            raise NotFound("There is no such org. `stockade org ls` shows them.", code="org_not_found")
         return org
 
     async def all(self) -> Sequence[OrgRow]:
