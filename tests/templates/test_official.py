@@ -48,7 +48,7 @@ def test_browser_takes_a_screenshot(official):
     sandbox = official("browser")
     sandbox.files.write("page.html", '<body style="background: rgb(0, 128, 0)"><h1>Stockade</h1>')
     sandbox.exec(
-        "chromium --headless --disable-gpu --window-size=400,300 --screenshot=page.png page.html"
+        "chromium --disable-gpu --window-size=400,300 --screenshot=page.png file:$PWD/page.html"
     ).check()
     picture = sandbox.files.read("page.png")
     assert picture.startswith(PNG)

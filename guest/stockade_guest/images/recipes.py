@@ -94,7 +94,8 @@ _ALL = (
     Recipe(
         "browser",
         "Headless Chromium",
-        packages=(*_BASE_PACKAGES, "chromium", "chromium-sandbox", "chromium-driver", "fonts-liberation"),
+        packages=(*_BASE_PACKAGES, "chromium-headless-shell", "chromium-sandbox", "fonts-liberation"),
+        setup=_BASE_SETUP + 'ln -s "$(command -v chromium-headless-shell)" /usr/local/bin/chromium\n',
         cpu=2,
         memory_mb=2048,
     ),
