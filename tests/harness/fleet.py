@@ -68,19 +68,6 @@ class Machine(stack.Stack):
         self._start((), None, wait_for=self.services)
 
 
-class HostMachine(Machine):
-    link = address = None
-
-    @contextmanager
-    def partitioned(self):
-        """Loses every packet between this host and the rest, S3 included, for the length of the block."""
-        _nft(f"add element ip fleet_{self.link} lost {{ {self.link} }}")
-        try:
-            yield
-        finally:
-            _nft(f"flush set ip fleet_{self.link} lost")
-
-
 class Fleet:
     def __init__(self, directory, database_url, s3, environment):
         self.directory = directory
@@ -146,7 +133,7 @@ class Fleet:
             "AUDITD_SEAL_KEY_FILE": self.directory / "audit-seal.key",
             "AUDITD_ARCHIVE": self.directory / "archive",
         }
-        return self._add(self.auditds, Machine, "auditd", ("auditd",), settings)
+        return self._add(self.auditds, "auditd", ("auditd",), settings)
 
     def add_host(self):
         """Its link's near end leads to the sealed network's loopback, where S3 and auditd listen."""
@@ -161,9 +148,6 @@ class Fleet:
             ip("link set lo up", f"address add {far}/30 dev eth0", "link set eth0 up")
         Path(f"/proc/sys/net/ipv4/conf/{link}/route_localnet").write_text("1")
         _nft(f"""table ip fleet_{link} {{
-            set lost {{ type ifname; }}
-            chain arriving {{ type filter hook prerouting priority raw; iifname @lost drop; }}
-            chain leaving {{ type filter hook postrouting priority filter; oifname @lost drop; }}
             chain loopback {{ type nat hook prerouting priority dstnat; iifname {link} dnat to 127.0.0.1; }}
         }}""")
         self.undo.callback(_nft, f"delete table ip fleet_{link}")
@@ -176,8 +160,8 @@ class Fleet:
             "SNAPSHOTD_S3": json.dumps({"endpoint": f"http://{near}:{self.s3.port}", **access}),
             "SNAPSHOTD_S3__ALLOW_PLAINTEXT": True,
         }
-        host = self._add(self.hosts, HostMachine, "host", HOST_SERVICES, settings, namespace.path)
-        host.link, host.address = link, far
+        host = self._add(self.hosts, "host", HOST_SERVICES, settings, namespace.path)
+        host.address = far
         return host
 
     def add_gateway(self):
@@ -196,15 +180,15 @@ class Fleet:
             "GATEWAY_KEYS__ROOT_FILE": self.directory / "root.key",
             "GATEWAY_TEMPLATES__SIGNING_KEY_FILE": self.directory / "image-signing.key",
         }
-        return self._add(self.gateways, Machine, "gateway", ("gateway",), settings)
+        return self._add(self.gateways, "gateway", ("gateway",), settings)
 
     def _auditd_at(self, address):
         return "ipv4:" + ",".join(f"{address}:{port}" for port in self._audit_ports)
 
-    def _add(self, group, kind, role, services, settings, namespace=None):
+    def _add(self, group, role, services, settings, namespace=None):
         name = f"{role}-{len(group) + 1}"
         environment = {f"STOCKADE_{key}": str(value) for key, value in settings.items()} | self._environment
-        machine = kind(self.directory / name, name, services, environment, namespace)
+        machine = Machine(self.directory / name, name, services, environment, namespace)
         self.authority.issue(role, name, machine.identity)
         os.chmod(machine.home.path, 0o711)
         group.append(machine)
