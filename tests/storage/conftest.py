@@ -10,12 +10,12 @@ from tests.storage.relay import Relay
 from tests.storage.site import CloudSite, Site
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def embedded(stack):
     return Site(stack)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def cloud(s3, kms, postgres_server):
     server, programs = postgres_server
     subprocess.run(

@@ -194,7 +194,10 @@ def test_hibernating_again_and_again_keeps_one_image(embedded, tenant_of, cycles
     for _ in range(cycles):
         assert ask(sandbox, "checksum") == checksum
         sandbox.hibernate()
-        eventually(lambda: not tenant.client.deletions.list(status="pending"), "the last image to go")
+        # The image that it woke from is deleted by the sweeper, a moment later.
+        eventually(
+            lambda: len(tenant.client.deletions.list(status="complete")) == len(sizes), "the last image to go"
+        )
         objects = embedded.objects(tenant.id)
         assert sum(key.endswith("manifest") for key in objects) == 1
         sizes.append(sum(map(len, objects.values())))
