@@ -12,8 +12,14 @@ const vm = require("node:vm");
 const agent = new net.Socket({ fd: 0, readable: true, writable: true });
 const session = new inspector.Session();
 session.connect();
-let interrupt = () => {};
-process.on("SIGINT", () => interrupt());
+
+// Node.js takes SIGINT listeners away around an interruptible call, and a signal in that gap ends it. So,
+// like its own REPL, this keeps the watchdog running instead. A nested stop reports and clears a signal.
+const { startSigintWatchdog, stopSigintWatchdog } = process.binding("contextify");
+startSigintWatchdog();
+const takeInterrupt = () => startSigintWatchdog() && stopSigintWatchdog();
+let poll;
+
 process.on("uncaughtException", (error) => console.error(error));
 
 // An interrupt can stop a stream's own write halfway, after which it writes no more. These keep no state.
@@ -45,7 +51,8 @@ function valueOf(remote) {
 function evaluate(expression) {
   return new Promise((resolve, reject) => {
     const stopped = () => reject(Object.assign(new Error("The code was interrupted."), { name: "Interrupt", stack: "" }));
-    interrupt = stopped;
+    takeInterrupt(); // One that came between runs.
+    poll = setInterval(() => takeInterrupt() && stopped(), 50);
     const settle = (failure, reply) => {
       if (failure) stopped();
       else if (reply.exceptionDetails) reject(valueOf(reply.exceptionDetails.exception));
@@ -89,7 +96,7 @@ async function run({ code, env, cwd, reborn, count }) {
     const traceback = frames.filter((line) => !/node:|javascript_kernel|evalmachine/.test(line)).join("\n");
     report({ error: { name: String(error.name), value: String(error.message), traceback } });
   }
-  interrupt = () => {};
+  clearInterval(poll);
   session.post("Runtime.releaseObjectGroup", { objectGroup: "run" });
   for (const [name, value] of before) {
     if (value === undefined) delete process.env[name];
