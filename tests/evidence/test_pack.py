@@ -87,15 +87,14 @@ async def test_only_the_platforms_pack_holds_another_org_and_that_org_is_told(lo
     assert len(await logbook.events("org_other", events=["evidence.sampled"])) == 1
 
 
-async def test_apps_and_databases_are_inventoried_until_they_are_deleted(logbook):
-    for kind in ("app", "database"):
-        await logbook.add(
-            event(f"{kind}.created", "kept", kind=kind, at=NOON - 9 * DAY),
-            event(f"{kind}.created", "gone", kind=kind, at=NOON - 9 * DAY),
-            event(f"{kind}.deleted", "gone", kind=kind, at=NOON - 8 * DAY),
-        )
+async def test_an_app_is_inventoried_until_it_is_deleted(logbook):
+    await logbook.add(
+        event("app.created", "kept", kind="app", at=NOON - 9 * DAY),
+        event("app.created", "gone", kind="app", at=NOON - 9 * DAY),
+        event("app.deleted", "gone", kind="app", at=NOON - 8 * DAY),
+    )
     inventory = (await logbook.evidence.assessment(caller(), START, END))["inventory"]
-    assert [row["id"] for row in inventory["apps"] + inventory["databases"]] == ["kept", "kept"]
+    assert [row["id"] for row in inventory["apps"]] == ["kept"]
 
 
 def test_the_workbook_holds_the_inventory_as_text(pack):

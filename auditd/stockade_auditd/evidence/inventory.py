@@ -21,8 +21,8 @@ LIFETIME_LABELS = (
     "over a day",
 )
 MAX_LISTED = 50_000
-LASTING = {"snapshot": "snapshots", "volume": "volumes", "app": "apps", "database": "databases"}
-_FACTS = ("name", "template", "sandbox_id", "size_bytes", "size_mb", "storage_mb")
+LASTING = {"snapshot": "snapshots", "volume": "volumes", "app": "apps"}
+_FACTS = ("name", "sandbox_id", "size_bytes", "size_mb")
 
 
 @dataclass
