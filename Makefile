@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin:/sbin:$(CURDIR)/.tools/bin
 
 PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
-TEST_PACKAGES := chromium curl docker-registry dpkg-dev git nodejs postgresql systemd
+TEST_PACKAGES := chromium cpio curl docker-registry dpkg-dev git nodejs postgresql systemd
 # Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
 TEST_TOOLS := actionlint buf minio-server osv-scanner
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
