@@ -127,7 +127,7 @@ REFUSED = {
 @pytest.mark.parametrize(
     ("complaint", "archive"),
     [(c, archive) for c, many in REFUSED.items() for archive in many],
-    ids=lambda v: v[:12],
+    ids=lambda value: value[:12] if isinstance(value, str) else "archive",  # gzip stamps the time.
 )
 def test_a_bad_archive_is_refused_with_its_cause(workspace, complaint, archive):
     with pytest.raises(BuildFailed, match=complaint):
