@@ -203,11 +203,11 @@ def _take_down(machine):
     stack._assert_none(lambda: leaks.install_traces(machine.home))
 
 
-def _offer_only_base(directory):
+def _offer_only(templates, directory):
     """A gateway uploads every official image that it finds, which would take minutes."""
     shared = cache_directory()
     (own := directory / shared.name).mkdir(parents=True)
-    others = tuple(f"image-{name}." for name in RECIPES if name != "base")
+    others = tuple(f"image-{name}." for name in RECIPES if name not in templates)
     for entry in shared.iterdir():
         if entry.is_dir() and not entry.name.startswith(others):
             (own / entry.name).symlink_to(entry)
@@ -218,7 +218,7 @@ def _nft(script):
 
 
 @contextmanager
-def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, auditds=1):
+def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, auditds=1, templates=("base",)):
     """`environment` holds settings for every machine, such as `STOCKADE_GATEWAY_LOST_AFTER_SECONDS`."""
     directory = Path(tempfile.mkdtemp(prefix="stockade-fleet-"))
     directory.chmod(0o711)
@@ -233,8 +233,8 @@ def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, au
                 for _ in range(count):
                     add()
             first = fleet.gateway
-            first._build_images(("base",))
-            _offer_only_base(directory / "images")
+            first._build_images(templates)
+            _offer_only(templates, directory / "images")
             for machine in (*fleet.auditds, *fleet.hosts, first):
                 machine.launch()
             first.wait_until_ready()
