@@ -1,6 +1,7 @@
 """The only code that adds to a log."""
 
 import asyncio
+import json
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
@@ -54,25 +55,39 @@ class Transaction:
 
     async def append(self, records: Sequence[Record]) -> None:
         """Append the records whose ids are new to their logs."""
+        repeats = await self._append_new(records)
+        # Two gateways can each send one event, under a number of its own. Dropped, that would be a gap.
+        stand_ins = [
+            self._maker.stand_in(record, now_ms())
+            for record, first in repeats
+            if record.sequence
+            and (record.producer, record.sequence) != (first["producer"], first["sequence"])
+        ]
+        if stand_ins:
+            await self._append_new(stand_ins)
+
+    async def _append_new(self, records: Sequence[Record]) -> list[tuple[Record, entry.Json]]:
+        """Returns the other records, each with the header that its id has already."""
         stored = await self.connection.execute(
-            select(tables.headers.c.log, tables.headers.c.event_id).where(
+            select(tables.headers.c.log, tables.headers.c.event_id, tables.headers.c.header).where(
                 tables.among(self.connection, tables.headers.c.event_id, [r.event_id for r in records])
             )
         )
-        seen = {(log, event_id) for log, event_id in stored}
-        additions = []
+        seen: dict[tuple[str, str], str | bytes] = {(log, name): header for log, name, header in stored}
+        additions, repeats = [], []
         for record in records:
-            if (record.log, record.event_id) in seen:
+            if first := seen.get((record.log, record.event_id)):
+                repeats.append((record, json.loads(first)))
                 continue
-            seen.add((record.log, record.event_id))
             sequence = record.sequence
             if record.producer == entry.OWN_PRODUCER:
                 sequence = self._heads[record.log].own_sequence = self._heads[record.log].own_sequence + 1
-            header = entry.make_header(
+            header = seen[record.log, record.event_id] = entry.make_header(
                 record.event, record.digest, record.producer, sequence, record.recorded_at
             )
             additions.append((record.log, record.event_id, header, record.columns))
         await self._add(additions)
+        return repeats
 
     async def reinstate(self, log: str, lines: Sequence[entry.Json]) -> None:
         """Put back the next entries exactly as they were. The caller has proved them genuine."""

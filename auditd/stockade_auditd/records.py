@@ -4,6 +4,7 @@ Odd details or an unknown class never make an event fail: a refusal would block 
 and with it every later create.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -17,7 +18,7 @@ from stockade_auditd.tables import index_text
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Tenant
 from stockade_services.errors import InvalidArgument
-from stockade_services.events import MAX_DETAILS_BYTES, Retention
+from stockade_services.events import MAX_DETAILS_BYTES, Retention, new_event, system_caller
 
 PERMANENT = "permanent"
 """The class of the log's records about itself, without which an erasure could not be checked."""
@@ -81,6 +82,16 @@ class RecordMaker:
         digest = entry.body_digest(salt, body)
         log = log_of(event.tenant)
         return Record(log, event_id, producer, sequence, described, digest, format_ms(now_ms), columns)
+
+    def stand_in(self, repeat: Record, now_ms: int) -> Record:
+        """What takes the number of an event that the log has under another. Its id is always the same."""
+        caller = system_caller("auditd", Tenant(**repeat.event["tenant"]))
+        event = new_event(
+            "audit.repeated", caller, action="audit.append", resource=("event", repeat.event_id)
+        )
+        named = f"{repeat.event_id} {repeat.producer} {repeat.sequence}"
+        event.event_id = repeat.event_id[:10] + hashlib.sha256(named.encode()).hexdigest()[:16].upper()
+        return self.make(event, repeat.producer, repeat.sequence, now_ms)
 
 
 def body_columns(

@@ -74,6 +74,21 @@ async def test_an_event_that_is_sent_again_is_stored_once(any_book):
     assert [each["event_id"] for each in await any_book.events()] == [first.event_id, second.event_id]
 
 
+async def test_an_event_that_two_producers_send_is_stored_once_and_leaves_neither_a_gap(any_book, tmp_path):
+    shared, together = event(), event()
+    submit = any_book.auditd.appender.submit
+    await submit("gateway/1", [(1, shared)])
+    second = [(1, shared), (2, together), (3, event())]
+    await asyncio.gather(submit("gateway/1", [(2, together)]), submit("gateway/2", second))
+    await submit("gateway/2", second)
+    stored = await any_book.events()
+    assert sorted(each["event"] for each in stored) == ["audit.repeated"] * 2 + ["sandbox.exec"] * 3
+    assert [each["resource"]["id"] for each in stored[3:]] == [shared.event_id, together.event_id]
+    assert (
+        verify_export(await any_book.export(tmp_path / "out"), await any_book.trust()).verdict == "verified"
+    )
+
+
 async def test_batches_that_arrive_together_share_a_commit(book):
     await book.add(event())
     commits = []

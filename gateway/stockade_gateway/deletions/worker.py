@@ -52,6 +52,8 @@ class Worker:
 
     async def _run(self, deletion_id: str) -> None:
         try:
+            if not await self._gateway.locks.attempt(deletion_id):
+                return
             async with self._gateway.read() as session:
                 row = await session.get_one(DeletionRow, deletion_id)
             if row.attempts == 0:
@@ -63,6 +65,7 @@ class Worker:
             if len(self._running) == _AT_ONCE:
                 self._gateway.use(Deletions).begun.set()
         finally:
+            await self._gateway.locks.release(deletion_id)
             self._running.discard(deletion_id)
 
     async def _attempt(self, row: DeletionRow) -> DeletionRow:
