@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -83,6 +84,7 @@ class Bakes:
         self._tasks = tasks
         self._artifacts: BootArtifacts | None = None
         self._baking: dict[Path, asyncio.Task[None]] = {}
+        self._storing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._turns = asyncio.Semaphore(_BAKES_AT_ONCE)
         self._bakes = {
             index.parent: _load(index.parent) for index in self._root.glob(f"*/{'?' * 16}/{_INDEX}")
@@ -114,7 +116,8 @@ class Bakes:
         if bake.directory:
             files = [store_pb2.Source(name=name, path=str(bake.directory / name)) for name in FILES]
             request = store_pb2.SaveRequest(bundle=bake.access(b""), files=files)
-            await self._store.Save(request, timeout=TRANSFER_SECONDS)
+            async with self._storing[bake.id]:  # Snapshots that come together would each upload it.
+                await self._store.Save(request, timeout=TRANSFER_SECONDS)
 
     async def settled(self, generation: str) -> None:
         if unfinished := [task for place, task in self._baking.items() if place.parent.name == generation]:

@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import zstandard
@@ -81,11 +82,12 @@ class PlainBundles:
 
     def _upload(self, prefix: str, file: StoredFile, path: Path) -> None:
         file.compressed = True
-        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        compressor = _compressor()
         with closing(PlainView(path)) as view:
-            whole = [range(pages.page_count(view.size))]
+            whole, filled = [range(pages.page_count(view.size))], view.data_runs()
             for part, run in enumerate(pages.in_pieces(whole, PART_BYTES // pages.PAGE)):
-                frame = compressor.compress(view.read(run))
+                is_hole = pages.without([run], filled) == [run]
+                frame = _zeros(len(run) * pages.PAGE) if is_hole else compressor.compress(view.read(run))
                 self._store.put(f"{_key(prefix, file)}.{part}", frame)
                 file.stored_bytes += len(frame)
 
@@ -128,8 +130,19 @@ class PlainBundles:
                 expected = min(PART_BYTES, pages.page_count(size) * pages.PAGE - offset)
                 if zstandard.frame_content_size(frame) != expected:
                     raise zstandard.ZstdError
-                pages.write_sparse(writer.fileno(), zstandard.decompress(frame), offset)
+                if frame != _zeros(expected):
+                    pages.write_sparse(writer.fileno(), zstandard.decompress(frame), offset)
             writer.truncate(size)
+
+
+def _compressor() -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True)
+
+
+@lru_cache(maxsize=8)
+def _zeros(size: int) -> bytes:
+    """The frame of a part that is empty, as nearly all those of a scratch disk are."""
+    return _compressor().compress(bytes(size))
 
 
 def _key(prefix: str, file: StoredFile) -> str:
