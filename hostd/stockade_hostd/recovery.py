@@ -81,6 +81,7 @@ class Recovery:
         )
         if machine:
             sandbox.attach(machine)
+            await self._report_overrun(sandbox)  # One that was starting or ending may have run on, too.
         if record.ending:
             self._endings.carry_on(sandbox)
         elif record.state == "creating":
@@ -89,7 +90,6 @@ class Recovery:
             self._endings.died(sandbox)
         else:
             self._endings.watch(sandbox)
-            await self._report_overrun(sandbox)
             # The last hostd may have died between changing the machine and noting that, or during a capture.
             try:
                 if record.state == "paused":

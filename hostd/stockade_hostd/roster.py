@@ -90,10 +90,11 @@ class Roster:
     def is_barred(self, sandbox_id: str) -> bool:
         return self._barred.get(sandbox_id, 0) > time.monotonic()
 
-    async def record_first(self, sandbox: Sandbox, event: Event) -> None:
-        """Returns once auditd has the event. Whatever becomes of hostd, a later one will close it."""
+    async def record_first(self, sandbox: Sandbox, event: Event, saved: asyncio.Event) -> None:
+        """Returns once auditd has the event. From `saved` on, a later hostd would post it and close it."""
         self._note(sandbox, event)
         await self._ledger.save(sandbox.record)
+        saved.set()
         await self._outbox.record(event)
         _strike(sandbox, [event.SerializeToString()])
 

@@ -156,10 +156,10 @@ class Starts:
     ) -> None:
         try:
             with needing_space("start a sandbox"):
-                first = self._first_event(sandbox, caller, spec, origin)
+                first, saved = self._first_event(sandbox, caller, spec, origin), asyncio.Event()
                 await together(
-                    watch.time("record", self._roster.record_first(sandbox, first)),
-                    self._restore(sandbox, caller, spec, origin, watch),
+                    watch.time("record", self._roster.record_first(sandbox, first, saved)),
+                    self._restore(sandbox, caller, spec, origin, watch, saved),
                 )
                 await watch.time("resume", sandbox.machine.resume())
                 setup = GuestSetup(sandbox.id, env=dict(spec.env))
@@ -180,7 +180,13 @@ class Starts:
             self._tasks.spawn(self._roster.post_held(sandbox), name="report-ready")
 
     async def _restore(
-        self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin, watch: Stopwatch
+        self,
+        sandbox: Sandbox,
+        caller: Caller,
+        spec: SandboxSpec,
+        origin: Origin,
+        watch: Stopwatch,
+        saved: asyncio.Event,
     ) -> None:
         cell, record = sandbox.cell, sandbox.record
         network, materials = await together(
@@ -195,6 +201,7 @@ class Starts:
         disks = cells.disks(cell, materials.rootfs, materials.agent, volumes)
         record.memory_path = str(materials.source.memory)
         machine_spec = MachineSpec(cell, record.vcpus, record.memory_mib, disks, network)
+        await saved.wait()  # Or hostd's death could leave a VMM, though a paused one, that no record names.
         sandbox.attach(await watch.time("vmm", self._driver.restore(machine_spec, materials.source)))
         cells.exclude_from_core_dumps(sandbox.machine)
         self._endings.watch(sandbox)

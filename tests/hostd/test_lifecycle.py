@@ -115,7 +115,7 @@ def test_a_delete_that_overtakes_its_create_wins(rig):
 
 
 def test_a_new_hostd_finishes_what_the_old_one_left(rig):
-    expiring, interrupted = rig.create(), new_id("sbx")
+    expiring, interrupted, ttl = rig.create(), new_id("sbx"), 4 * PATIENCE
     group = CgroupTree(f"stockade-{rig.home.instance}").group("stray")
     group.create(Limits(1, 64, 8))
     with subprocess.Popen(["sleep", "300"]) as stray, ThreadPoolExecutor() as threads:
@@ -124,17 +124,19 @@ def test_a_new_hostd_finishes_what_the_old_one_left(rig):
                 (directory / "cgroup.procs").write_text(str(stray.pid))
             assert [(found.id, found.pids) for found in rig.inventory().strays] == [("stray", [stray.pid])]
             with frozen(rig, "auditd"):
-                create = threads.submit(rig.create, id=interrupted)
+                create = threads.submit(
+                    rig.create, id=interrupted, lifetime=pb.Lifetime(ttl_ms=int(ttl * 1000))
+                )
                 eventually(lambda: state(rig, interrupted) and rig.get(interrupted).vmm_pid)
                 rig.call("SetLifetime", sandbox_id=expiring.id, lifetime=pb.Lifetime(ttl_ms=1000))
                 rig.stack.kill("hostd")
             assert isinstance(create.exception(), errors.Unavailable)
-            time.sleep(2)
+            time.sleep(ttl + 1)
             rig.stack.start("hostd")
             assert stray.wait(60) == -signal.SIGKILL
         finally:
             stray.kill()
-    assert rig.story(interrupted) == ["sandbox.created", "sandbox.destroyed"]
+    assert rig.story(interrupted) == ["sandbox.created", "alert.raised", "sandbox.destroyed"]
     assert rig.event("sandbox.destroyed", interrupted)["outcome"]["reason"] == "create_failed"
     assert rig.story(expiring.id).count("sandbox.destroyed") == 1
     assert rig.get(expiring.id).end_reason == "ttl_expired"
