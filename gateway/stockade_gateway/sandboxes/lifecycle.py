@@ -25,7 +25,7 @@ from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.sandboxes.tables import SandboxRow, Status
 from stockade_gateway.sandboxes.turns import Turns
 from stockade_protos.host.v1 import host_pb2
-from stockade_services.errors import Conflict, InvalidArgument, Unavailable
+from stockade_services.errors import Conflict, InvalidArgument, NotFound, Unavailable
 from stockade_services.ids import new_id
 
 __all__ = ["Filter", "LifecycleChange", "SandboxRequest", "Sandboxes"]
@@ -93,19 +93,35 @@ class Sandboxes:
                 earlier = await session.scalar(
                     select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key)
                 )
-            if earlier is None:
+            if earlier is not None:
+                refuse_break_glass(launch.principal)
+                if earlier.request_digest != digest:
+                    raise Conflict(
+                        "This Idempotency-Key was used for a different request. Use a new one.",
+                        code="idempotency_key_reused",
+                    )
+                earlier = await self._confirmed(launch.principal, earlier)
+            if earlier is None or earlier.status == Status.FAILED:
                 return await self._create(launch, request, key, digest)
-        refuse_break_glass(launch.principal)
-        if earlier.request_digest != digest:
-            raise Conflict(
-                "This Idempotency-Key was used for a different request. Use a new one.",
-                code="idempotency_key_reused",
-            )
-        if earlier.status == Status.CREATING:
+        if earlier.started_at is None and not earlier.ended:
             raise Unavailable(
                 "That sandbox is still starting. Ask again.", code="still_starting", retry_after=1
             )
         return earlier
+
+    async def _confirmed(self, principal: Principal, row: SandboxRow) -> SandboxRow:
+        """By its host. The first call may have died before it asked for the machine, or noted a failure."""
+        if row.ended or row.host_id is None:
+            return row
+        host = await self._gateway.use(Hosts).wait_for(row.host_id)
+        call = host_pb2.GetSandboxRequest(caller=principal.caller, sandbox_id=row.id)
+        try:
+            report = (await host.machines.GetSandbox(call)).sandbox
+        except NotFound:
+            if row.started_at is None:
+                await self._gateway.use(Removal).abandon(principal, row.id, host)
+            return await self.get(principal, row.id, ended=True)
+        return await self._ledger.observe(host.id, report)
 
     async def _create(
         self, launch: Launch, request: SandboxRequest, idempotency_key: str | None, digest: str | None

@@ -16,7 +16,14 @@ from stockade_gateway.sandboxes.ledger import LIVE_STATES, Ledger, is_news, sand
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.reports import Reports
 from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, SnapshotRow, SnapshotStatus, Status
+from stockade_gateway.sandboxes.tables import (
+    ALIVE,
+    SandboxRow,
+    SnapshotKind,
+    SnapshotRow,
+    SnapshotStatus,
+    Status,
+)
 from stockade_gateway.sandboxes.turns import Turns
 from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
@@ -125,7 +132,7 @@ class Reconciler:
                 await self._ledger.observe(host.id, ended)
 
     async def _close_stale(self, host: Host, seen: SandboxRow) -> None:
-        starting = seen.status == Status.CREATING
+        starting = seen.started_at is None  # It may be lost by now.
         if starting and now() - seen.created_at < timedelta(seconds=ASKING_SECONDS):
             return
         system = await self._gateway.use(Orgs).system(seen.org_id)
@@ -178,18 +185,20 @@ class Reconciler:
         self._alerted -= {("host_silent", host.id) for host in self._hosts.all() if host.connected}
 
     async def _drop_unfinished_snapshots(self, host: Host) -> None:
-        """Those whose call broke off. Had a sandbox hibernated into one, its host would have said so."""
+        """Those whose call broke off. A host may yet hibernate into one, until it has had time to say so."""
         unfinished = select(SnapshotRow).where(
             SnapshotRow.status == SnapshotStatus.PENDING,
             SnapshotRow.host_id == host.id,
-            SnapshotRow.created_at < now() - timedelta(seconds=2 * STORE_SECONDS),
+            (SnapshotRow.kind != SnapshotKind.HIBERNATION)
+            | (SnapshotRow.created_at < now() - timedelta(seconds=2 * STORE_SECONDS)),
         )
         async with self._gateway.read() as session:
             rows = (await session.scalars(unfinished)).all()
         for row in rows:
-            if not self._turns.is_taken(row.sandbox_id):
-                system = await self._gateway.use(Orgs).system(row.org_id)
-                await self._gateway.use(Snapshots).discard(system, row.id, "failed")
+            async with self._turns.take_if_free(row.id) as free:
+                if free:
+                    system = await self._gateway.use(Orgs).system(row.org_id)
+                    await self._gateway.use(Snapshots).discard(system, row.id, "failed", unless_ready=True)
 
     async def _rows_on(self, host_id: str) -> Sequence[SandboxRow]:
         query = select(SandboxRow).where(SandboxRow.status.in_(ALIVE), SandboxRow.host_id == host_id)

@@ -15,6 +15,7 @@ from stockade_gateway.sandboxes.launcher import outcome_is_unknown
 from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.removal import mark_deleted, snapshot_artifacts
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, SnapshotRow, SnapshotStatus
+from stockade_gateway.sandboxes.turns import Turns
 from stockade_gateway.tables import now
 from stockade_protos.snapshot.v1 import store_pb2
 from stockade_services.errors import Exhausted, NotFound
@@ -56,12 +57,20 @@ class Snapshots:
         return await self.discard(principal, snapshot_id, "client_request")
 
     async def discard(
-        self, principal: Principal, snapshot_id: str, reason: str, *, again: bool = False
+        self,
+        principal: Principal,
+        snapshot_id: str,
+        reason: str,
+        *,
+        again: bool = False,
+        unless_ready: bool = False,
     ) -> SnapshotRow:
         """`again` is for one that may have been written to since it was deleted."""
         async with self._gateway.write() as session:
             row = await session.get_one(SnapshotRow, snapshot_id, with_for_update=True)
             if row.status == SnapshotStatus.DELETED and not again:
+                return row
+            if row.status == SnapshotStatus.READY and unless_ready:
                 return row
             deletion_id = await self._gateway.use(Deletions).begin(
                 session, principal, resource=("snapshot", row.id), artifacts=snapshot_artifacts(row)
@@ -88,6 +97,21 @@ class Snapshots:
         kept: bool = False,
     ) -> AsyncIterator[store_pb2.Access]:
         """A pending row and its key, for a host to fill. A failure leaves neither, and no object."""
+        snapshot_id = new_id("snap")
+        # Reconciliation takes a pending row whose turn is free for one whose call has broken off.
+        async with self._gateway.use(Turns).take(snapshot_id):
+            row = await self._add_pending(snapshot_id, sandbox_id, host, kind, name, kept)
+            try:
+                yield _access(row, await self._gateway.use(Keyring).create(row.org_id, row.id))
+            except Exception as error:
+                # The host may still be writing it, or have hibernated into it. Reconciliation finds out.
+                if not outcome_is_unknown(error):
+                    await self.discard(principal, row.id, "failed", again=True)
+                raise
+
+    async def _add_pending(
+        self, snapshot_id: str, sandbox_id: str, host: Host, kind: SnapshotKind, name: str | None, kept: bool
+    ) -> SnapshotRow:
         async with self._gateway.use(Ledger).editing(sandbox_id) as (session, sandbox):
             if sandbox.ended:
                 raise gone(sandbox)
@@ -100,7 +124,7 @@ class Snapshots:
                         f"An org can have {MAX_SNAPSHOTS} snapshots. Delete some.", code="snapshot_quota"
                     )
             row = SnapshotRow(
-                id=new_id("snap"),
+                id=snapshot_id,
                 org_id=sandbox.org_id,
                 sandbox_id=sandbox.id,
                 kind=kind,
@@ -116,13 +140,7 @@ class Snapshots:
                 created_at=now(),
             )
             session.add(row)
-        try:
-            yield _access(row, await self._gateway.use(Keyring).create(row.org_id, row.id))
-        except Exception as error:
-            # The host may still be writing it, or have hibernated into it. Reconciliation finds out.
-            if not outcome_is_unknown(error):
-                await self.discard(principal, row.id, "failed", again=True)
-            raise
+        return row
 
 
 def _access(row: SnapshotRow, key: bytes) -> store_pb2.Access:

@@ -92,13 +92,43 @@ def test_a_row_without_a_machine_is_closed_and_reported(brisk):
         never_asked_for = _copy_row(
             brisk, sandbox.id, status="'creating'", started_at="NULL", created_at="now() - interval '1 hour'"
         )
+        lost_before_it_started = _copy_row(
+            brisk, sandbox.id, status="'lost'", started_at="NULL", created_at="now() - interval '1 hour'"
+        )
         _alert(brisk, stale, "stale_row")
         assert brisk.wait_for_event("sandbox.destroyed", resource=stale)["outcome"]["reason"] == "not_on_host"
         assert brisk.sql(f"SELECT deleted_at IS NOT NULL FROM sandbox_lifecycle WHERE id = '{stale}'") == [
             ["t"]
         ]
-        eventually(lambda: _status(brisk, never_asked_for) == "failed", "the interrupted create to be closed")
+        for row in (never_asked_for, lost_before_it_started):
+            eventually(lambda row=row: _status(brisk, row) == "failed", "the interrupted create to be closed")
+            assert brisk.events(event="alert.raised", resource=row) == []
         assert sandbox.exec("echo untouched").stdout == "untouched\n"
+
+
+def test_a_repeated_create_is_not_given_a_sandbox_that_its_host_never_started(brisk):
+    with brisk.sandbox(idempotency_key="repeated") as first:
+        ((key,),) = brisk.sql(f"SELECT idempotency_key FROM sandboxes WHERE id = '{first.id}'")
+        brisk.sql(f"UPDATE sandboxes SET idempotency_key = NULL WHERE id = '{first.id}'")
+        phantom = _copy_row(
+            brisk,
+            first.id,
+            status="'lost'",
+            started_at="NULL",
+            created_at="now()",
+            idempotency_key=f"'{key}'",
+        )
+        with brisk.sandbox(idempotency_key="repeated") as repeat:
+            assert repeat.id != phantom and repeat.exec("true").ok
+        assert _status(brisk, phantom) == "failed"
+
+
+def test_a_snapshot_whose_call_broke_off_is_deleted(brisk):
+    with brisk.sandbox() as sandbox:
+        unfinished, finished = sandbox.snapshot(), sandbox.snapshot()
+        brisk.sql(f"UPDATE snapshots SET status = 'pending' WHERE id = '{unfinished.id}'")
+        brisk.wait_for_event("deletion.completed", resource=unfinished.id)
+        assert [one.id for one in brisk.client.snapshots.list(sandbox_id=sandbox.id)] == [finished.id]
 
 
 def test_a_sandbox_past_its_deadline_is_reported_and_destroyed(brisk):
