@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import grpc
 import pytest
@@ -22,7 +23,7 @@ from stockade_services.home import Home
 from stockade_services.ids import new_id
 from tests.harness import sealed_network
 from tests.harness.fleet import Machine
-from tests.harness.programs import eventually, free_port
+from tests.harness.programs import PATIENCE, eventually, free_port
 
 
 class Site:
@@ -147,6 +148,20 @@ def test_a_revoked_host_is_refused_even_on_the_connection_that_it_has(site):
     with pytest.raises(DeployError, match="revoked"):
         site.authority.renew(identity)
     shutil.rmtree(identity)
+
+
+def test_an_expired_certificate_is_refused_even_on_the_connection_that_it_has(site):
+    identity = site.directory / "expiring" / "identity"
+    site.authority.issue("host", "expiring", identity, days=3 * PATIENCE / 86_400)
+    with site.channel(identity / "hostd.pem") as channel:
+        assert status_of(channel) == "OK"
+        eventually(lambda: status_of(channel) == "UNAUTHENTICATED")
+    time.sleep(1)  # A handshake compares whole seconds.
+    with site.channel(identity / "hostd.pem") as channel:
+        assert status_of(channel) == "UNAVAILABLE"
+    site.authority.renew(identity)
+    with site.channel(identity / "hostd.pem") as channel:
+        assert status_of(channel) == "OK"
 
 
 async def test_the_authority_is_rotated_under_running_daemons(site, monkeypatch, tmp_path):
