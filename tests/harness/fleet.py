@@ -161,8 +161,24 @@ class Fleet:
             "SNAPSHOTD_S3__ALLOW_PLAINTEXT": True,
         }
         host = self._add(self.hosts, "host", HOST_SERVICES, settings, namespace.path)
-        host.address = far
+        host.address, host.link = far, link
         return host
+
+    @contextmanager
+    def partitioned(self, host):
+        """Run the block with every packet to and from the host dropped, unanswered, where it arrives."""
+        rule = """table ip cut_{0} {{
+            chain cut {{ type filter hook prerouting priority raw; iifname {0} drop; }}
+        }}"""
+        _nft(rule.format(host.link))
+        with entered(host.namespace):
+            _nft(rule.format("eth0"))
+        try:
+            yield
+        finally:
+            _nft(f"delete table ip cut_{host.link}")
+            with entered(host.namespace):
+                _nft("delete table ip cut_eth0")
 
     def add_gateway(self):
         hosts = [

@@ -6,34 +6,70 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.harness import sealed_network
-from tests.harness.programs import eventually, free_port, program, running
+from tests.harness.programs import PATIENCE, eventually, free_port, program, running
 
 _numbers = itertools.count()
+
+
+class PostgresServer:
+    def __init__(self, directory):
+        installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        initdb = Path(installed[-1] if installed else program("initdb", "apt-get install postgresql"))
+        self.programs = initdb.parent
+        self.port = free_port()
+        self.url = f"postgresql://stockade@127.0.0.1:{self.port}"
+        self._directory = directory
+        self._as_nobody = {"user": "nobody", "cwd": directory, "env": {"PATH": os.defpath}}
+        self._running = ExitStack()
+        shutil.chown(directory, "nobody")
+        command = [initdb, "-D", "data", "-U", "stockade", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(command, check=True, capture_output=True, **self._as_nobody)
+
+    def start(self):
+        address = ["-h", "127.0.0.1", "-p", str(self.port)]
+        server = [self.programs / "postgres", "-D", "data", *address, "-k", self._directory]
+        process = running(server, f"{self._directory}/log", signal.SIGQUIT, **self._as_nobody)
+        self._process = self._running.enter_context(process)
+        ready = [self.programs / "pg_isready", "-q", *address]
+        eventually(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
+
+    def stop(self, *, in_order=False):
+        """Unless it stops `in_order`, its next start recovers as from a crash."""
+        if in_order:
+            self._process.send_signal(signal.SIGINT)
+            self._process.wait(60 * PATIENCE)
+        self._running.close()
+
+    def sql(self, query):
+        """The rows that a query finds in the database `postgres`, each as one line."""
+        command = [self.programs / "psql", "-XqAt", f"{self.url}/postgres", "-c", query]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+
+
+@contextmanager
+def running_postgres():
+    """A server of the caller's own, which it may stop."""
+    sealed_network.require()
+    with tempfile.TemporaryDirectory(prefix="stockade-postgres-") as directory:
+        server = PostgresServer(directory)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
 
 
 @pytest.fixture(scope="session")
 def postgres_server():
     """`(URL without a database, directory of the programs)`."""
-    sealed_network.require()
-    installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    programs = Path(installed[-1] if installed else program("initdb", "apt-get install postgresql")).parent
-    port = free_port()
-    with tempfile.TemporaryDirectory(prefix="stockade-postgres-") as directory:
-        shutil.chown(directory, "nobody")
-        data = f"{directory}/data"
-        as_nobody = {"user": "nobody", "cwd": directory, "env": {"PATH": os.defpath}}
-        initdb = [programs / "initdb", "-D", data, "-U", "stockade", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run(initdb, check=True, capture_output=True, **as_nobody)
-        server = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", directory]
-        with running(server, f"{directory}/log", signal.SIGQUIT, **as_nobody):
-            ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
-            eventually(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
-            yield f"postgresql://stockade@127.0.0.1:{port}", programs
+    with running_postgres() as server:
+        yield server.url, server.programs
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
@@ -66,10 +66,19 @@ class S3Server:
         return name
 
 
+@contextmanager
+def running_s3(directory):
+    """A server of the caller's own, which it may stop."""
+    sealed_network.require()
+    server = S3Server(directory)
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
-    sealed_network.require()
-    server = S3Server(tmp_path_factory.mktemp("s3"))
-    server.start()
-    yield server
-    server.stop()
+    with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
