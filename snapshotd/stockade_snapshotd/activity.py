@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stockade_protos.snapshot.v1.store_pb2 import KIND_SNAPSHOT, KIND_UNSPECIFIED, Ref
+from stockade_protos.snapshot.v1.store_pb2 import KIND_BAKE, KIND_BLOB, KIND_GENERATION, Ref
 from stockade_services.errors import NotFound, Unavailable
 from stockade_snapshotd.refs import describe, prefix_of, scope_of
 
@@ -26,7 +26,8 @@ class Activity:
     def using(self, ref: Ref) -> Iterator[None]:
         prefix = prefix_of(ref)
         with self._changed:
-            if scope_of(ref) in self._refused_until or scope_of(_org_of(ref)) in self._refused_until:
+            scopes = (prefix[: end + 1] for end, character in enumerate(prefix) if character == "/")
+            if any(scope in self._refused_until for scope in scopes):
                 raise NotFound(f"The {describe(ref)} has been deleted.")
             self._changed.wait_for(lambda: not prefix.startswith(tuple(self._evicting)))
             self._in_use[prefix] += 1
@@ -43,8 +44,8 @@ class Activity:
         with self._changed:
             while self._refused_until and next(iter(self._refused_until.values())) < now:
                 del self._refused_until[next(iter(self._refused_until))]
-            # The ids of snapshots and orgs never come back. Other ids derive from content, and may.
-            if ref.kind in (KIND_SNAPSHOT, KIND_UNSPECIFIED):
+            # Ids that derive from content may come back. No other does.
+            if ref.kind not in (KIND_GENERATION, KIND_BAKE, KIND_BLOB):
                 self._refused_until.setdefault(scope, now + _REFUSAL_SECONDS)
             self._evicting.append(scope)
         try:
@@ -58,7 +59,3 @@ class Activity:
             with self._changed:
                 self._evicting.remove(scope)
                 self._changed.notify_all()
-
-
-def _org_of(ref: Ref) -> Ref:
-    return Ref(org_id=ref.org_id) if ref.org_id else ref

@@ -1,13 +1,18 @@
 """One suite for both object stores."""
 
 import os
+import ssl
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 
+from stockade_gateway.databases.certificate import own_certificate
+from stockade_services.aws import aws_client
 from stockade_services.errors import AlreadyExists, InvalidArgument, NotFound, Unavailable
 from stockade_services.objects import AwsAccess, StoredObject, open_store
-from tests.harness.programs import free_port
+from tests.harness.programs import free_port, listening
+from tests.harness.s3 import S3Server
 
 
 def in_s3(s3, bucket, **changes):
@@ -96,3 +101,39 @@ def test_a_locked_object_cannot_be_purged(s3, tmp_path):
 def test_credentials_are_never_looked_for_unasked():
     with pytest.raises(InvalidArgument, match="No credentials"):
         open_store("s3://bucket", AwsAccess(endpoint="http://127.0.0.1:1"))
+
+
+def test_plain_http_is_refused_off_loopback():
+    access = AwsAccess(endpoint="http://192.0.2.1:9000", access_key_id="id", secret_access_key="secret")
+    with pytest.raises(InvalidArgument, match="without TLS"):
+        open_store("s3://bucket", access)
+    assert open_store("s3://bucket", access.model_copy(update={"allow_plaintext": True})).kind == "s3"
+
+
+def test_a_bucket_is_reached_over_tls_only_if_its_certificate_is_trusted(tmp_path):
+    certificates = tmp_path / ".minio" / "certs"
+    certificates.mkdir(parents=True)
+    (certificates / "public.crt").write_text(own_certificate(tmp_path / "both.pem", "127.0.0.1"))
+    (certificates / "private.key").write_text(
+        (tmp_path / "both.pem").read_text().partition("-----BEGIN CERT")[0]
+    )
+    server = S3Server(tmp_path)
+    access = AwsAccess(
+        endpoint=f"https://127.0.0.1:{server.port}",
+        access_key_id=server.access_key,
+        secret_access_key=server.secret_key,
+        ca_file=str(certificates / "public.crt"),
+    )
+    trust = ssl.create_default_context(cafile=access.ca_file)
+    server._ready = lambda: (
+        listening(server.port)
+        and httpx.get(f"{access.endpoint}/minio/health/cluster", verify=trust).is_success
+    )
+    try:
+        server.start()
+        aws_client("s3", access).create_bucket(Bucket="bucket")
+        open_store("s3://bucket", access).put("key", b"data")
+        with pytest.raises(Unavailable, match="SSLError"):
+            open_store("s3://bucket", access.model_copy(update={"ca_file": ""})).get("key")
+    finally:
+        server.stop()

@@ -148,7 +148,7 @@ def test_tokens(stack, client):
         holder.sandboxes.list()
 
 
-@pytest.mark.parametrize("area", ["databases", "functions", "schedules"])
+@pytest.mark.parametrize("area", ["functions", "schedules"])
 def test_what_is_not_served_says_so(client, area):
     with pytest.raises(ServerError, match="not supported"):
         getattr(client, area).list()

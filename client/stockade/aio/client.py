@@ -5,6 +5,7 @@ from typing import Self
 
 from stockade.aio.apps import AsyncApps
 from stockade.aio.audit import AsyncAudit
+from stockade.aio.databases import AsyncDatabases
 from stockade.aio.egress import AsyncEgress, AsyncSecrets
 from stockade.aio.evidence import AsyncEvidence
 from stockade.aio.fleet import AsyncHosts, AsyncOperators
@@ -39,6 +40,7 @@ class AsyncClient:
         self.snapshots = AsyncSnapshots(transport)
         self.audit = AsyncAudit(transport)
         self.evidence = AsyncEvidence(transport)
+        self.databases = AsyncDatabases(transport)
         self.volumes = AsyncVolumes(transport)
         self.deletions = AsyncDeletions(transport)
         self.encryption = AsyncEncryption(transport)

@@ -60,6 +60,7 @@ COMMANDS = {
     },
     "Hosting": {
         "app": ("apps:app", "Deploy web servers from git."),
+        "database": ("databases:app", "Manage PostgreSQL databases."),
     },
     "Access": {
         "org": ("identity:orgs", "Manage orgs."),

@@ -98,14 +98,14 @@ def detach_volume(
 def delete_volume(name: VolumeName, wait: Wait = False, as_json: Json = False) -> None:
     """Delete a volume, and print the receipt."""
     with Client() as client:
-        _show(client, client.volumes.delete(name), wait, as_json)
+        show_receipt(client, client.volumes.delete(name), wait, as_json)
 
 
 def _described(receipt: Receipt) -> dict[str, object]:
     return dict(receipt) | {"deleted": f"{receipt.resource.type} {receipt.resource.id}"}
 
 
-def _show(client: Client, deletion_id: str, wait: bool, as_json: bool) -> None:
+def show_receipt(client: Client, deletion_id: str, wait: bool, as_json: bool) -> None:
     with progress("Deleting"):
         receipt = (client.deletions.wait if wait else client.deletions.get)(deletion_id)
     print_record(receipt if as_json else _described(receipt), RECEIPT_FIELDS, as_json)
@@ -124,7 +124,7 @@ def show_deletion(
     """Print a receipt: each artifact, with when and how it went."""
     with Client(operator=operator) as client:
         of_resource = client.deletions.list(resource=id)
-        _show(client, of_resource[-1].id if of_resource else id, wait, as_json)
+        show_receipt(client, of_resource[-1].id if of_resource else id, wait, as_json)
 
 
 @deletions.command("ls")
@@ -149,7 +149,7 @@ def terminate_org(
     if not yes:
         typer.confirm(f"Delete all that {org} has? This cannot be undone.", abort=True, err=True)
     with Client(operator=True) as client:
-        _show(client, client.deletions.terminate_org(org).id, wait, as_json)
+        show_receipt(client, client.deletions.terminate_org(org).id, wait, as_json)
 
 
 @encryption.command("show")

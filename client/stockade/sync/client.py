@@ -7,6 +7,7 @@ from typing import Self
 from stockade.connection import Connection
 from stockade.sync.apps import Apps
 from stockade.sync.audit import Audit
+from stockade.sync.databases import Databases
 from stockade.sync.egress import Egress, Secrets
 from stockade.sync.evidence import Evidence
 from stockade.sync.fleet import Hosts, Operators
@@ -40,6 +41,7 @@ class Client:
         self.snapshots = Snapshots(transport)
         self.audit = Audit(transport)
         self.evidence = Evidence(transport)
+        self.databases = Databases(transport)
         self.volumes = Volumes(transport)
         self.deletions = Deletions(transport)
         self.encryption = Encryption(transport)

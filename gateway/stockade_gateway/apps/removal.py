@@ -1,6 +1,6 @@
 """Deletes an app with its machines, builds, secrets and logs, under one receipt."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,6 +26,11 @@ class AppRemoval:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._turns = gateway.use(Turns)
+        self._steps: list[Callable[[str], Awaitable[None]]] = []
+
+    def on_delete(self, step: Callable[[str], Awaitable[None]]) -> None:
+        """Have another feature forget an app, by its id. The step may be repeated."""
+        self._steps.append(step)
 
     async def delete(self, principal: Principal, app: AppRow) -> str | None:
         """It stops answering at once. Returns the id of the receipt."""
@@ -60,6 +65,8 @@ class AppRemoval:
     async def _finish(self, principal: Principal, app: AppRow) -> str | None:
         async with self._gateway.read() as session:
             deploys = await history(session, app.id)
+        for step in self._steps:
+            await step(app.id)
         ids = {deploy.id for deploy in deploys}
         # Sandboxes and snapshots have receipts of their own. The app's checks them again.
         remains = await self._delete_sandboxes(principal, ids)

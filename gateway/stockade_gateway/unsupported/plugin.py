@@ -7,7 +7,6 @@ from stockade_gateway.http.dependencies import AnyKey
 from stockade_services.errors import NotSupported
 
 _FEATURES = {
-    "databases": "Managed databases",
     "functions": "Functions",
     "schedules": "Schedules",
     "preview-repos": "Pull request previews",

@@ -19,17 +19,18 @@ class VolumeCatalog:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
-    async def get(self, org_id: str, name_or_id: str) -> VolumeRow:
+    async def get(self, org_id: str, name_or_id: str, owner_id: str | None = None) -> VolumeRow:
         named = or_(VolumeRow.name == name_or_id, VolumeRow.id == name_or_id)
         async with self._gateway.read() as session:
-            query = select(VolumeRow).where(VolumeRow.org_id == org_id, named)
+            query = select(VolumeRow).filter_by(org_id=org_id, owner_id=owner_id).where(named)
             volume = None if "\0" in name_or_id else await session.scalar(query)
         if volume is None:
             raise no_such_volume()
         return volume
 
-    async def all(self, org_id: str) -> Sequence[VolumeRow]:
-        query = select(VolumeRow).filter_by(org_id=org_id).order_by(VolumeRow.created_at, VolumeRow.id)
+    async def all(self, org_id: str, owner_id: str | None = None) -> Sequence[VolumeRow]:
+        query = select(VolumeRow).filter_by(org_id=org_id, owner_id=owner_id)
+        query = query.order_by(VolumeRow.created_at, VolumeRow.id)
         async with self._gateway.read() as session:
             return (await session.scalars(query)).all()
 

@@ -31,6 +31,11 @@ class VolumeHook(SandboxHook):
             volumes = [await self._custody.renew(volume, launch.sandbox_id) for volume in held]
         else:
             volumes = [await self._reserve(launch, mount) for mount in launch.options.get("volumes", ())]
+        # No face passes this option on: it is for the use cases that are built on sandboxes.
+        if owned := launch.options.get("owned_volume"):
+            owner_id, volume_id, mount_path = owned
+            mount = Mount.parse(name=volume_id, mount_path=mount_path)
+            volumes.append(await self._reserve(launch, mount, owner_id))
         for volume in volumes:
             launch.spec.volumes.append(await self._custody.message(volume, launch.sandbox_id))
         if volumes:
@@ -55,8 +60,8 @@ class VolumeHook(SandboxHook):
     def describe(self, sandbox: SandboxRow) -> Mapping[str, Any]:
         return {"volumes": [] if sandbox.ended else sandbox.settings.get("volumes", [])}
 
-    async def _reserve(self, launch: Launch, mount: Mount) -> VolumeRow:
-        volume = await self._catalog.get(launch.principal.org_id, mount.name)
+    async def _reserve(self, launch: Launch, mount: Mount, owner_id: str | None = None) -> VolumeRow:
+        volume = await self._catalog.get(launch.principal.org_id, mount.name, owner_id)
         volume = await self._custody.reserve(launch.principal, volume, launch.sandbox_id, mount)
 
         async def undo() -> None:

@@ -1,9 +1,10 @@
 """Create, attach, detach and delete volumes: the use cases that both faces call."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.jobs import Deletions
@@ -41,32 +42,36 @@ class Volumes:
         self._catalog = gateway.use(VolumeCatalog)
         self._custody = gateway.use(Custody)
 
+    def check_size(self, size_mb: int) -> None:
+        if size_mb > (most := self._gateway.configured(Settings).max_size_mb):
+            raise InvalidArgument(f"A volume is at most {most} MiB.")
+
     async def create(self, principal: Principal, request: NewVolume) -> VolumeRow:
-        settings = self._gateway.configured(Settings)
-        if request.size_mb > settings.max_size_mb:
-            raise InvalidArgument(f"A volume is at most {settings.max_size_mb} MiB.")
-        volume = VolumeRow(
-            id=new_id(ID_PREFIX),
-            org_id=principal.org_id,
-            name=request.name,
-            size_mb=request.size_mb,
-            epoch=0,
-            stored_epoch=None,
-            stored_bytes=0,
-            created_at=now(),
-            attachments=[],
-        )
+        self.check_size(request.size_mb)
+        volume = _new_volume(principal.org_id, new_id(ID_PREFIX), request.name, request.size_mb)
+        most = self._gateway.configured(Settings).max_per_org
         async with self._gateway.write(lock=f"volumes of {principal.org_id}") as session:
-            names = list(await session.scalars(select(VolumeRow.name).filter_by(org_id=principal.org_id)))
+            names = list(
+                await session.scalars(
+                    select(VolumeRow.name).filter_by(org_id=principal.org_id, owner_id=None)
+                )
+            )
             if request.name in names:
                 raise AlreadyExists(f"A volume is called {request.name} already. Choose another name.")
-            if len(names) >= settings.max_per_org:
-                raise Exhausted(
-                    f"An org can have {settings.max_per_org} volumes. Delete some.", code="volume_quota"
-                )
+            if len(names) >= most:
+                raise Exhausted(f"An org can have {most} volumes. Delete some.", code="volume_quota")
             session.add(volume)
         details = {"name": volume.name, "size_mb": volume.size_mb, "sealed": True}
         await self._gateway.post(principal, "volume.created", resource=("volume", volume.id), details=details)
+        return volume
+
+    async def create_for(self, principal: Principal, owner_id: str, size_mb: int) -> VolumeRow:
+        """A volume that only its owner, such as a database, can use and delete."""
+        volume_id = new_id(owned_prefix(owner_id))
+        volume = _new_volume(principal.org_id, volume_id, volume_id, size_mb)
+        volume.owner_id = owner_id
+        async with self._gateway.write() as session:
+            session.add(volume)
         return volume
 
     async def get(self, principal: Principal, name: str) -> VolumeRow:
@@ -91,31 +96,24 @@ class Volumes:
         volume = await self.get(principal, name)
         if not attached_too:
             await self._custody.reclaim(principal, volume)
-        async with self._catalog.editing(volume) as (session, volume):
-            if volume.attachments and not attached_too:
-                raise Conflict(
-                    f"The volume {volume.name} is attached to {volume.attachments[0].sandbox_id}. "
-                    "Detach it first.",
-                    code="volume_in_use",
-                )
-            await session.delete(volume)
-            deletion_id = await self._gateway.use(Deletions).begin(
-                session,
-                principal,
-                resource=("volume", volume.id),
-                artifacts=[
-                    artifacts.Artifact(type=HOST_COPIES, of="volume", id=volume.id),
-                    *artifacts.bundle(KIND_VOLUME, volume.id, label="volume", key_owner=volume.id),
-                ],
-            )
-        details = {"deletion_id": deletion_id}
-        await self._gateway.post(principal, "volume.deleted", resource=("volume", volume.id), details=details)
-        return deletion_id
+        return await self._delete(principal, volume, attached_too=attached_too)
 
-    async def delete_all(self, principal: Principal) -> None:
-        for volume in await self.find(principal):
-            with suppress(NotFound):
-                await self.delete(principal, volume.id, attached_too=True)
+    async def delete_of(
+        self, principal: Principal, owner_id: str | None = None, keep: Container[str | None] = ()
+    ) -> None:
+        """Delete an owner's volumes or, without one, the org's own, whoever has them."""
+        for volume in await self._catalog.all(principal.org_id, owner_id):
+            if volume.id not in keep:
+                with suppress(NotFound):
+                    await self._delete(principal, volume, attached_too=True)
+
+    async def surrender(self, session: AsyncSession, owner_id: str) -> list[artifacts.Artifact]:
+        """Remove an owner's volumes in its own deletion, and name what that must see gone."""
+        remains = []
+        for volume in (await session.scalars(select(VolumeRow).filter_by(owner_id=owner_id))).all():
+            await session.delete(volume)
+            remains += _artifacts(volume)
+        return remains
 
     async def mounts(self, sandbox_id: str) -> list[dict[str, object]]:
         """What the description of a sandbox says about its volumes."""
@@ -128,6 +126,25 @@ class Volumes:
     async def finish_detaching(self, principal: Principal, volume: VolumeRow, sandbox_id: str) -> None:
         await self._custody.take_back(principal, volume, sandbox_id)
         await self._remember(sandbox_id)
+
+    async def _delete(self, principal: Principal, volume: VolumeRow, *, attached_too: bool) -> str:
+        async with self._catalog.editing(volume) as (session, volume):
+            if volume.attachments and not attached_too:
+                raise Conflict(
+                    f"The volume {volume.name} is attached to {volume.attachments[0].sandbox_id}. "
+                    "Detach it first.",
+                    code="volume_in_use",
+                )
+            await session.delete(volume)
+            deletion_id = await self._gateway.use(Deletions).begin(
+                session, principal, resource=("volume", volume.id), artifacts=_artifacts(volume)
+            )
+        if volume.owner_id is None:
+            details = {"deletion_id": deletion_id}
+            await self._gateway.post(
+                principal, "volume.deleted", resource=("volume", volume.id), details=details
+            )
+        return deletion_id
 
     async def _attach(self, principal: Principal, sandbox_id: str, mount: Mount) -> VolumeRow:
         await self._gateway.use(Catalog).get(principal, sandbox_id)
@@ -183,6 +200,31 @@ class Volumes:
                 await self._gateway.use(Sandboxes).remember(
                     sandbox_id, "volumes", await self.mounts(sandbox_id)
                 )
+
+
+def owned_prefix(owner_id: str) -> str:
+    """How the ids of an owner's volumes start, which also finds their receipts."""
+    return f"{ID_PREFIX}{owner_id}_"
+
+
+def _new_volume(org_id: str, volume_id: str, name: str, size_mb: int) -> VolumeRow:
+    return VolumeRow(
+        id=volume_id,
+        org_id=org_id,
+        name=name,
+        size_mb=size_mb,
+        epoch=0,
+        stored_bytes=0,
+        created_at=now(),
+        attachments=[],
+    )
+
+
+def _artifacts(volume: VolumeRow) -> list[artifacts.Artifact]:
+    return [
+        artifacts.Artifact(type=HOST_COPIES, of="volume", id=volume.id),
+        *artifacts.bundle(KIND_VOLUME, volume.id, label="volume", key_owner=volume.id),
+    ]
 
 
 def _refuse_break_glass(principal: Principal) -> None:

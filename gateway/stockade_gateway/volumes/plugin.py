@@ -31,4 +31,4 @@ def install(gateway: Gateway) -> None:
     gateway.add_loop("unfinished detaches", gateway.settings.sweep_seconds, sweeper.finish_detaches)
     gateway.add_loop("fenced volumes", gateway.settings.reconcile_seconds, sweeper.discard_fenced_copies)
     deletions.register(HOST_COPIES, sweeper.remove_host_copies)
-    deletions.on_termination(gateway.use(Volumes).delete_all)
+    deletions.on_termination(gateway.use(Volumes).delete_of)

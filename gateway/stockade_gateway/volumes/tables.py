@@ -41,6 +41,8 @@ class VolumeRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     org_id: Mapped[str] = mapped_column(ForeignKey("orgs.id"))
     name: Mapped[str]
+    owner_id: Mapped[str | None] = mapped_column(index=True)
+    """The database whose volume it is. The API does not show such a volume."""
     size_mb: Mapped[int]
     epoch: Mapped[int] = mapped_column(BigInteger)
     """Grows whenever a writer is let in or shut out. Only the writer of this epoch can store the volume."""

@@ -32,7 +32,9 @@ class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType],
     """A snapshot or a hibernated image."""
     KIND_VOLUME: _Kind.ValueType  # 4
     KIND_BLOB: _Kind.ValueType  # 5
-    """Anything else, such as a cached build step or a backup."""
+    """Anything else, such as a cached build step."""
+    KIND_BACKUP: _Kind.ValueType  # 6
+    """A database's base backup or WAL segment."""
 
 class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
     """What a bundle holds."""
@@ -44,7 +46,9 @@ KIND_SNAPSHOT: Kind.ValueType  # 3
 """A snapshot or a hibernated image."""
 KIND_VOLUME: Kind.ValueType  # 4
 KIND_BLOB: Kind.ValueType  # 5
-"""Anything else, such as a cached build step or a backup."""
+"""Anything else, such as a cached build step."""
+KIND_BACKUP: Kind.ValueType  # 6
+"""A database's base backup or WAL segment."""
 Global___Kind: _TypeAlias = Kind  # noqa: Y015
 
 @_typing.final

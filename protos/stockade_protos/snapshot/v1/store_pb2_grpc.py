@@ -152,7 +152,8 @@ class StoreServiceServicer:
 
     def Evict(self, request, context):
         """Removes a bundle from this host, and checks that it is gone. What running guests still need moves into
-        memory first. Call it on every host before Shred. A snapshot that was evicted is refused from then on.
+        memory first. Call it on every host before Shred. A snapshot, volume or backup that was evicted is
+        refused from then on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

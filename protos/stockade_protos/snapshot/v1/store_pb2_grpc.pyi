@@ -60,7 +60,8 @@ class StoreServiceStub:
     """Gives up all that a holder opened. A file that a process still has open stays readable until it is closed."""
     Evict: _grpc.UnaryUnaryMultiCallable[_store_pb2.EvictRequest, _store_pb2.EvictResponse]
     """Removes a bundle from this host, and checks that it is gone. What running guests still need moves into
-    memory first. Call it on every host before Shred. A snapshot that was evicted is refused from then on.
+    memory first. Call it on every host before Shred. A snapshot, volume or backup that was evicted is
+    refused from then on.
     """
     Shred: _grpc.UnaryUnaryMultiCallable[_store_pb2.ShredRequest, _store_pb2.ShredResponse]
     """Evicts, removes every version of every object of a bundle, and returns only after listing none."""
@@ -101,7 +102,8 @@ class StoreServiceAsyncStub(StoreServiceStub):
     """Gives up all that a holder opened. A file that a process still has open stays readable until it is closed."""
     Evict: _aio.UnaryUnaryMultiCallable[_store_pb2.EvictRequest, _store_pb2.EvictResponse]  # type: ignore[assignment]
     """Removes a bundle from this host, and checks that it is gone. What running guests still need moves into
-    memory first. Call it on every host before Shred. A snapshot that was evicted is refused from then on.
+    memory first. Call it on every host before Shred. A snapshot, volume or backup that was evicted is
+    refused from then on.
     """
     Shred: _aio.UnaryUnaryMultiCallable[_store_pb2.ShredRequest, _store_pb2.ShredResponse]  # type: ignore[assignment]
     """Evicts, removes every version of every object of a bundle, and returns only after listing none."""
@@ -181,7 +183,8 @@ class StoreServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_store_pb2.EvictResponse, _abc.Awaitable[_store_pb2.EvictResponse]]:
         """Removes a bundle from this host, and checks that it is gone. What running guests still need moves into
-        memory first. Call it on every host before Shred. A snapshot that was evicted is refused from then on.
+        memory first. Call it on every host before Shred. A snapshot, volume or backup that was evicted is
+        refused from then on.
         """
 
     @_abc_1.abstractmethod

@@ -1,0 +1,116 @@
+# Generated from ../aio/databases.py by `make generate`. Do not edit.
+"""Managed PostgreSQL."""
+
+import builtins
+import time
+from datetime import datetime
+from typing import Any
+
+from stockade import errors
+from stockade.resources.databases import Database, DatabaseConnection, Grant
+from stockade.sync.transport import Transport, segment
+
+
+class Databases:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    def create(
+        self,
+        label: str | None = None,
+        *,
+        size: str | None = None,
+        storage_mb: int | None = None,
+        always_on: bool | None = None,
+        wait: bool = True,
+    ) -> Database:
+        """Without `always_on` it hibernates while nobody is connected, and a connection wakes it."""
+        body = {"label": label, "size": size, "storage_mb": storage_mb, "always_on": always_on}
+        made = Database.model_validate(self._transport.json("POST", "/v1/databases", json=body))
+        return self.wait(made.id) if wait else made
+
+    def clone(
+        self,
+        database_id: str,
+        *,
+        target_time: datetime | None = None,
+        label: str | None = None,
+        size: str | None = None,
+        wait: bool = True,
+    ) -> Database:
+        """A new database with the commits up to `target_time`, or up to now."""
+        body = {"label": label, "size": size, "target_time": target_time and target_time.isoformat()}
+        made = Database.model_validate(self._call("POST", database_id, "/clone", json=body))
+        return self.wait(made.id) if wait else made
+
+    def wait(self, database_id: str, timeout: float = 1800) -> Database:
+        """The database once clients can connect to it."""
+        deadline = time.monotonic() + timeout
+        while (database := self.get(database_id)).status not in ("running", "hibernated"):
+            if database.status == "failed" or time.monotonic() >= deadline:
+                message = f"The database {database_id} is {database.status}. {database.error or ''}"
+                raise errors.StockadeError(message.strip(), code="database_not_running")
+            time.sleep(0.5)
+        return database
+
+    def get(self, database_id: str) -> Database:
+        return Database.model_validate(self._call("GET", database_id))
+
+    def list(self) -> builtins.list[Database]:
+        """Without their passwords."""
+        return [Database.model_validate(item) for item in self._transport.json("GET", "/v1/databases")]
+
+    def connection(self, database_id: str) -> DatabaseConnection:
+        return DatabaseConnection.model_validate(self._call("GET", database_id, "/connection"))
+
+    def set_always_on(self, database_id: str, always_on: bool) -> Database:
+        return Database.model_validate(self._call("PATCH", database_id, json={"always_on": always_on}))
+
+    def wake(self, database_id: str) -> Database:
+        """Also gives a failed database another try."""
+        return Database.model_validate(self._call("POST", database_id, "/wake"))
+
+    def reset_credentials(self, database_id: str) -> Database:
+        """Returns once the old password is refused and its sessions have ended."""
+        return Database.model_validate(self._call("POST", database_id, "/reset-credentials"))
+
+    def fail_over(self, database_id: str) -> Database:
+        """Rebuild it from its archive. If its host is gone, what was not archived is lost."""
+        self._call("POST", database_id, "/failover", params={"wait": False})
+        database = self.wait(database_id)
+        if database.error_code == "failover_failed":
+            raise errors.Conflict(database.error or "", code=database.error_code)
+        return database
+
+    def test_restore(self, database_id: str, timeout: float = 1800) -> Database:
+        """Run the restore test now. Its result is in `restore_test_passed`."""
+        before = Database.model_validate(self._call("POST", database_id, "/restore-test"))
+        deadline = time.monotonic() + timeout
+        while (database := self.get(database_id)).restore_tested_at == before.restore_tested_at:
+            if time.monotonic() >= deadline:
+                raise errors.StockadeError(
+                    f"The restore test still runs after {timeout:g} s.", code="test_pending"
+                )
+            time.sleep(0.5)
+        return database
+
+    def grant(
+        self, database_id: str, *, sandbox_id: str | None = None, app_id: str | None = None, port: int = 5432
+    ) -> Grant:
+        """Make it appear on a port of that guest's own loopback. The reply has the URL to use there."""
+        body = {"sandbox_id": sandbox_id, "app_id": app_id, "port": port}
+        return Grant.model_validate(self._call("POST", database_id, "/grants", json=body))
+
+    def grants(self, database_id: str) -> builtins.list[Grant]:
+        return [Grant.model_validate(item) for item in self._call("GET", database_id, "/grants")]
+
+    def revoke(self, database_id: str, grantee_id: str) -> None:
+        self._call("DELETE", database_id, f"/grants/{segment(grantee_id)}")
+
+    def delete(self, database_id: str) -> str:
+        """Its volume, base backups and WAL go too. Returns the id of the deletion's receipt."""
+        response = self._transport.request("DELETE", f"/v1/databases/{segment(database_id)}")
+        return str(response.headers["Deletion-Id"])
+
+    def _call(self, method: str, database_id: str, suffix: str = "", **options: Any) -> Any:
+        return self._transport.json(method, f"/v1/databases/{segment(database_id)}{suffix}", **options)

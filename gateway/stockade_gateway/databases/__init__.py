@@ -1,0 +1,1 @@
+"""Managed PostgreSQL: one server in one sandbox on one volume, with a sealed archive."""

@@ -1,0 +1,202 @@
+"""A database's base backups and WAL, which the gateway carries between the guest and sealed storage."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select
+
+from stockade_gateway.databases.catalog import DatabaseCatalog
+from stockade_gateway.databases.server import Server
+from stockade_gateway.databases.settings import Settings
+from stockade_gateway.databases.tables import ArchivedRow, DatabaseRow
+from stockade_gateway.deletions import artifacts
+from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.hosts.registry import Host, Hosts
+from stockade_gateway.identity.principal import Principal
+from stockade_gateway.keys.keyring import Keyring
+from stockade_gateway.sandboxes.turns import Turns
+from stockade_gateway.tables import now
+from stockade_protos.snapshot.v1 import store_pb2
+from stockade_protos.snapshot.v1.store_pb2_grpc import StoreServiceStub
+from stockade_services.errors import Conflict, NotFound, Unavailable
+from stockade_services.ids import new_id
+
+# A restore puts all the segments between two base backups on the guest's scratch disk.
+_MOST_SEGMENTS_PER_BASE = 500
+_PRUNED_AT_ONCE = 200
+_FILE = "content"
+_IS_BASE = ArchivedRow.wal_after.is_not(None)
+
+
+class Archive:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._settings = gateway.configured(Settings)
+
+    async def ship(self, database: DatabaseRow, server: Server) -> None:
+        """Store the finished segments. The guest keeps each until its row is written."""
+        async with self._gateway.use(Turns).take(f"WAL of {database.id}"):
+            for name in await server.spooled():
+                try:
+                    stored_bytes = await self._upload(database, name, server.segment(name))
+                except NotFound:
+                    if name in await server.spooled():
+                        raise
+                    continue  # Another gateway has shipped it meanwhile.
+                await self._list(database, name, stored_bytes, now())
+                await server.forget_segment(name)
+
+    async def flush(self, database: DatabaseRow, server: Server) -> None:
+        """Archive every commit so far."""
+        await server.finish_segment()
+        await self.ship(database, server)
+
+    async def back_up(self, principal: Principal, database: DatabaseRow, server: Server) -> None:
+        async with self._gateway.read() as session:
+            wal_after = await session.scalar(select(func.max(ArchivedRow.position))) or 0
+        name = new_id("base-")
+        content = server.base_backup(2 * database.storage_mb << 20)
+        upload = asyncio.ensure_future(self._upload(database, name, content))
+        try:
+            while (await asyncio.wait([upload], timeout=2))[1]:
+                await self.ship(database, server)
+        finally:
+            upload.cancel()
+        stored_bytes, ended_at = upload.result(), now()
+        # Every commit up to `ended_at` is listed before the backup is. The backup cannot be restored without
+        # them, and a restore to an earlier time reads no further than the backup's row.
+        await self.flush(database, server)
+        await self._list(database, name, stored_bytes, ended_at, wal_after)
+        details = {"stored_bytes": stored_bytes, "sealed": True}
+        await self._gateway.post(
+            principal,
+            "database.backed_up",
+            action="database.back_up",
+            resource=("database", database.id),
+            details=details,
+        )
+
+    async def backup_is_due(self, database: DatabaseRow) -> bool:
+        bases = await self.bases(database.id)
+        if not bases or bases[-1].lineage != database.volume_id:  # A restore follows the latest one.
+            return True
+        since = select(func.count()).where(
+            ArchivedRow.database_id == database.id, ArchivedRow.position > bases[-1].position
+        )
+        async with self._gateway.read() as session:
+            segments = await session.scalar(since) or 0
+        age = (now() - bases[-1].created_at).total_seconds()
+        return segments >= _MOST_SEGMENTS_PER_BASE or (segments > 0 and age >= self._settings.backup_seconds)
+
+    async def bases(self, database_id: str) -> Sequence[ArchivedRow]:
+        query = select(ArchivedRow).filter_by(database_id=database_id).where(_IS_BASE)
+        async with self._gateway.read() as session:
+            return (await session.scalars(query.order_by(ArchivedRow.position))).all()
+
+    async def last_archived_at(self, database_id: str) -> datetime | None:
+        query = select(func.max(ArchivedRow.created_at)).filter_by(database_id=database_id)
+        async with self._gateway.read() as session:
+            return await session.scalar(query)
+
+    async def plan(self, database_id: str, until: datetime | None) -> list[ArchivedRow]:
+        """The base backup to start from, then the segments to replay."""
+        bases = await self.bases(database_id)
+        earlier = [base for base in bases if until is None or base.created_at <= until]
+        if not earlier:
+            reason = f"reaches back to {bases[0].created_at.isoformat()}" if bases else "has no base backup"
+            raise Conflict(f"The archive of {database_id} {reason}.", code="not_in_archive")
+        base, later = earlier[-1], bases[len(earlier) :]
+        query = select(ArchivedRow).filter_by(database_id=database_id, lineage=base.lineage, wal_after=None)
+        query = query.where(ArchivedRow.position > base.wal_after).order_by(ArchivedRow.name)
+        if later:
+            query = query.where(ArchivedRow.position < later[0].position)
+        async with self._gateway.read() as session:
+            return [base, *await session.scalars(query)]
+
+    async def restore(self, org_id: str, source_id: str, until: datetime | None, server: Server) -> None:
+        base, *segments = await self.plan(source_id, until)
+        _check_unbroken([segment.name for segment in segments])
+        key = await self._gateway.use(Keyring).open(org_id, source_id)
+        await server.unpack(self._download(_access(org_id, source_id, base.lineage, base.name, key)))
+        for segment in segments:
+            access = _access(org_id, source_id, segment.lineage, segment.name, key)
+            await server.give_segment(segment.name, self._download(access))
+        await server.replay(until)
+
+    async def prune(self, principal: Principal, database: DatabaseRow) -> None:
+        """Keep the last base backup from before the retention period, and all that comes after it."""
+        cutoff = now() - timedelta(seconds=self._settings.retention_seconds)
+        expired = [base for base in await self.bases(database.id) if base.created_at <= cutoff]
+        if not expired:
+            return
+        needless = select(ArchivedRow).where(
+            ArchivedRow.database_id == database.id, ArchivedRow.position <= expired[-1].wal_after
+        )
+        # Base backups go first, so that none is ever listed without its WAL.
+        needless = needless.order_by(_IS_BASE.desc(), ArchivedRow.position).limit(_PRUNED_AT_ONCE)
+        async with self._gateway.use(DatabaseCatalog).editing(database.id) as (session, _):
+            remains: list[artifacts.Artifact] = []
+            for row in (await session.scalars(needless)).all():
+                label, version = (
+                    "wal" if row.wal_after is None else "base_backup",
+                    f"{row.lineage}.{row.name}",
+                )
+                remains += artifacts.bundle(store_pb2.KIND_BACKUP, database.id, label=label, version=version)
+                await session.delete(row)
+            if remains:
+                await self._gateway.use(Deletions).begin(
+                    session, principal, resource=("database_archive", database.id), artifacts=remains
+                )
+
+    async def _upload(self, database: DatabaseRow, name: str, content: AsyncIterable[bytes]) -> int:
+        key = await self._gateway.use(Keyring).open(database.org_id, database.id)
+
+        async def parts() -> AsyncIterator[store_pb2.UploadRequest]:
+            access = _access(database.org_id, database.id, database.volume_id or "", name, key)
+            yield store_pb2.UploadRequest(bundle=access, name=_FILE)
+            async for data in content:
+                yield store_pb2.UploadRequest(name=_FILE, data=data)
+            yield store_pb2.UploadRequest(last=True)
+
+        host = await self._host(database.org_id)
+        return (await StoreServiceStub(host.snapshotd).Upload(parts())).bundle.stored_bytes
+
+    async def _list(
+        self, database: DatabaseRow, name: str, stored_bytes: int, at: datetime, wal_after: int | None = None
+    ) -> None:
+        identity = {"database_id": database.id, "lineage": database.volume_id, "name": name}
+        async with self._gateway.use(DatabaseCatalog).editing(database.id) as (session, _):
+            if not await session.scalar(select(ArchivedRow.position).filter_by(**identity)):
+                session.add(
+                    ArchivedRow(**identity, wal_after=wal_after, stored_bytes=stored_bytes, created_at=at)
+                )
+
+    async def _host(self, org_id: str) -> Host:
+        """The content passes through it unsealed, so it is one that may run the org's machines."""
+        for host in await self._gateway.use(Hosts).open_to(org_id):
+            return host
+        raise Unavailable("No host that is open to this org can be reached.", code="hostd_unavailable")
+
+    async def _download(self, access: store_pb2.Access) -> AsyncIterator[bytes]:
+        host = await self._host(access.ref.org_id)
+        async for part in StoreServiceStub(host.snapshotd).Download(
+            store_pb2.DownloadRequest(bundle=access, name=_FILE)
+        ):
+            yield part.data
+
+
+def _access(org_id: str, database_id: str, lineage: str, name: str, key: bytes) -> store_pb2.Access:
+    ref = store_pb2.Ref(
+        kind=store_pb2.KIND_BACKUP, org_id=org_id, id=database_id, version=f"{lineage}.{name}"
+    )
+    return store_pb2.Access(ref=ref, key=key)
+
+
+def _check_unbroken(names: Sequence[str]) -> None:
+    """PostgreSQL takes a missing segment for the end of the archive, and would report success."""
+    numbers = [int(name[8:16], 16) * 1024 + int(name[16:], 16) for name in names]
+    for name, number, following in zip(names, numbers, numbers[1:], strict=False):
+        if following != number + 1:
+            raise Conflict(f"The archive lacks the WAL segment after {name}.", code="archive_broken")

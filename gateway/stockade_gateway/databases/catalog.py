@@ -1,0 +1,58 @@
+"""Finding and changing the rows of databases."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from stockade_gateway.databases.tables import DatabaseRow, Phase
+from stockade_gateway.gateway import Gateway
+from stockade_services.errors import NotFound
+
+LIVING = DatabaseRow.phase != Phase.DELETED
+
+
+def no_such_database() -> NotFound:
+    return NotFound(
+        "There is no such database. `stockade database ls` shows them.", code="database_not_found"
+    )
+
+
+class DatabaseCatalog:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def row(self, database_id: str) -> DatabaseRow:
+        """Whoever owns it. For the gateway's own work only."""
+        async with self._gateway.read() as session:
+            row = None if "\0" in database_id else await session.get(DatabaseRow, database_id)
+        if row is None or row.phase == Phase.DELETED:
+            raise no_such_database()
+        return row
+
+    async def get(self, org_id: str, database_id: str) -> DatabaseRow:
+        row = await self.row(database_id)
+        if row.org_id != org_id or row.is_restore_test:
+            raise no_such_database()
+        return row
+
+    async def all(self, org_id: str, *, restore_tests: bool = False) -> Sequence[DatabaseRow]:
+        query = select(DatabaseRow).filter_by(org_id=org_id, is_restore_test=restore_tests).where(LIVING)
+        async with self._gateway.read() as session:
+            return (await session.scalars(query.order_by(DatabaseRow.created_at, DatabaseRow.id))).all()
+
+    @asynccontextmanager
+    async def editing(self, database_id: str) -> AsyncIterator[tuple[AsyncSession, DatabaseRow]]:
+        """Raises NotFound once it is deleted, so that no late work adds to it."""
+        async with self._gateway.write() as session:
+            row = await session.get(DatabaseRow, database_id, with_for_update=True)
+            if row is None or row.phase == Phase.DELETED:
+                raise no_such_database()
+            yield session, row
+
+    async def update(self, database_id: str, **values: object) -> DatabaseRow:
+        async with self.editing(database_id) as (_, row):
+            for name, value in values.items():
+                setattr(row, name, value)
+        return row

@@ -1,0 +1,1 @@
+"""Programs that the gateway runs inside guests."""
