@@ -97,6 +97,25 @@ async def test_an_app_is_inventoried_until_it_is_deleted(logbook):
     assert [row["id"] for row in inventory["apps"]] == ["kept"]
 
 
+async def test_a_database_is_inventoried_with_its_last_restore_test(logbook, tmp_path):
+    def of(database, name, days_ago, **details):
+        return event(f"database.{name}", database, kind="database", at=NOON - days_ago * DAY, details=details)
+
+    failed = of("dbrotten", "restore_tested", 2)
+    failed.outcome.status = "failed"
+    await logbook.add(
+        *(of(name, "created", 9, storage_mb=256) for name in ("dbsound", "dbrotten", "dbnew", "dbgone")),
+        *(of(name, "restore_tested", 8) for name in ("dbsound", "dbrotten")),
+        of("dbgone", "deleted", 8),
+        failed,
+    )
+    pack = unpacked(await logbook.evidence.pack(caller(), START, END), tmp_path / "pack")
+    header, *rows = openpyxl.load_workbook(pack / "inventory.xlsx")["Databases"].values
+    results = {row[header.index("id")]: row[header.index("restore test")] for row in rows}
+    assert results == {"dbsound": "pass", "dbrotten": "fail", "dbnew": "none"}
+    assert "Databases (3)" in (page := (pack / "index.html").read_text()) and "dbrotten" in page
+
+
 def test_the_workbook_holds_the_inventory_as_text(pack):
     book = openpyxl.load_workbook(pack / "inventory.xlsx")
     assert book.sheetnames[:5] == ["Hosts", "Services", "Images", "Snapshots", "Volumes"]

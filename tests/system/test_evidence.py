@@ -8,6 +8,7 @@ import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.harness.images import require_image
 from tests.harness.programs import eventually, program
 
 MARKUP = '<img src=x onerror="document.title=1"><b>{{7*7}}</b>\''
@@ -136,6 +137,23 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
     page.get_by_role("button", name="Sign out").click()
     page.goto(f"{stack.url}/console/events")
     assert page.url.endswith("/sign-in")
+
+
+def test_the_console_lists_an_orgs_own_databases(stack, tenant, page):
+    require_image("postgres-15")
+    org, client = stack.new_org(allow_persistent=True)
+    database = client.databases.create(MARKUP, storage_mb=256, wait=False)
+    try:
+        for key, shown in ((org.api_key, 1), (tenant.key.api_key, 0)):
+            sign_in(stack, page, key)
+            page.get_by_role("navigation").get_by_role("link", name="Databases").click()
+            assert (
+                page.get_by_role("row").filter(has_text=database.id).filter(has_text=MARKUP).count() == shown
+            )
+            assert page.locator("img, b, script").count() == 0
+            page.get_by_role("button", name="Sign out").click()
+    finally:
+        client.databases.delete(database.id)
 
 
 def test_a_console_session_is_no_wider_and_no_longer_than_its_key(stack, tenant):

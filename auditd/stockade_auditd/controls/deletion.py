@@ -7,6 +7,7 @@ from stockade_auditd.controls.control import Context, Control, Definition
 from stockade_auditd.controls.executions import DESTROYED, Execution, Recent
 from stockade_auditd.controls.record import Record, moment, shown
 
+_DELETES = ("deletion.requested", "snapshot.deleted", "volume.deleted", "app.deleted", "database.deleted")
 _RECLAIMED = ("guest_memory_and_disk_reclaimed", "hibernated_image_key_destroyed")
 
 
@@ -65,7 +66,7 @@ class Deletion(Control):
 
 
 def _owes_receipt(record: Record) -> bool:
-    deleted = record.name in ("deletion.requested", "snapshot.deleted", "volume.deleted") and record.done
+    deleted = record.name in _DELETES and record.done
     return deleted or (record.name, record.reason) in (
         (DESTROYED, "client_kill"),
         ("alert.raised", "deletion_overdue"),

@@ -5,6 +5,7 @@ from stockade_auditd.controls.executions import Execution
 from stockade_auditd.controls.record import Record
 from stockade_services.tls import is_loopback
 
+_STORING = ("snapshot.created", "volume.created", "database.backed_up")
 ENCRYPTED = ("encrypted", "attested")
 
 
@@ -21,8 +22,9 @@ class Encryption(Control):
     definition = Definition(
         "encryption",
         "Encryption",
-        "Snapshots and volumes are sealed, hosts' disks are encrypted, and network traffic uses TLS.",
-        "hosts that ran executions, and snapshots and volumes made, in the window",
+        "Snapshots, volumes and databases' backups are sealed, hosts' disks are encrypted, "
+        "and network traffic uses TLS.",
+        "hosts that ran executions, and snapshots, volumes and base backups made, in the window",
         ("CC6.1", "CC6.7"),
         ("SC-28", "SC-28(1)", "SC-8", "SC-12"),
         ("KSI-SVC-SIN",),
@@ -44,7 +46,7 @@ class Encryption(Control):
             self._hosts[host] = self._hosts.get(host) or status not in ENCRYPTED
 
     def see(self, record: Record) -> None:
-        if record.name in ("snapshot.created", "volume.created") and record.done and record.at in self.window:
+        if record.name in _STORING and record.done and record.at in self.window:
             self.population += 1
             if record.details.get("sealed") is not True:
                 self.exception(record, "has no record of being sealed")

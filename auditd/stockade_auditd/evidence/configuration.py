@@ -55,7 +55,7 @@ def data_at_rest(settings: Json, hosts: list[Json]) -> list[Json]:
     not_sealed = "Not sealed by Stockade: it relies on the encryption of its disk or service"
     rows = [
         (
-            "Snapshots, hibernated sandboxes, detached volumes, orgs' own images",
+            "Snapshots, hibernated sandboxes, detached volumes, databases' backups and WAL, orgs' own images",
             _named(storage, "store_kind", "store_location", "region"),
             sealed,
             keys,

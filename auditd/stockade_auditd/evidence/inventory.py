@@ -21,8 +21,8 @@ LIFETIME_LABELS = (
     "over a day",
 )
 MAX_LISTED = 50_000
-LASTING = {"snapshot": "snapshots", "volume": "volumes", "app": "apps"}
-_FACTS = ("name", "sandbox_id", "size_bytes", "size_mb")
+LASTING = {"snapshot": "snapshots", "volume": "volumes", "app": "apps", "database": "databases"}
+_FACTS = ("name", "sandbox_id", "size_bytes", "size_mb", "storage_mb", "cloned_from")
 
 
 @dataclass
@@ -52,9 +52,14 @@ class Inventory:
 
     def see(self, record: Record) -> None:
         kind = record.event["resource"]["type"]
-        if kind not in LASTING or not record.done or record.at >= self._window.end:
+        if kind not in LASTING or record.at >= self._window.end:
             return
         known = self._lasting[kind]
+        if record.name == "database.restore_tested" and record.resource in known:
+            result = "pass" if record.done else "fail"
+            known[record.resource] |= {"restore_tested_at": format_time(record.at), "restore_test": result}
+        if not record.done:
+            return
         if record.name == f"{kind}.created" and len(known) >= MAX_LISTED:
             self._unlisted[LASTING[kind]] += 1
         elif record.name == f"{kind}.created":
@@ -65,6 +70,7 @@ class Inventory:
                 "deleted_at": None,
                 **({"generation": record.generation} if record.generation else {}),
                 **{name: record.details[name] for name in _FACTS if name in record.details},
+                **({"restore_tested_at": None, "restore_test": "none"} if kind == "database" else {}),
             }
         elif record.name in (f"{kind}.deleted", "deletion.completed") and record.resource in known:
             if record.at < self._window.start:

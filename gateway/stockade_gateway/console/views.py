@@ -12,6 +12,7 @@ from stockade_gateway.apps.catalog import Apps
 from stockade_gateway.apps.views import describe
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.console.rendering import ROOT, PageRoute, Viewer, page
+from stockade_gateway.databases.lifecycle import Databases
 from stockade_gateway.evidence.plugin import Month, download
 from stockade_gateway.evidence.reports import Reports
 from stockade_gateway.gateway import Gateway
@@ -85,6 +86,12 @@ async def apps_page(request: Request, gateway: GatewayDep, viewer: Viewer) -> Re
         await describe(gateway, row, str(request.base_url)) for row in await gateway.use(Apps).find(viewer)
     ]
     return page(request, "apps", apps=apps)
+
+
+@router.get("/databases")
+async def databases_page(request: Request, gateway: GatewayDep, viewer: Viewer) -> Response:
+    await gateway.use(Authenticator).authorize(viewer, Scope.SANDBOXES)
+    return page(request, "databases", databases=await gateway.use(Databases).find(viewer))
 
 
 @router.get("/events")
