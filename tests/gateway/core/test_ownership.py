@@ -4,14 +4,15 @@ import re
 
 import pytest
 
+from tests.harness.images import require_image
+
 NOT_AN_ORGS = ("/v1/orgs/", "/v1/operators/", "/v1/hosts/")
 """Routes for operators, which refuse any org's key."""
-COSTLY_TO_MAKE = re.compile(
-    "/v1/(templates|generations|findings|advisories|evidence/packs|audit/webhooks|apps|databases)/"
-)
+COSTLY_TO_MAKE = re.compile("/v1/(templates|generations|findings|advisories|evidence/packs|audit/webhooks)/")
 """The tests of each of these features show that its own are private."""
 VALID = {"cmd": "true", "signal": "SIGTERM", "path": "/etc/hostname", "port": 8000, "egress": "deny-all"}
 """Values for fields where the schema alone does not say what is accepted."""
+ONE_OF_A_CHOICE = ("cmd", "app_id")
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,9 @@ def document(stack):
 @pytest.fixture(scope="module")
 def owned(stack):
     """One org's things, by the path segment that comes before their ids."""
-    org, client = stack.new_org()
+    require_image("postgres-15")
+    # Its one sandbox fills its quota, so the deploy and the database cost no guest.
+    org, client = stack.new_org(max_sandboxes=1, allow_persistent=True)
 
     def make(path, method="POST", **body):
         return stack.request(method, path, org.api_key, json=body).raise_for_status().json()
@@ -42,10 +45,18 @@ def owned(stack):
             "policies": make("/v1/egress/policies/private", "PUT", mode="deny-all")["name"],
             "secrets": make("/v1/secrets/private", "PUT", host="api.good.test", value="hush")["name"],
             "volumes": make("/v1/volumes", name="private", size_mb=16)["name"],
+            "apps": client.apps.create("private", "https://git.test/private.git", env={"KEPT": "yes"}).id,
+            "deploys": client.apps.deploy("private", wait=False).id,
+            "env": "KEPT",
+            "databases": client.databases.create(storage_mb=256, wait=False).id,
+            "grants": sandbox.id,
         }
         yield org, things
         assert len(sandbox.processes()) == 1 and client.snapshots.get(snapshot.id)
         assert stack.request("GET", "/v1/me", key.api_key).is_success
+        assert [deploy.id for deploy in client.apps.deploys(things["apps"])] == [things["deploys"]]
+        client.apps.delete(things["apps"])
+        client.databases.delete(things["databases"])
 
 
 def _operations(document):
@@ -64,7 +75,9 @@ def _example(document, schema, name=""):
         return _example(document, schema["anyOf"][0])
     if schema.get("type") == "object":
         fields = schema.get("properties", {})
-        wanted = [field for field in fields if field in schema.get("required", ()) or field == "cmd"]
+        wanted = [
+            field for field in fields if field in schema.get("required", ()) or field in ONE_OF_A_CHOICE
+        ]
         return {field: _example(document, fields[field], field) for field in wanted}
     return schema.get(
         "enum", [{"integer": 1, "number": 1, "boolean": False, "array": []}.get(schema.get("type"), "a")]
@@ -119,6 +132,8 @@ def test_the_same_ids_are_found_by_their_owner(stack, document, owned):
         "/v1/snapshots/{snapshot_id}",
         "/v1/deletions/{deletion_id}",
         "/v1/volumes/{name}",
+        "/v1/apps/{app_id}/deploys/{deploy_id}",
+        "/v1/databases/{database_id}/grants",
         "/v1/egress/policies/{name}",
         "/v1/audit/events/{event_id}/proof",
     ):
