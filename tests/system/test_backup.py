@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import tempfile
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from stockade_deploy.errors import DeployError
 from stockade_services.home import Home
 from tests.harness.programs import eventually
 from tests.harness.stack import Stack, running_stack
+from tests.templates import samples
 
 CONTROL_PLANE = ("auditd", "gateway")
 
@@ -109,6 +112,37 @@ def test_a_restore_verifies_from_before_and_after_and_brings_no_deleted_snapshot
         assert (controls["restore-test"], controls["complete-logging"]) == ("pass", "pass")
 
 
+def test_replacing_the_gateways_database_keeps_the_log_and_replays_revoked_generations(tmp_path):
+    (archive := tmp_path / "image.tar").write_bytes(samples.busybox())
+    with running_stack() as stack:
+        client = stack.client
+        own = client.templates.build("own", archive=archive, memory_mb=192).generation
+        official = client.templates.get("base").generation
+        made = command(stack, "backup", "create", "--json")
+        client.templates.revoke(own, "Compromised.")
+        stack.operator.templates.revoke(official, "Compromised.")
+        later = stack.client_for(client.keys.create("made after the backup").api_key)
+        after = client.audit.checkpoint()
+        stop(stack)
+        outcome = command(stack, "backup", "restore", made["path"], "--replace", "--json")
+        assert (outcome["restored"], outcome["logs"]) == (["gateway"], [])
+        (set_aside,) = (path for path in outcome["set_aside"] if path.endswith("/gateway.db"))
+        with closing(sqlite3.connect(set_aside)) as database:
+            assert ("made after the backup",) in database.execute("SELECT name FROM api_keys").fetchall()
+        start(stack)
+
+        with pytest.raises(AuthenticationFailed):
+            later.sandboxes.list()
+        for template, generation in (("own", own), ("base", official)):
+            assert client.templates.generation(generation).state == "revoked"
+            with pytest.raises(StockadeError) as refusal:
+                client.sandboxes.create(f"{template}@{generation}")
+            assert refusal.value.code == "generation_revoked"
+        restored = stack.wait_for_event("backup.restored", stack.access.operator_key)
+        assert restored["details"]["replayed"]["template.revoked"] == 2
+        assert_log_extends(stack, tmp_path, after)
+
+
 @pytest.fixture
 def control_plane(postgres_server, postgres_url, s3):
     """A gateway and auditd with no host, on one PostgreSQL database, archiving to S3."""
@@ -183,6 +217,34 @@ def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(c
         lambda: len(list(operator.audit.events(event="backup.tested"))) == 2, "the failed test's record"
     )
     assert {c["id"]: c["result"] for c in client.evidence.assessment()["controls"]}["restore-test"] == "fail"
+
+
+def test_databases_that_were_restored_by_other_means_catch_up_and_replay(
+    control_plane, postgres_server, postgres_url, tmp_path
+):
+    stack, programs, dump = control_plane, postgres_server[1], tmp_path / "dump"
+    revoked = stack.client.keys.create("revoked later")
+    before = stack.client.audit.checkpoint()
+    made = command(stack, "backup", "create", "--json")
+    subprocess.run([programs / "pg_dump", "--format=custom", "--file", dump, postgres_url], check=True)
+    stack.client.keys.revoke(revoked.id)
+    after = stack.client.audit.checkpoint()
+    stop(stack)
+    assert "is for SQLite" in command(stack, "backup", "restore", made["path"], "--replace", status=1)
+    stack.lose_database()
+    assert "is empty" in command(stack, "backup", "restore", "--external", status=1)
+
+    subprocess.run([programs / "pg_restore", "--dbname", postgres_url, dump], check=True)
+    outcome = command(stack, "backup", "restore", "--external", "--json")
+    assert outcome["restored"] == []
+    assert [log["loss"] for log in outcome["logs"]] == [None, None]
+    assert any(log["caught_up"] for log in outcome["logs"])
+    start(stack)
+    with pytest.raises(AuthenticationFailed):
+        stack.client_for(revoked.api_key).audit.checkpoint()
+    restored = stack.wait_for_event("backup.restored", stack.access.operator_key)
+    assert (restored["resource"]["id"], restored["details"]["replayed"]) == ("external", {"key.revoked": 1})
+    assert_log_extends(stack, tmp_path, before, after)
 
 
 def test_gate_results_and_branch_protection_reach_the_control(stack, tmp_path):
