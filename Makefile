@@ -11,7 +11,7 @@ TEST_TOOLS := actionlint buf minio-server osv-scanner
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup test soak test-firecracker lint generate packages test-setup
+.PHONY: run setup test soak test-firecracker test-systemd lint generate packages test-setup
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
 	@tools/demo.sh
@@ -29,6 +29,9 @@ soak: test-setup ## The long tests.
 
 test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.
 	python -m tests.lab --firecracker-dir "$(FIRECRACKER_DIR)" $(PYTEST_ARGS)
+
+test-systemd: test-setup ## The operator's guide, under real systemd in the lab host.
+	python -m tests.lab.systemd --firecracker-dir "$(FIRECRACKER_DIR)"
 
 lint: packages .venv/dev .tools/ready ## Style, types, import rules and contracts, and that generated code is fresh.
 	ruff check .

@@ -30,17 +30,25 @@ _BOOT_MODULES = ("crc32c_generic", "virtio_pci", "virtio_blk", "9pnet_virtio", "
 _CPU = "EPYC,+svm,+npt,check=off"
 _DISK_BYTES = 64 << 30
 _PASSED_ON = ("PATH", "PYTHONPATH", "HOME", "CI")
+_JOB_UNIT = b"""[Service]
+ExecStart=/lab/busybox sh /lab/main
+StandardInput=tty
+TTYPath=/dev/console
+"""
 
 
-def run(command, directory, variables, *, cpus, memory_mib):
-    """Runs a command in the lab host, with its output on ours, and returns its exit status."""
+def run(command, directory, variables, *, cpus, memory_mib, systemd=False):
+    """Runs a command in the lab host, with its output on ours, and returns its exit status.
+
+    With `systemd`, this machine's systemd is the first process there, and the command is its one service.
+    """
     kernel = Entry("lab-kernel", debian.SUITE, _PACKAGES, _KEPT_MODULES).ensure(_fetch_kernel)
     inherited = {name: os.environ[name] for name in os.environ if name in _PASSED_ON or "STOCKADE_" in name}
     environment = inherited | variables | {"TMPDIR": "/lab/tmp", "LANG": "C.UTF-8", "TERM": "dumb"}
     job = shlex.join(["env", "-i", "-C", str(directory), *map("=".join, environment.items()), *command])
     with tempfile.TemporaryDirectory(prefix="stockade-lab-", dir="/var/tmp") as name:
         scratch = Path(name)
-        (scratch / "initramfs").write_bytes(_initramfs(kernel, job))
+        (scratch / "initramfs").write_bytes(_initramfs(kernel, job, systemd))
         with (scratch / "disk").open("wb") as disk:
             disk.truncate(_DISK_BYTES)
         lazy = "lazy_itable_init=1,nodiscard"
@@ -67,7 +75,7 @@ def _qemu(kernel, scratch, cpus, memory_mib):
     ]
 
 
-def _initramfs(kernel, job):
+def _initramfs(kernel, job, systemd):
     (modules,) = (kernel / "modules").iterdir()
     needs = dict(line.split(":") for line in (modules / "modules.dep").read_text().splitlines())
     ordered = {}
@@ -81,6 +89,7 @@ def _initramfs(kernel, job):
             ("busybox", program, (kernel / "busybox").read_bytes()),
             ("job", data, job.encode()),
             ("modules-path", data, os.fsencode(kernel / "modules")),
+            *([("lab.service", data, _JOB_UNIT)] if systemd else []),
             *((f"{n:02}.ko", data, (modules / path).read_bytes()) for n, path in enumerate(ordered)),
         ]
     )

@@ -32,12 +32,24 @@ echo /lab/modprobe >/proc/sys/kernel/modprobe
 mount -o move /dev /new/dev
 mount -o move /proc /new/proc
 
+cat >/new/lab/main <<'END'
+/lab/modprobe -a kvm_amd tun veth fuse loop nf_tables nft_ct nft_tproxy nft_fib_inet nft_limit
+/lab/modprobe -a nft_reject_inet nft_chain_nat nft_masq
+/lab/busybox ip link set lo up
+echo "The lab host is up, on Linux $(/lab/busybox uname -r)."
+/bin/sh /lab/job
+echo $? >/dev/ttyS1
+/lab/busybox poweroff -f
+END
+
+if [ -e /lab.service ]; then
+    # Nothing that this machine has enabled may start, and systemd must not take the lab host for a container.
+    rm -rf /new/etc/systemd/system /new/etc/fstab /new/.dockerenv /new/var/lib/stockade /new/etc/stockade
+    mkdir /new/etc/systemd/system
+    cp /lab.service /new/etc/systemd/system
+    ln -s /dev/null /new/etc/systemd/system/systemd-tmpfiles-setup.service # It would empty /tmp, file by file.
+    tr -d - </new/proc/sys/kernel/random/uuid >/new/etc/machine-id
+    exec switch_root /new /lib/systemd/systemd --unit=lab.service --show-status=no
+fi
 # While it waits for the job, this shell also reaps the daemons and VMMs that outlive their parents.
-exec switch_root /new /lab/busybox sh -c '
-    /lab/modprobe -a kvm_amd tun veth fuse loop nf_tables nft_ct nft_tproxy nft_fib_inet nft_limit
-    /lab/modprobe -a nft_reject_inet nft_chain_nat nft_masq
-    /lab/busybox ip link set lo up
-    echo "The lab host is up, on Linux $(/lab/busybox uname -r)."
-    /bin/sh /lab/job
-    echo $? >/dev/ttyS1
-    /lab/busybox poweroff -f'
+exec switch_root /new /lab/busybox sh /lab/main
