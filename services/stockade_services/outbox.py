@@ -12,7 +12,7 @@ from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, Event
 from stockade_protos.audit.v1.ingest_pb2_grpc import IngestServiceStub
 from stockade_services import rpc, telemetry
 from stockade_services.config import ServiceSettings
-from stockade_services.errors import StockadeError, Unavailable
+from stockade_services.errors import StockadeError, TimedOut, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.spool import Spool
 from stockade_services.tasks import Tasks
@@ -23,6 +23,8 @@ BATCH_EVENTS = 1000
 BATCH_BYTES = 2 << 20
 APPEND_DEADLINE = 15.0
 RETRY_SECONDS = 0.5
+LINGER_SECONDS = 0.02
+"""Events that nobody waits for leave this much later, together, and after the reply that they belong to."""
 REMEMBER_IDS_SECONDS = 3600.0
 log = get_logger()
 
@@ -41,6 +43,7 @@ class Outbox:
         self._waiting: dict[asyncio.Future[None], int] = {}
         self._to_store = asyncio.Event()
         self._to_send = asyncio.Event()
+        self._lingering: asyncio.TimerHandle | None = None
         self._stored = 0
         self._failing_since: float | None = None
 
@@ -120,20 +123,27 @@ class Outbox:
                 )
             for _, stored in batch:
                 _settle(stored, self._stored, failure)
-            self._to_send.set()
+            if self._lingering is None:
+                self._lingering = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._stop_lingering)
+
+    def _stop_lingering(self) -> None:
+        self._lingering = None
+        self._to_send.set()
 
     async def _send_forever(self) -> None:
         while True:
             self._to_send.clear()
+            asked = list(self._waiting)
             try:
                 await self._send_all()
                 self._failing_since = None
-            except (StockadeError, sqlite3.Error):
+            except (StockadeError, sqlite3.Error) as error:
                 if not self._failing_since:
                     log.warning("auditd is not taking events; they wait in the outbox", exc_info=True)
                     self._failing_since = time.monotonic()
                 message = "The audit log cannot be written, and nothing runs unrecorded. Try again shortly."
-                for done in self._waiting:
+                # auditd may have come back since this attempt began, so later callers get one of their own.
+                for done in self._waiting if isinstance(error, TimedOut) else asked:
                     _settle(done, None, Unavailable(message, code="audit_unavailable", retry_after=1))
             with suppress(TimeoutError):
                 async with asyncio.timeout(RETRY_SECONDS if self._failing_since else None):

@@ -26,11 +26,13 @@ def settings(tmp_path, monkeypatch):
 
 
 @asynccontextmanager
-async def auditd(settings):
+async def auditd(settings, before=None):
     received = []
 
     class Ingest(ingest_pb2_grpc.IngestServiceServicer):
         async def Append(self, request, context):
+            if before:
+                await before()
             received.extend((request.producer, e.event.tenant.org_id, e.sequence) for e in request.events)
             return ingest_pb2.AppendResponse()
 
@@ -59,6 +61,26 @@ async def test_events_outlive_an_outage_and_a_restart(settings):
     async with auditd(settings) as received, Outbox.open(settings) as reopened:
         await reopened.record(event())
         assert received == [(outbox.producer, "a", number) for number in (1, 2, 3)]
+
+
+async def test_a_record_is_not_failed_by_an_attempt_that_began_before_it(settings):
+    arrived, released = asyncio.Event(), asyncio.Event()
+
+    async def fail_once():
+        if not arrived.is_set():
+            arrived.set()
+            await released.wait()
+            raise Unavailable("Still starting.")
+
+    async with auditd(settings, fail_once) as received, Outbox.open(settings) as outbox:
+        await outbox.post(event())
+        await arrived.wait()
+        recording = asyncio.create_task(outbox.record(event()))
+        await outbox.post(event())
+        await outbox.post(event())
+        released.set()
+        await recording
+        assert len(received) == 4
 
 
 async def test_a_repeated_event_takes_no_new_number(settings):
