@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from stockade_gateway.identity.principal import Principal
 from stockade_gateway.locks import SharedLocks
+from stockade_gateway.lookups import Lookups
 from stockade_gateway.settings import GatewaySettings
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import database, rpc
@@ -48,6 +49,10 @@ class Gateway:
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         self.hooks: list[SandboxHook] = []
         self.create_options: dict[str, tuple[Any, str]] = {}
+
+        self._lookups = Lookups(engine)
+        self.look_up = self._lookups.run
+        """For a few rows that an index finds. Anything longer goes through `read`."""
 
         self._use_cases: dict[object, Any] = {}
         self._channels: dict[str, grpc.aio.Channel] = {}
@@ -104,6 +109,7 @@ class Gateway:
         return self._channels[address]
 
     async def close(self) -> None:
+        self._lookups.close()
         await self.locks.close()
         for channel in self._channels.values():
             await channel.close()

@@ -192,8 +192,7 @@ class Hosts:
     async def _is_current(self, host: Host) -> bool:
         if not self._gateway.locks.shared:
             return True
-        async with self._gateway.read() as session:
-            return host.matches(await session.get_one(HostRow, host.id))
+        return host.matches(await self._gateway.look_up(lambda session: session.get_one(HostRow, host.id)))
 
     async def _watch(self, host: Host, listener: Listener) -> None:
         while True:

@@ -71,8 +71,9 @@ class Authenticator:
 
     async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
         stranger = Principal(source_ip=source_ip, request_id=logs.request_id.get())
-        async with self._gateway.engine.connect() as connection:
-            key = (await connection.execute(query, {"wanted": wanted})).first()
+        key = await self._gateway.look_up(
+            lambda session: session.connection().execute(query, {"wanted": wanted}).first()
+        )
         if key is None:
             await self.refuse(stranger, "invalid_key")
         principal = replace(

@@ -84,10 +84,8 @@ class Orgs:
 
     async def get(self, id_or_slug: str, *, terminated: bool = False) -> OrgRow:
         """A terminated org is found only when `terminated` allows it."""
-        async with self._gateway.read() as session:
-            org = await session.scalar(
-                select(OrgRow).where(or_(OrgRow.id == id_or_slug, OrgRow.slug == id_or_slug))
-            )
+        query = select(OrgRow).where(or_(OrgRow.id == id_or_slug, OrgRow.slug == id_or_slug))
+        org = await self._gateway.look_up(lambda session: session.scalar(query))
         if org is None or (org.terminated_at and not terminated):
             raise NotFound("There is no such org. `stockade org ls` shows them.", code="org_not_found")
         return org

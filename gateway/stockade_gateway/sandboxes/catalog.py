@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import asc, desc, select, tuple_
+from sqlalchemy import asc, bindparam, desc, select, tuple_
 
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.principal import Principal
@@ -17,6 +17,7 @@ _ENDINGS = {
     "crashed": "crashed",
     "create_failed": "failed to start",
 }
+_BY_ID = select(SandboxRow).where(SandboxRow.id == bindparam("wanted"))
 
 
 def gone(row: SandboxRow) -> NotFound:
@@ -35,8 +36,7 @@ class Catalog:
 
     async def row(self, sandbox_id: str) -> SandboxRow | None:
         """Whoever owns it. For the gateway's own work only."""
-        async with self._gateway.read() as session:
-            return await session.get(SandboxRow, sandbox_id)
+        return await self._gateway.look_up(lambda session: session.scalar(_BY_ID, {"wanted": sandbox_id}))
 
     async def get(self, principal: Principal, sandbox_id: str, *, ended: bool = False) -> SandboxRow:
         """One that has ended is found only when `ended` allows it."""

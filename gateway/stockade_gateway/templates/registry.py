@@ -95,7 +95,10 @@ class Registry:
             if not rows:
                 raise self._unknown(template)
         else:
-            rows = await self.find(*self._named(principal, name), GenerationRow.state == State.APPROVED)
+            approved = (
+                select(GenerationRow).where(*self._named(principal, name)).filter_by(state=State.APPROVED)
+            )
+            rows = await self._gateway.look_up(lambda session: session.scalars(approved).all())
             rows = rows or await self.generations(principal, name)
         if row := serving(rows):
             return row

@@ -1,0 +1,36 @@
+"""Reads of a few rows by index, which nearly every request begins with."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import StaticPool, create_engine
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
+from sqlalchemy.orm import Session
+
+T = TypeVar("T")
+
+
+class Lookups:
+    """They run outside a transaction, and see all that has been committed.
+
+    On SQLite they run on the event loop itself. A reader of its write-ahead log waits for no writer, and such
+    a read takes a fraction of the time that the trips to aiosqlite's thread do.
+    """
+
+    def __init__(self, engine: AsyncEngine) -> None:
+        self._remote = engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._local = None
+        if engine.dialect.name == "sqlite":
+            url = engine.url.set(drivername="sqlite")
+            self._local = create_engine(url, poolclass=StaticPool, hide_parameters=True)
+
+    async def run(self, read: Callable[[Session], T]) -> T:
+        if self._local:
+            with Session(self._local) as local:
+                return read(local)
+        async with AsyncSession(self._remote) as session:
+            return await session.run_sync(read)
+
+    def close(self) -> None:
+        if self._local:
+            self._local.dispose()
