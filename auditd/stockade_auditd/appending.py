@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from sqlalchemy import Table, bindparam, insert, select, update
@@ -23,6 +23,7 @@ from stockade_services.logs import get_logger
 
 MAX_BATCH_EVENTS = 10_000
 _COPY_FROM_ROWS = 32
+_SLICE_EVENTS = 20
 logger = get_logger()
 
 _GROW = (
@@ -163,6 +164,8 @@ class Appender:
         self._maker = maker
         self._queue: deque[tuple[Sequence[Record], asyncio.Future[None]]] = deque()
         self._queued = asyncio.Event()
+        # Large batches are made one at a time and in slices, so that the database stores one meanwhile.
+        self._making = asyncio.Lock()
 
     @asynccontextmanager
     async def locked(self, *logs: str) -> AsyncIterator[Transaction]:
@@ -197,7 +200,12 @@ class Appender:
     async def submit(self, producer: str, events: Sequence[tuple[int, Event]]) -> None:
         """Return once a producer's numbered events are on disk. `run` must be running."""
         now = now_ms()
-        records = [self._maker.make(event, producer, sequence, now) for sequence, event in events]
+        records: list[Record] = []
+        async with self._making if len(events) > _SLICE_EVENTS else nullcontext():
+            for sequence, event in events:
+                records.append(self._maker.make(event, producer, sequence, now))
+                if len(records) % _SLICE_EVENTS == 0:
+                    await asyncio.sleep(0)
         if records:
             stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._queue.append((records, stored))

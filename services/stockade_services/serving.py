@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import inspect
 import os
 import resource
@@ -28,6 +29,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 """The second argument of a servicer's method."""
 
 STOP_GRACE = 3.0
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # gRPC drops a reply whose trailers pass 8 KiB, and it spends up to 12 bytes on a character.
 _MAX_MESSAGE_CHARACTERS = 600
 log = logs.get_logger()
@@ -46,6 +48,10 @@ def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[ob
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with daemon(settings):
+            # A full collection stops every request, for as long as it takes to visit all that was imported.
+            gc.collect()
+            gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             log.info("started", pid=os.getpid())
             await stop.wait()
             log.info("stopping")
