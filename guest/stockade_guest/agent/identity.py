@@ -8,6 +8,7 @@ import struct
 import time
 
 from stockade_guest.agent.defaults import Defaults
+from stockade_guest.agent.loop import Loop
 from stockade_guest.agent.session import Operation, Stream
 from stockade_guest.agent.wire import Json
 
@@ -16,18 +17,21 @@ _OWN_ADDRESS = b"127.0.1.1"
 
 
 class Identity:
-    def __init__(self, defaults: Defaults) -> None:
+    def __init__(self, loop: Loop, defaults: Defaults) -> None:
+        self._loop = loop
         self._defaults = defaults
 
     def operations(self) -> dict[str, Operation]:
         return {"prepare": self._prepare, "clock": self._set_clock}
 
     def _prepare(self, stream: Stream, request: Json) -> Json:
+        """What is left for `soon` happens while the answer travels, and before the next request is read."""
         self._set_clock(stream, request)
         _reseed(bytes.fromhex(request["entropy"]))
         if request["hostname"] != socket.gethostname():
-            _rename(request["hostname"])
-        _forget_neighbours()
+            socket.sethostname(request["hostname"])
+            self._loop.soon(lambda: _write_name(request["hostname"]))
+        self._loop.soon(_forget_neighbours)
         self._defaults.update(request)
         if request.get("cwd"):
             with contextlib.suppress(OSError):
@@ -48,8 +52,7 @@ def _reseed(entropy: bytes) -> None:
         os.close(fd)
 
 
-def _rename(hostname: str) -> None:
-    socket.sethostname(hostname)
+def _write_name(hostname: str) -> None:
     name = hostname.encode()
     # A guest whose disk is full, or whose /etc is odd, must still wake.
     with contextlib.suppress(OSError):

@@ -26,6 +26,6 @@ def operations(loop: Loop, trees: Trees, oom_kills: OomKills) -> dict[str, Opera
         **Transfers(defaults).operations(),
         **Watches(loop, defaults).operations(),
         **Ports(loop).operations(),
-        **Identity(defaults).operations(),
+        **Identity(loop, defaults).operations(),
         **Machine(defaults).operations(),
     }

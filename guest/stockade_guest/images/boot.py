@@ -44,6 +44,8 @@ class BootArtifacts:
 def kernel_arguments(*, emulated: bool = False, self_test: bool = False) -> str:
     """What both drivers pass. A self-test needs no drives: it prints BOOT_MARKER and reboots."""
     common = "quiet panic=-1 random.trust_cpu=on cryptomgr.notests audit=0"
+    # Each would wake an idle guest every second or oftener. Compaction also unshares the pages that it moves.
+    common += " sysctl.vm.stat_interval=60 sysctl.vm.compaction_proactiveness=0"
     if emulated:
         # Under emulation the kernel's own calibration against the PIT fails, and the boot then hangs.
         common += f" tsc_early_khz={host_tsc_khz()} tsc=reliable no_timer_check"

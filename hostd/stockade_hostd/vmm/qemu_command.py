@@ -37,6 +37,7 @@ class QemuCommand(ExitStack):
             self.add("-accel", "kvm", "-cpu", "host")
         else:
             self.add("-accel", f"tcg,tb-size={TRANSLATION_CACHE_MIB}", "-cpu", EMULATED_CPU)
+            self.add("-machine", "pit=off")  # The guest does not use it, and it wakes QEMU 36 times a second.
 
     def add(self, *arguments: str) -> None:
         self._arguments.extend(arguments)
