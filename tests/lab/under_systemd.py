@@ -95,6 +95,11 @@ def main(firecracker_dir):
     assert [leaks.vmm_pids(one.id) for one in (parent, child)] == vmms
     print("Both sandboxes outlived a restart of each unit.")
 
+    shell("cp deploy/backup/stockade-backup.* /etc/systemd/system && systemctl daemon-reload")
+    shell("systemctl start stockade-backup.timer stockade-backup.service")
+    assert any(Path("/var/backups/stockade").iterdir())
+    print("The backup unit has made and tested a backup.")
+
     shell("systemctl stop stockade.target 'stockade-*'")
     assert set(shell("systemctl show --all 'stockade-*' --property Result --value").split()) <= {"success"}
     left = leaks.install_traces(install.home)
