@@ -1,6 +1,5 @@
-"""A build context as people keep it: text files in any common encoding, and a .dockerignore."""
+"""A build context and its .dockerignore."""
 
-import codecs
 import os
 import posixpath
 import tarfile
@@ -8,16 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
+from stockade.text import decode_text
+
 MAX_RULES = 1000
-
-
-def decode_text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
 
 
 class IgnoreRules:

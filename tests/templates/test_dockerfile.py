@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stockade.build_context import IgnoreRules, decode_text
+from stockade.build_context import IgnoreRules
+from stockade.text import decode_text
 from stockade_gateway.templates.building.dockerfile import parse
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.log import MAX_OUTPUT_LINES, Lines

@@ -11,7 +11,7 @@ from typing import IO, Any, Unpack
 
 from stockade import errors
 from stockade.aio.transport import AsyncTransport, segment
-from stockade.build_context import decode_text, pack_context
+from stockade.build_context import pack_context
 from stockade.resources.templates import (
     ApprovalPolicy,
     Build,
@@ -22,6 +22,7 @@ from stockade.resources.templates import (
     Generation,
     Template,
 )
+from stockade.text import decode_text
 
 _Path = str | os.PathLike[str]
 _SLOW = 1800.0

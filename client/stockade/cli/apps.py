@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from stockade import Client
-from stockade.build_context import decode_text
 from stockade.cli import options
 from stockade.cli.output import Json, note, print_json, print_record, print_table, printable
 from stockade.errors import NotFound
 from stockade.resources.apps import AppOptions, Deploy
+from stockade.text import decode_text
 
 app = typer.Typer(help="Deploy web servers from git.")
 variables = typer.Typer(

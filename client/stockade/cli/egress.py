@@ -1,6 +1,5 @@
 """`stockade egress`."""
 
-import codecs
 import sys
 from enum import StrEnum
 from typing import Annotated, cast
@@ -12,6 +11,7 @@ from stockade.cli.options import Allow, Policy, SandboxId, egress
 from stockade.cli.output import Json, note, print_json, print_record, print_table
 from stockade.cli.window import From
 from stockade.resources.network import EgressMode, EgressPolicy, EgressSettings
+from stockade.text import decode_text
 
 MAX_FILE_BYTES = 2 << 20
 
@@ -30,18 +30,6 @@ Sandbox = Annotated[str | None, typer.Option("--sandbox", metavar="ID", help="Th
 NamedPolicy = Annotated[str | None, typer.Option("--policy", metavar="NAME", help="This policy's.")]
 Bandwidth = Annotated[int | None, typer.Option(help="For each sandbox, in each direction.")]
 Connections = Annotated[int | None, typer.Option(help="Open at once, for each sandbox.")]
-
-
-def decode(raw: bytes) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16 with or without a mark, or Windows-1252."""
-    if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return raw.decode("utf-16", "replace")
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
 
 
 @app.command("set")
@@ -70,7 +58,7 @@ def save(
             name,
             allow,
             reason=reason,
-            text=decode(raw),
+            text=decode_text(raw, "replace"),
             mode=cast(EgressMode | None, mode),
             secrets=secret,
             limits={"bytes_per_second": bytes_per_second, "connections": connections},

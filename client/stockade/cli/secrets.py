@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from stockade import Client
-from stockade.cli.egress import decode
 from stockade.cli.output import Json, print_record, print_table
+from stockade.text import decode_text
 
 COLUMNS = ("name", "host", "port", "header", "created_at")
 _MAX_INPUT_BYTES = 64 << 10
@@ -27,7 +27,7 @@ def set_secret(
     if sys.stdin.isatty():
         value = typer.prompt("Value", hide_input=True, err=True)
     else:
-        value = decode(sys.stdin.buffer.read(_MAX_INPUT_BYTES))
+        value = decode_text(sys.stdin.buffer.read(_MAX_INPUT_BYTES), "replace")
     if not value.strip():
         raise typer.BadParameter("The value on standard input is empty.")
     with Client() as client:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Unpack
 
 from stockade import errors
-from stockade.build_context import decode_text, pack_context
+from stockade.build_context import pack_context
 from stockade.resources.templates import (
     ApprovalPolicy,
     Build,
@@ -23,6 +23,7 @@ from stockade.resources.templates import (
     Template,
 )
 from stockade.sync.transport import Transport, segment
+from stockade.text import decode_text
 
 _Path = str | os.PathLike[str]
 _SLOW = 1800.0

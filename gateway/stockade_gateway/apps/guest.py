@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 
-from stockade.build_context import decode_text
+from stockade.text import decode_text
 from stockade_gateway.apps.config import AppConfig
 from stockade_gateway.apps.detection import TELLING_FILES
 from stockade_gateway.gateway import Gateway
@@ -133,9 +133,7 @@ class AppGuest:
     async def _read(self, path: str) -> str:
         _, content = await self._gateway.use(Files).read(*self._in, path, length=_MAX_FILE_BYTES)
         data = b"".join([chunk async for chunk in content])
-        with suppress(ValueError):
-            return decode_text(data)
-        return data.decode(errors="replace")
+        return decode_text(data, "replace")
 
     async def _until_healthy(self) -> None:
         config, status = self._config, 0

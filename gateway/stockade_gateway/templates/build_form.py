@@ -13,7 +13,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import FormParser, MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from stockade.build_context import decode_text
+from stockade.text import decode_text
 from stockade_gateway.http.limits import MAX_BODY_BYTES
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_services.errors import InvalidArgument, TooLarge

@@ -8,7 +8,8 @@ from copy import copy
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from stockade.build_context import IgnoreRules, decode_text
+from stockade.build_context import IgnoreRules
+from stockade.text import decode_text
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.layers import Layer, Workspace, is_tar
 from stockade_gateway.templates.building.tree import Node, Tree, walk
