@@ -16,6 +16,7 @@ import pytest
 from stockade import Conflict, InvalidRequest
 from stockade.resources.apps import DeployFailed
 from tests.harness import leaks
+from tests.harness.images import require_image
 from tests.harness.programs import PATIENCE, eventually
 
 SECRET = "sk-first-7f3a91\nsk-second-b2c804"
@@ -300,3 +301,21 @@ def test_python_and_static_apps_are_detected_and_deployed_by_the_command(stack, 
                 stack.client.apps.deploy(kind)
             assert get(done.stdout.strip()).text == kind
         assert stack.cli("app", "rm", kind).returncode == 0
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1200)
+def test_a_node_app_is_detected_and_goes_live(stack, internet):
+    require_image("agent")
+    files = {
+        "package.json": json.dumps({"name": "hello", "scripts": {"start": "node web.js"}}),
+        "web.js": "require('http').createServer((_, reply) => reply.end(process.release.name))"
+        ".listen(process.env.PORT)",
+    }
+    apps = stack.client.apps
+    app = apps.create("node", Repository(internet, "node-git.test", files).url)
+    try:
+        assert apps.deploy("node").framework == "node"
+        assert get(app.url).text == "node"
+    finally:
+        apps.delete("node")

@@ -71,7 +71,16 @@ def package(**fields):
             "install .",
             "gunicorn x",
         ),
-        ({**package(scripts={"start": "x"}), "package-lock.json": ""}, {}, "node", "npm ci", "npm start"),
+        (
+            {**package(scripts={"start": "x"}, dependencies={"a": "1"}), "package-lock.json": ""},
+            {},
+            "node",
+            "npm ci",
+            "npm start",
+        ),
+        ({**package(), "server.js": ""}, {}, "node", "", "node server.js"),
+        (package(scripts={"start": "x", "prepare": "y"}), {}, "node", "npm install", "npm start"),
+        (package(scripts={"start": "x"}, workspaces=["a"]), {}, "node", "npm install", "npm start"),
         (package(dependencies={"next": "1"}), {}, "nextjs", "npm install", "next start"),
         (
             package(devDependencies={"vite": "1"}, scripts={"build": "x"}),

@@ -14,10 +14,20 @@ _PYTHON_PROJECTS = ("requirements.txt", "pyproject.toml")
 TELLING_FILES = (
     *_PYTHON_MAINS,
     *_PYTHON_PROJECTS,
-    *("Procfile", "package.json", "package-lock.json", "server.js", "index.js"),
+    *("Procfile", "package.json", "package-lock.json", "binding.gyp", "server.js", "index.js"),
     *("index.html", "public/index.html"),
 )
 _NODE = ("node", "nextjs", "vite")
+_NEEDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
+_INSTALL_SCRIPTS = {
+    "preinstall",
+    "install",
+    "postinstall",
+    "prepublish",
+    "preprepare",
+    "prepare",
+    "postprepare",
+}
 _SERVE = 'exec python3 -m http.server --directory {} --bind 127.0.0.1 "$PORT"'
 _SERVE_BUILT = (
     "for site in dist build out public; do [ -f $site/index.html ] && " + _SERVE.format("$site") + "; done; "
@@ -93,7 +103,9 @@ def _python(files: Mapping[str, str]) -> Plan:
 
 def _node(framework: str, files: Mapping[str, str]) -> Plan:
     scripts = _package(files)["scripts"]
-    install = f"npm {'ci' if 'package-lock.json' in files else 'install'} --no-audit --no-fund"
+    install = ""
+    if _has_something_to_install(files):
+        install = f"npm {'ci' if 'package-lock.json' in files else 'install'} --no-audit --no-fund"
     build = "npm run build" if "build" in scripts else ""
     main = next((name for name in ("server.js", "index.js") if name in files), "")
     if "start" in scripts:
@@ -105,12 +117,20 @@ def _node(framework: str, files: Mapping[str, str]) -> Plan:
     return Plan(framework, install, build, start)
 
 
+def _has_something_to_install(files: Mapping[str, str]) -> bool:
+    package = _package(files)
+    return bool(
+        any(package[part] for part in _NEEDS)
+        or _INSTALL_SCRIPTS & set(package["scripts"])
+        or json.loads(files["package.json"]).get("workspaces")
+        or "binding.gyp" in files
+    )
+
+
 def _package(files: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     try:
         package = json.loads(files.get("package.json", ""))
-        return {
-            part: dict(package.get(part) or {}) for part in ("scripts", "dependencies", "devDependencies")
-        }
+        return {part: dict(package.get(part) or {}) for part in ("scripts", *_NEEDS)}
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise InvalidArgument(
             "package.json is missing, or is not a JSON object.", code="bad_package_json"
