@@ -13,6 +13,7 @@ from stockade_hostd import pages, sparse
 from stockade_hostd.guest.client import Guest
 from stockade_hostd.vmm.protocol import CONSOLE_LIMIT_BYTES, Disk, MemoryPatch, RestoreSource
 from stockade_hostd.vmm.trial import trial_boot
+from stockade_protos.host.v1.guest_pb2 import Command, ExecRequest
 from stockade_services import guest_network
 from stockade_services.errors import StockadeError
 from stockade_services.home import Home
@@ -152,6 +153,19 @@ async def test_a_busy_guest_and_its_clone_both_answer_after_a_snapshot(bench, ba
     await asyncio.wait([stream])
     await running.machine.kill()
     assert await (await bench.restore(saved)).run("echo clone") == "clone"
+
+
+async def test_a_guest_that_writes_to_a_connection_which_ended_during_a_pause_answers(bench, baked):
+    running = await bench.restore(baked)
+    started = running.guest.processes.start("proc_busy", ExecRequest(command=Command(argv=["yes"])))
+    while not (await anext(started)).HasField("output"):
+        pass
+    saved, _ = await snapshot(bench, running, baked)
+    await started.aclose()
+    clone = await bench.restore(saved, resume=False)
+    await clone.machine.resume()
+    await asyncio.sleep(1)  # Each goes on writing, to nobody.
+    assert (await running.run("echo parent"), await clone.run("echo clone")) == ("parent", "clone")
 
 
 async def test_the_guest_answers_after_a_save_that_failed(bench, baked):

@@ -48,6 +48,7 @@ class QemuMachine:
         self._process = process
         self._console = b""
         self._has_lent = False
+        self._running = asyncio.Event()
         self._stopped = asyncio.Event()
         self._loaded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.monitor = Qmp(monitor, self._on_event)
@@ -58,15 +59,23 @@ class QemuMachine:
         return self._process.pid
 
     async def pause(self) -> None:
+        self._running.clear()
         await self.monitor.execute("stop")
 
     async def resume(self) -> None:
         await self.monitor.execute("cont")
+        self._running.set()
         if self._has_lent:
             await self._take_back()
 
     async def connect_agent(self) -> socket.socket:
-        return _connect(qemu_command.agent_socket(self._cell))
+        """A paused QEMU misses the end of a connection. If its guest then writes, the port stays throttled
+        until QEMU sees another one end while it runs, so each connection follows one that is closed at once.
+        """
+        await self._running.wait()
+        path = qemu_command.agent_socket(self._cell)
+        _connect(path).close()
+        return _connect(path)
 
     async def save_state(self, state: Path) -> None:
         # Despite its name, this is QEMU's one way to save every device and no RAM, under any accelerator.
@@ -130,7 +139,10 @@ class QemuMachine:
 
     async def check_guest(self) -> None:
         """Notices a guest that stopped while no hostd was listening."""
-        if (await self.monitor.execute("query-status"))["status"] not in ("running", "paused", "prelaunch"):
+        status = (await self.monitor.execute("query-status"))["status"]
+        if status == "running":
+            self._running.set()
+        elif status not in ("paused", "prelaunch"):
             self._stopped.set()
 
     @contextlib.asynccontextmanager
@@ -163,6 +175,7 @@ class QemuMachine:
             await self.console()
             await self._process.kill()
         finally:
+            self._running.set()  # Whoever waits to connect is now refused.
             self.monitor.close()
             for end in ends:
                 end.cancel()
