@@ -44,6 +44,8 @@ def up(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    # A shell's background job inherits an order to ignore this one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     from stockade_deploy.firecracker import install_on_first_use
 
     install_on_first_use(install.home, note)
