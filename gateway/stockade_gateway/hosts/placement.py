@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 from stockade_gateway.hosts.host import Host
 
@@ -24,24 +25,29 @@ def choose(hosts: Sequence[Host], need: Need) -> Host:
     If none fits, the closest still gets the call. It knows better, and can say exactly what is short.
     """
     cpu, memory = need.cpu * need.count, need.memory_mb * need.count
+    each_cpu, each_memory = max(need.cpu, 1), max(need.memory_mb, 1)
 
-    def merit(host: Host) -> tuple[bool, bool, bool, bool, float]:
+    def merit(host: Host) -> tuple[tuple[bool, bool, bool], float]:
         info = host.info
         free_cpu, free_memory = info.vcpus - info.vcpus_committed, info.memory_mib - info.memory_committed_mib
         available = info.memory_available_mib
-        return (
+        fits = cpu <= free_cpu and memory <= free_memory and need.memory_mb <= available
+        suitability = (
             not need.compatibility or info.compatibility == need.compatibility,
-            cpu <= free_cpu
-            and memory <= free_memory
-            and need.memory_mb <= available
-            and info.disk_available_mib > 0,
+            fits and info.disk_available_mib > 0,
             host.id == need.near,
-            need.generation in info.baked_generations,
-            # How many more like this it could take, by whichever runs out first.
-            min(free_cpu / max(need.cpu, 1), min(free_memory, available) / max(need.memory_mb, 1)),
         )
+        # How many more like this it could take, by whichever runs out first.
+        return suitability, min(free_cpu / each_cpu, free_memory / each_memory, available / each_memory)
 
-    chosen = max(hosts, key=merit)
+    merits = list(map(merit, hosts))
+    best = max(merits)[0]
+    equals = [
+        (room, host) for host, (suitability, room) in zip(hosts, merits, strict=True) if suitability == best
+    ]
+    ranked = [host for _, host in sorted(equals, key=itemgetter(0), reverse=True)]
+    # Reading a host's list of images costs as much as all the rest, so it is read for as few as can be.
+    chosen = next((host for host in ranked if need.generation in host.info.baked_generations), ranked[0])
     # Until the host's next report, so that a burst of creates spreads out.
     chosen.info.vcpus_committed += cpu
     chosen.info.memory_committed_mib += memory

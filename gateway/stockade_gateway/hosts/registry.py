@@ -163,12 +163,12 @@ class Hosts:
     def _open_to(self, org: OrgRow) -> list[Host]:
         """An org that has hosts of its own never spills onto shared ones."""
         owner = org.id if org.id in self._dedicated_orgs else None
-        region, emulation = org.region, self._gateway.settings.emulation_allowed
+        region, emulation, active = org.region, self._gateway.settings.emulation_allowed, HostState.ACTIVE
         return [
             host
             for host in self._by_address.values()
             if host.connected
-            and host.state == HostState.ACTIVE
+            and host.state == active
             and host.dedicated_org_id == owner
             and (not region or host.region == region)
             and (emulation or host.info.boundary != "qemu-emulated")
