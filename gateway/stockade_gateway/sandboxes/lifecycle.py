@@ -89,10 +89,8 @@ class Sandboxes:
         key = hashlib.sha256(key.encode()).hexdigest()
         org_id = launch.principal.org_id
         async with self._turns.take(f"{org_id} {key}"):
-            async with self._gateway.read() as session:
-                earlier = await session.scalar(
-                    select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key)
-                )
+            query = select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key)
+            earlier = await self._gateway.look_up(lambda session: session.scalar(query))
             if earlier is not None:
                 refuse_break_glass(launch.principal)
                 if earlier.request_digest != digest:

@@ -28,14 +28,7 @@ class Reports:
 
     async def take(self, host: Host, reports: Sequence[host_pb2.Sandbox]) -> dict[str, SandboxRow]:
         """Returns the rows that the reports name, as they then are."""
-        rows: dict[str, SandboxRow] = {}
-        for start in range(0, len(reports), _IDS_PER_QUERY):
-            ids = [report.id for report in reports[start : start + _IDS_PER_QUERY]]
-            async with self._gateway.read() as session:
-                rows |= {
-                    row.id: row
-                    for row in await session.scalars(select(SandboxRow).where(SandboxRow.id.in_(ids)))
-                }
+        rows = await self._rows([report.id for report in reports])
         for report in reports:
             if (row := rows.get(report.id)) is None or row.ended:
                 continue
@@ -44,6 +37,17 @@ class Reports:
             if report.hibernation_due and report.revision >= row.revision and row.id not in self._hibernating:
                 self._hibernating.add(row.id)
                 self._gateway.tasks.spawn(self._hibernate(row, report.hibernation_due), name="hibernate")
+        return rows
+
+    async def _rows(self, ids: Sequence[str]) -> dict[str, SandboxRow]:
+        if len(ids) == 1:  # As after each start, while its caller waits.
+            row = await self._gateway.use(Catalog).row(ids[0])
+            return {row.id: row} if row else {}
+        rows: dict[str, SandboxRow] = {}
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            query = select(SandboxRow).where(SandboxRow.id.in_(ids[start : start + _IDS_PER_QUERY]))
+            async with self._gateway.read() as session:
+                rows |= {row.id: row for row in await session.scalars(query)}
         return rows
 
     async def _apply(self, host: Host, report: host_pb2.Sandbox) -> SandboxRow | None:

@@ -77,6 +77,13 @@ class Stream:
             raise replies.malformed("a message where data was due")
         return part
 
+    async def all_data(self) -> bytes | None:
+        """As `data`, with whatever more has arrived behind it, which the window bounds."""
+        parts = [await self.data()]
+        while self._inbox and self._inbox[0][0] == wire.DATA:
+            parts.append(await self.data())
+        return parts[0] if len(parts) == 1 else b"".join(filter(None, parts))
+
     async def outcome(self, timeout: float | None = ANSWER_SECONDS) -> Json:
         if await self.receive(timeout) is not None:
             raise replies.malformed("more than was asked for")
