@@ -27,6 +27,7 @@ def cloud(s3, kms, postgres_server):
             "STOCKADE_GATEWAY_DATABASE_URL": f"{server}/storage",
             "STOCKADE_GATEWAY_DATABASES__IDLE_SECONDS": "5",
             "STOCKADE_GATEWAY_DATABASES__ARCHIVE_SECONDS": "10",
+            "STOCKADE_GATEWAY_DATABASES__ARCHIVE_ALERT_SECONDS": "5",
             "STOCKADE_GATEWAY_KEYS__KMS_KEY_ID": root,
             "STOCKADE_GATEWAY_KEYS__KMS": kms.access.model_dump_json(),
         }

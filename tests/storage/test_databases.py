@@ -164,6 +164,23 @@ def test_wal_is_archived_on_time_after_a_crash_recovery(shop):
 
 
 @pytest.mark.soak
+def test_an_archive_that_falls_behind_raises_an_alert_and_catches_up(own_shop):
+    shop = own_shop
+    assert shop.stack.events(shop.org.api_key, event="alert.raised") == []
+    shop.site.s3.stop()
+    try:
+        segment = psql(
+            shop.url, "CREATE TABLE late AS SELECT 1", "SELECT pg_walfile_name(pg_current_wal_lsn())"
+        )
+        (alert,) = eventually(lambda: shop.stack.events(shop.org.api_key, event="alert.raised"), "it", 300)
+    finally:
+        shop.site.s3.start()
+    assert (alert["resource"]["id"], alert["outcome"]["reason"]) == (shop.id, "archive_behind")
+    eventually(lambda: any(segment in key for key in shop.site.versions(shop.id)), "it to catch up", 120)
+    eventually(lambda: not shop.databases.get(shop.id).error, "the error to be cleared")
+
+
+@pytest.mark.soak
 def test_only_a_granted_sandbox_connects_and_a_reset_shuts_the_old_password_out(shop):
     with shop.stack.sandbox(TEMPLATE, client=shop.client) as sandbox:
         with pytest.raises(Conflict, match="Port 5432 is in use"):

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,11 @@ from stockade_deploy.backup import routine
 from stockade_deploy.backup.container import SUFFIX, Backup
 from stockade_deploy.errors import DeployError
 from stockade_services.home import Home
+from tests.harness.images import require_image
 from tests.harness.programs import eventually
 from tests.harness.stack import Stack, running_stack
+from tests.storage.databases import TEMPLATE, psql, write_and_await_archive
+from tests.storage.site import Site
 from tests.templates import samples
 
 CONTROL_PLANE = ("auditd", "gateway")
@@ -141,6 +145,39 @@ def test_replacing_the_gateways_database_keeps_the_log_and_replays_revoked_gener
         restored = stack.wait_for_event("backup.restored", stack.access.operator_key)
         assert restored["details"]["replayed"]["template.revoked"] == 2
         assert_log_extends(stack, tmp_path, after)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1200)
+def test_a_restore_revives_no_database_password_or_grant_and_a_clone_lacks_no_commit():
+    require_image(TEMPLATE)
+    with running_stack({"STOCKADE_GATEWAY_DATABASES__ARCHIVE_SECONDS": "2"}) as stack:
+        org, client = stack.new_org(allow_persistent=True)
+        databases, sandbox = client.databases, client.sandboxes.create("base", ttl_seconds=1800)
+        kept, deleted = (databases.create(storage_mb=256, always_on=True) for _ in range(2))
+        databases.grant(kept.id, sandbox_id=sandbox.id)
+        made = command(stack, "backup", "create", "--json")
+
+        write_and_await_archive(
+            kept.connection_url, "CREATE TABLE later AS SELECT 8", lambda: Site(stack).versions(kept.id)
+        )
+        databases.reset_credentials(kept.id)
+        databases.revoke(kept.id, sandbox.id)
+        client.deletions.wait(databases.delete(deleted.id))
+        forgotten = datetime.now(UTC)
+        stop(stack)
+        command(stack, "backup", "restore", made["path"], "--replace")
+        start(stack)
+
+        assert [database.id for database in databases.list()] == [kept.id]
+        assert databases.grants(kept.id) == []
+        backups = partial(stack.events, org.api_key, event="database.backed_up", resource=kept.id)
+        eventually(lambda: len(backups()) == 2, "a new base backup", 300)
+        assert "password authentication failed" in psql(kept.connection_url, "SELECT 1", check=False)
+        assert psql(databases.get(kept.id).connection_url, "TABLE later") == "8"
+        assert psql(databases.clone(kept.id).connection_url, "TABLE later") == "8"
+        with pytest.raises(StockadeError, match="lacks the WAL segment"):
+            databases.clone(kept.id, target_time=forgotten)
 
 
 @pytest.fixture

@@ -69,6 +69,8 @@ class Archive:
         # them, and a restore to an earlier time reads no further than the backup's row.
         await self.flush(database, server)
         await self._list(database, name, stored_bytes, ended_at, wal_after)
+        if database.archive_in_doubt:
+            await self._gateway.use(DatabaseCatalog).update(database.id, archive_in_doubt=False)
         details = {"stored_bytes": stored_bytes, "sealed": True}
         await self._gateway.post(
             principal,
@@ -81,6 +83,8 @@ class Archive:
     async def backup_is_due(self, database: DatabaseRow) -> bool:
         bases = await self.bases(database.id)
         if not bases or bases[-1].lineage != database.volume_id:  # A restore follows the latest one.
+            return True
+        if database.archive_in_doubt:
             return True
         since = select(func.count()).where(
             ArchivedRow.database_id == database.id, ArchivedRow.position > bases[-1].position

@@ -38,3 +38,4 @@ def install(gateway: Gateway) -> None:
     replay.on("database.deleted", again.deleted)
     replay.on("database.credentials_reset", again.credentials_reset)
     replay.on("database.grant_revoked", again.grant_revoked)
+    replay.last_steps.append(again.doubt_archives)

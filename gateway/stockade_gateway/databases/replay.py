@@ -1,14 +1,15 @@
 """What a restore of the gateway's own database must not undo."""
 
-from sqlalchemy import delete
+from sqlalchemy import delete, update
 
-from stockade_gateway.databases.catalog import DatabaseCatalog
+from stockade_gateway.databases.catalog import LIVING, DatabaseCatalog
 from stockade_gateway.databases.credentials import Credentials
 from stockade_gateway.databases.removal import DatabaseRemoval
 from stockade_gateway.databases.tables import DatabaseRow, GrantRow
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.principal import Principal
 from stockade_gateway.restores.replay import Event
+from stockade_gateway.tables import now
 from stockade_services.errors import NotFound
 
 
@@ -32,6 +33,12 @@ class DatabaseReplay:
         revoke = delete(GrantRow).filter_by(org_id=system.org_id, **named)
         async with self._gateway.write() as session:
             return bool(await session.scalar(revoke.returning(GrantRow.port)))
+
+    async def doubt_archives(self) -> None:
+        """Each database is woken for a base backup, which owes nothing to the segments that are forgotten."""
+        doubt = update(DatabaseRow).where(LIVING).values(archive_in_doubt=True, last_used_at=now())
+        async with self._gateway.write() as session:
+            await session.execute(doubt)
 
     async def _find(self, system: Principal, event: Event) -> DatabaseRow | None:
         try:

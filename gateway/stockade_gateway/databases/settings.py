@@ -22,6 +22,8 @@ class Settings(BaseModel):
 
     archive_seconds: int = Field(30, ge=1, le=86_400)
     """The longest that PostgreSQL keeps a commit from the archive."""
+    archive_alert_seconds: float = Field(300, gt=0)
+    """How long archiving may fail before it raises an alert."""
     backup_seconds: float = Field(86_400, gt=0)
     retention_seconds: float = Field(7 * 86_400, gt=0)
     restore_test_seconds: float = Field(7 * 86_400, gt=0)

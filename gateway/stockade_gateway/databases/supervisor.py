@@ -33,7 +33,6 @@ _LEASE = timedelta(seconds=30)
 _TICK_SECONDS = 1.0
 _CHORES_SECONDS = 15.0
 _DRAIN_SECONDS = 120.0
-_ARCHIVE_ALERT_SECONDS = 300.0
 _ATTEMPTS = 3
 _PASSING = (errors.Unavailable, errors.TimedOut, errors.Exhausted, errors.DiskFull)
 _PASSING_CODES = ("volume_in_use", "key_refused", "sandbox_interrupted", "sandbox_not_found")
@@ -195,7 +194,8 @@ class _Keeper:
             await self._machines.give_up(principal, database.id, error)
 
     async def _alert_if_behind(self, principal: Principal, error: errors.StockadeError) -> None:
-        if self._archived_at is not None and time.monotonic() - self._archived_at > _ARCHIVE_ALERT_SECONDS:
+        patience = self._settings.archive_alert_seconds
+        if self._archived_at is not None and time.monotonic() - self._archived_at > patience:
             self._archived_at = None
             await self._gateway.post(
                 principal,

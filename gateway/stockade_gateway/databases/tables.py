@@ -47,6 +47,8 @@ class DatabaseRow(Base):
     cloned_from: Mapped[str | None]
     target_time: Mapped[datetime | None]
     is_restore_test: Mapped[bool]
+    archive_in_doubt: Mapped[bool]
+    """From a restore of the gateway's own database, which forgets segments, until the next base backup."""
 
     sealed_password: Mapped[bytes | None]
     password_applied: Mapped[bool]
@@ -74,6 +76,7 @@ def new_database(
         last_used_at=now(),
         initialised=False,
         is_restore_test=False,
+        archive_in_doubt=False,
         password_applied=False,
         restore_test_due_at=now() + first_test_in,
         lease_until=now(),

@@ -29,6 +29,7 @@ def upgrade() -> None:
         *_required(sa.String, "size", "template", "phase"),
         *_required(sa.Integer, "storage_mb"),
         *_required(sa.Boolean, "always_on", "initialised", "is_restore_test", "password_applied"),
+        *_required(sa.Boolean, "archive_in_doubt"),
         *_required(TIME, "created_at", "last_used_at", "restore_test_due_at", "lease_until"),
         *_optional(sa.String, "label", "error", "sandbox_id", "volume_id", "fallback_volume_id"),
         *_optional(sa.String, "restore_from", "cloned_from", "error_code", "lease_owner"),
