@@ -1,6 +1,7 @@
 """Each official template does its job. `make soak` builds the slow ones first."""
 
 import zlib
+from functools import partial
 
 import pytest
 
@@ -40,6 +41,16 @@ def test_agent_runs_a_node_script_and_compiles_c(official):
     sandbox.files.write("seven.c", "int main(void) { return 7; }")
     assert sandbox.exec("node sum.js; make -s seven; ./seven; echo $?").stdout.split() == ["6", "7"]
     assert sandbox.exec("npm --version").check().stdout[0].isdecimal()
+
+
+@pytest.mark.soak
+def test_agent_has_a_javascript_context_that_outlives_an_error_and_a_timeout(official):
+    run = partial(official("agent").run_code, context="javascript")
+    assert run("let kept = 41; console.log('é')", timeout=120).check().stdout == "é\n"
+    assert run("null.field").error.name == "TypeError"
+    endless = run("while (true) {}", timeout=2)
+    assert (endless.timed_out, endless.state_lost) == (True, False)
+    assert run("await Promise.resolve(kept + 1)").check().text == "42"
 
 
 @pytest.mark.soak
