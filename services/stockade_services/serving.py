@@ -19,6 +19,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from stockade_services import errors, fleet, logs, rpc, telemetry
+from stockade_services.allocator import keep_no_spare_buffers
 from stockade_services.config import ConfigError, ServiceSettings
 from stockade_services.fleet import permissions
 from stockade_services.fleet.membership import Member
@@ -37,6 +38,7 @@ log = logs.get_logger()
 
 def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[object]]) -> None:
     """Enter `daemon`, wait for SIGTERM or SIGINT, and leave it."""
+    keep_no_spare_buffers()
     logs.configure(settings.service, settings.log_level)
     # A core dump would put keys and guest memory on disk. Children inherit both limits.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -17,7 +17,6 @@ from stockade_services.objects import ObjectStore, open_store
 from stockade_services.outbox import Outbox
 from stockade_services.serving import Server, run_daemon
 from stockade_services.tasks import Tasks
-from stockade_snapshotd.allocator import keep_no_spare_buffers
 from stockade_snapshotd.bundles import Bundles
 from stockade_snapshotd.chunk_cache import ChunkCache
 from stockade_snapshotd.pager import Pager
@@ -85,7 +84,6 @@ def main() -> None:
     if teardown:
         Pager(settings).teardown()
     else:
-        keep_no_spare_buffers()
         run_daemon(settings, daemon)
 
 
