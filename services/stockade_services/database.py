@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, DateTime, Dialect, TypeDecorator, event, func, make_url, select
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from stockade_services.config import ConfigError
@@ -65,6 +66,14 @@ async def open_engine(url: str) -> AsyncIterator[AsyncEngine]:
         yield engine
     finally:
         await engine.dispose()
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database is to blame, so that the same request may succeed later."""
+    if isinstance(error, OperationalError | InterfaceError | ConnectionError):
+        return True
+    # asyncpg raises this between a dying server's last message and the close of its socket.
+    return isinstance(error, DBAPIError) and type(error.orig).__name__ == "InternalClientError"
 
 
 def _require_stated_tls(url: URL) -> None:

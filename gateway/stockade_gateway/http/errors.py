@@ -6,13 +6,12 @@ from http import HTTPStatus
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
-from sqlalchemy.exc import InterfaceError, OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import Response
 
 from stockade_gateway.http.bodies import invalid
-from stockade_services import logs
+from stockade_services import database, logs
 from stockade_services.errors import KINDS, InvalidArgument, StockadeError, Unavailable
 
 log = logs.get_logger()
@@ -42,7 +41,7 @@ def explain(error: BaseException) -> StockadeError:
             "The connection closed before the whole body had arrived.", code="incomplete_body"
         )
     log.error("request failed", exc_info=error)
-    if isinstance(error, OperationalError | InterfaceError | ConnectionError):
+    if database.is_outage(error):
         return Unavailable(
             "The gateway cannot use its database. Try again shortly.",
             code="database_unavailable",
