@@ -1,5 +1,7 @@
 """Pause and resume, hibernate and wake."""
 
+from contextlib import suppress
+
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
@@ -17,6 +19,7 @@ from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, Snapshot
 from stockade_gateway.sandboxes.turns import Turns
 from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
+from stockade_services.errors import Conflict, NotFound, Unavailable
 
 
 class Power:
@@ -39,7 +42,10 @@ class Power:
                 return row
             host = await self._hosts.wait_for(row.host_id)
             call = host_pb2.PauseSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
-            return await self._ledger.observe(host.id, (await host.machines.PauseSandbox(call)).sandbox)
+            try:
+                return await self._ledger.observe(host.id, (await host.machines.PauseSandbox(call)).sandbox)
+            except (Conflict, NotFound) as refusal:
+                return await self._hibernated_already(principal, sandbox_id, host, refusal)
 
     async def resume(self, principal: Principal, sandbox_id: str) -> SandboxRow:
         """Makes it run, whether it was paused or hibernated."""
@@ -89,27 +95,51 @@ class Power:
             if row.status == Status.HIBERNATED or only_on not in (None, row.host_id):
                 return row
             host = await self._hosts.wait_for(row.host_id)
-            call = host_pb2.HibernateSandboxRequest(
-                caller=principal.caller,
-                sandbox_id=sandbox_id,
-                image_key=await self._snapshots.image_key(row),
-                reason=reason,
-            )
-            kept = stop_clock or row.on_expiry == "hibernate"
-            async with self._snapshots.storing(
-                principal, sandbox_id, host, SnapshotKind.HIBERNATION, kept=kept
-            ) as image:
-                call.snapshot.CopyFrom(image)
-                reply = await host.machines.HibernateSandbox(call, timeout=STORE_SECONDS)
-                async with self._ledger.editing(sandbox_id) as (session, row):
-                    await self._ledger.apply(session, row, host.id, reply.sandbox)
-                    (
-                        await session.get_one(SnapshotRow, image.ref.id)
-                    ).size_bytes = reply.snapshot.stored_bytes
-                if row.ended:
-                    raise gone(row)
+            try:
+                row = await self._store(principal, row, host, reason, stop_clock)
+            except (Conflict, NotFound) as refusal:
+                row = await self._hibernated_already(principal, sandbox_id, host, refusal)
             await self._removal.settle_soon(sandbox_id)
             return row
+
+    async def _store(
+        self, principal: Principal, row: SandboxRow, host: Host, reason: str, stop_clock: bool
+    ) -> SandboxRow:
+        call = host_pb2.HibernateSandboxRequest(
+            caller=principal.caller,
+            sandbox_id=row.id,
+            image_key=await self._snapshots.image_key(row),
+            reason=reason,
+        )
+        kept = stop_clock or row.on_expiry == "hibernate"
+        async with self._snapshots.storing(
+            principal, row.id, host, SnapshotKind.HIBERNATION, kept=kept
+        ) as image:
+            call.snapshot.CopyFrom(image)
+            reply = await host.machines.HibernateSandbox(call, timeout=STORE_SECONDS)
+            async with self._ledger.editing(row.id) as (session, row):
+                await self._ledger.apply(session, row, host.id, reply.sandbox)
+                (await session.get_one(SnapshotRow, image.ref.id)).size_bytes = reply.snapshot.stored_bytes
+            if row.ended:
+                raise gone(row)
+        return row
+
+    async def _hibernated_already(
+        self, principal: Principal, sandbox_id: str, host: Host, refusal: Conflict | NotFound
+    ) -> SandboxRow:
+        """Raises the host's refusal, unless its cause is an earlier hibernation whose answer was lost."""
+        if refusal.code not in ("sandbox_hibernated", "sandbox_not_found"):
+            raise refusal
+        call = host_pb2.GetSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
+        with suppress(NotFound):  # The host forgets it once a gateway has heard.
+            await self._ledger.observe(host.id, (await host.machines.GetSandbox(call)).sandbox)
+        row = await self._catalog.get(principal, sandbox_id)
+        if row.status == Status.HIBERNATED:
+            return row
+        if refusal.code == "sandbox_hibernated":
+            message = f"Sandbox {sandbox_id} is still going into hibernation. Try again shortly."
+            raise Unavailable(message, code="sandbox_hibernating", retry_after=1)
+        raise refusal
 
     async def _wake(self, principal: Principal, sandbox_id: str, ttl_seconds: int | None) -> SandboxRow:
         async with self._turns.take(sandbox_id):

@@ -15,6 +15,16 @@ SELECT template, count(*), count(*) FILTER (WHERE deleted_at IS NOT NULL),
 FROM sandbox_lifecycle WHERE created_at >= date_trunc('month', now() - interval '1 month') AND org_id = '{}'
 GROUP BY template
 """
+DEAF_UNTIL_THE_SECOND_HIBERNATE = """
+CREATE FUNCTION deaf() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    IF (SELECT count(*) FROM snapshots WHERE sandbox_id = NEW.id) < 2 THEN
+        RAISE EXCEPTION USING ERRCODE = 'admin_shutdown';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER deaf BEFORE UPDATE ON sandboxes FOR EACH ROW WHEN (NEW.status = 'hibernated')
+EXECUTE FUNCTION deaf()
+"""
 
 
 def _alert(brisk, culprit, reason, key=None):
@@ -56,6 +66,20 @@ def test_ordinary_work_raises_no_alert_and_fills_the_lifecycle_view(brisk):
         assert (template, created, gone) == ("base", "2", "1") and float(mean) > 0
     brisk.wait_for_event("sandbox.destroyed", org.api_key, resource=parent.id)
     assert brisk.events(org.api_key, event="alert.raised") == []
+
+
+def test_a_hibernate_whose_answer_was_lost_can_be_repeated(brisk):
+    with brisk.sandbox() as sandbox:
+        sandbox.files.write("/tmp/work", "kept")
+        brisk.sql(DEAF_UNTIL_THE_SECOND_HIBERNATE)
+        try:
+            assert brisk.request("POST", f"{sandbox.path}/hibernate").status_code == 503
+            assert _status(brisk, sandbox.id) == "running" and not leaks.vmm_pids(sandbox.id)
+            assert sandbox.hibernate().status == "hibernated"
+        finally:
+            brisk.sql("DROP FUNCTION deaf CASCADE")
+        assert sandbox.files.read_text("/tmp/work") == "kept"
+        assert len(brisk.events(event="sandbox.hibernated", resource=sandbox.id)) == 1
 
 
 def test_a_machine_without_a_row_is_destroyed_and_reported(brisk):
