@@ -266,11 +266,12 @@ def test_what_cannot_work_is_refused_by_name(org, theirs, repository):
     for call in (
         lambda: theirs.add_domain(made.id, "example.test"),
         lambda: theirs.domains(made.id),
-        lambda: theirs.set_env(made.id, "A", "b", scope="preview"),
         theirs.preview_repos,
     ):
         with pytest.raises(pandastack.ServerError, match="not supported"):
             call()
+    with pytest.raises(pandastack.BadRequestError, match="not supported"):
+        theirs.set_env(made.id, "A", "b", scope="preview")
     org[1].apps.delete("empty")
 
 

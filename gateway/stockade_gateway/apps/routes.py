@@ -21,7 +21,7 @@ from stockade_gateway.http.paging import PageDep, by_age
 from stockade_gateway.http.sse import EVENT_STREAM, Stream
 from stockade_gateway.sandboxes.routes import set_receipt
 from stockade_gateway.templates.build_routes import log_stream
-from stockade_services.errors import NotSupported
+from stockade_services.errors import InvalidArgument, NotSupported
 
 router = APIRouter(prefix="/v1/apps", tags=["apps"])
 
@@ -190,7 +190,8 @@ async def domains(_: SandboxUser) -> None:
 
 def _checked(values: dict[str, str], secrecy: Secrecy) -> dict[str, str]:
     if secrecy.scope == "preview":
-        raise NotSupported(
-            "Pull request previews, and so the scope `preview`, are not supported by Stockade."
+        raise InvalidArgument(
+            "Pull request previews, and so the scope `preview`, are not supported by Stockade.",
+            code="not_supported",
         )
     return _Values.parse(values=values).values
