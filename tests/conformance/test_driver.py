@@ -69,12 +69,13 @@ async def test_clones_of_one_bake_share_no_memory_and_no_disk(bench, baked):
 async def test_a_restored_guest_does_not_run_until_it_is_resumed(bench, baked):
     running = await bench.restore(baked, resume=False)
     machine = running.machine
-    untouched = pages.private_pages(machine.pid, machine.ram())
+    # Firecracker's devices are live after a load, and may yet write to their rings.
+    ceiling = pages.private_pages(machine.pid, machine.ram()).size_bytes + 8 * pages.PAGE_BYTES
     await asyncio.sleep(0.5)
-    assert pages.private_pages(machine.pid, machine.ram()) == untouched
+    assert pages.private_pages(machine.pid, machine.ram()).size_bytes <= ceiling
     await machine.resume()
     assert await running.run("echo awake") == "awake"
-    assert pages.private_pages(machine.pid, machine.ram()).size_bytes > untouched.size_bytes
+    assert pages.private_pages(machine.pid, machine.ram()).size_bytes > ceiling
 
 
 async def test_the_vmm_is_confined(bench, baked):
