@@ -8,6 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
+from stockade_guest.agent.wire import Json
 from stockade_hostd.guest import replies
 from stockade_hostd.guest.channel import Channel, Dial, Disconnected
 from stockade_hostd.guest.processes import Processes
@@ -18,6 +19,7 @@ from stockade_services.ids import new_id
 from stockade_services.logs import get_logger
 
 _SLOW_ANSWER_SECONDS = 0.4
+_FIRST_CALL_TRIES = 3
 _PING_SECONDS = 5.0
 _FLUSH_SECONDS = 300.0
 _WARM_SECONDS = 900.0
@@ -72,20 +74,17 @@ class Guest:
 
     async def prepare(self, setup: GuestSetup, timeout: float = ANSWER_SECONDS) -> GuestInfo:
         """Gives a booted or restored guest the time, fresh entropy, its name and its defaults."""
-        await self.channel.connect(timeout)  # Over vsock the guest must answer, and it may be paging in.
-        began = time.monotonic()
         request = {
-            "time_ns": time.time_ns(),
             "entropy": secrets.token_hex(64),
             "hostname": setup.sandbox_id,
             "env": dict(setup.env),
             "user": setup.user,
             "cwd": setup.cwd,
         }
-        kernel = (await self.channel.call("prepare", request, timeout)).get("kernel")
+        answer, error = await self._tell_time("prepare", request, timeout)
+        kernel = answer.get("kernel")
         if not isinstance(kernel, str) or len(kernel) > 64 or not (kernel.isascii() and kernel.isprintable()):
             raise replies.malformed("a malformed kernel release")
-        error = time.monotonic() - began
         if error > _SLOW_ANSWER_SECONDS:
             # Its memory was still arriving, so the time was stale when it read it.
             error = await self.set_clock()
@@ -93,10 +92,8 @@ class Guest:
 
     async def set_clock(self) -> float:
         """Returns the most by which the guest's clock is now behind, in seconds."""
-        await self.channel.connect()
-        began = time.monotonic()
-        await self.channel.call("clock", {"time_ns": time.time_ns()})
-        return time.monotonic() - began
+        _, error = await self._tell_time("clock", {}, ANSWER_SECONDS)
+        return error
 
     async def run(self, shell_line: str, *, timeout: float = ANSWER_SECONDS, user: str = "") -> RunResult:
         request = pb.ExecRequest(
@@ -157,6 +154,23 @@ class Guest:
         self.channel.close()
         if self._errands:
             await asyncio.wait(self._errands, timeout=_CLOSE_SECONDS)
+
+    async def _tell_time(self, op: str, request: Json, timeout: float) -> tuple[Json, float]:
+        """Makes a repeatable call with the time in it. Returns the answer, and how long that took.
+
+        It is the first call after a save, so a guest that is late with its vsock reset can cut it off.
+        """
+        tries = 0
+        while True:
+            await self.channel.connect(timeout)  # Over vsock the guest must answer, and it may be paging in.
+            began = time.monotonic()
+            try:
+                answer = await self.channel.call(op, {**request, "time_ns": time.time_ns()}, timeout)
+            except Disconnected:
+                if (tries := tries + 1) == _FIRST_CALL_TRIES:
+                    raise
+            else:
+                return answer, time.monotonic() - began
 
     def _errand_done(self, task: asyncio.Task[None]) -> None:
         self._errands.discard(task)
