@@ -25,7 +25,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.lab", description=__doc__, allow_abbrev=False)
     parser.add_argument("--firecracker-dir", default="", help="holds firecracker and jailer")
     parser.add_argument("--driver", choices=("firecracker", "qemu-kvm"), default="firecracker")
-    parser.add_argument("--cpus", type=int, default=min(4, os.cpu_count()), help="of the lab host")
+    parser.add_argument("--cpus", type=int, default=host.CPUS, help="of the lab host")
     parser.add_argument("--memory-mib", type=int, default=6144, help="of the lab host")
     parser.add_argument("--patience", type=int, default=10, help="multiplies every wait in the lab host")
     options, selection = parser.parse_known_args()

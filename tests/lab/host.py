@@ -19,6 +19,7 @@ from stockade_guest.images.cache import Entry
 from stockade_guest.images.programs import run as run_program
 from stockade_guest.images.tsc import host_tsc_khz
 
+CPUS = 1  # With two, the emulated kernel has panicked while it ran a guest.
 # Debian's cloud kernel has no 9p.
 _PACKAGES = ("linux-image-amd64", "busybox-static")
 _KEPT_MODULES = (

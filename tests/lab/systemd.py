@@ -23,7 +23,7 @@ REPOSITORY = Path(__file__).parent.parent.parent
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.lab.systemd", description=__doc__)
     parser.add_argument("--firecracker-dir", default="", help="holds firecracker and jailer")
-    parser.add_argument("--cpus", type=int, default=min(4, os.cpu_count()), help="of the lab host")
+    parser.add_argument("--cpus", type=int, default=host.CPUS, help="of the lab host")
     options = parser.parse_args()
 
     require_all()
