@@ -1,6 +1,7 @@
 """Being a daemon: a gRPC server with health and reflection, and a clean stop on SIGTERM."""
 
 import asyncio
+import faulthandler
 import fcntl
 import gc
 import inspect
@@ -42,6 +43,7 @@ def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[ob
     logs.configure(settings.service, settings.log_level)
     # A core dump would put keys and guest memory on disk. Children inherit both limits.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)  # A crash in a library is still named in the log.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
 

@@ -4,12 +4,15 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from stockade_deploy.authority import Authority
 from stockade_deploy.errors import DeployError
@@ -187,6 +190,42 @@ async def test_the_authority_is_rotated_under_running_daemons(site, monkeypatch,
             await stub.Append(batch())
     with site.channel(old) as stale:
         assert status_of(stale) == "UNAVAILABLE"
+
+
+def test_a_server_is_handed_its_certificate_again_only_when_that_has_changed(site, monkeypatch):
+    monkeypatch.setattr(membership, "RELOAD_SECONDS", 0)
+    monkeypatch.setattr(grpc, "dynamic_ssl_server_credentials", lambda first, fetch, mutual: fetch)
+    identity = site.identity("host", "renewing")
+    with as_daemon("hostd", identity):
+        fetch = fleet.current().server_credentials()
+        assert fetch() is None
+        site.authority.renew(identity)
+        assert isinstance(fetch(), grpc.ServerCertificateConfiguration)
+        assert fetch() is None
+
+
+@pytest.mark.parametrize("connections", [400, pytest.param(20_000, marks=pytest.mark.soak)])
+def test_a_daemon_outlives_callers_that_connect_together_while_it_is_renewed(site, connections):
+    pem, pid = site.identity("host", "host-1") / "hostd.pem", site.auditd.pid("auditd")
+
+    def connect(number):
+        if number % 100 == 50:
+            site.authority.renew(site.auditd.identity)
+        with site.channel(pem) as channel:
+            answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60)
+        assert answer.status == answer.SERVING
+
+    with ThreadPoolExecutor(16) as callers:
+        list(callers.map(connect, range(connections)))
+    assert site.auditd.pid("auditd") == pid
+
+
+def test_a_daemon_that_crashes_says_so_in_its_log(site):
+    os.kill(site.auditd.pid("auditd"), signal.SIGSEGV)
+    eventually(lambda: site.auditd.pid("auditd") is None, "auditd to die")
+    explanation = site.auditd.daemon("auditd").log.read_text()
+    site.auditd.start("auditd")
+    assert "Segmentation fault" in explanation
 
 
 def test_a_daemon_will_not_start_with_a_wrong_identity_and_survives_being_given_one(site, monkeypatch):

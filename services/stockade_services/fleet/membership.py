@@ -18,6 +18,7 @@ from stockade_services.fleet.identity import REVOKED_FILE, TRUST_FILE, Identity,
 from stockade_services.logs import get_logger
 
 RELOAD_SECONDS = 1.0
+_HANDSHAKES_BEGUN_SECONDS = 0.25
 _WARN_BEFORE_EXPIRY = timedelta(days=30)
 _WARN_EVERY_SECONDS = 3600
 log = get_logger()
@@ -34,6 +35,9 @@ class Material:
         """Asked at each call, since a connection can outlive its certificate and that one's authority."""
         valid = certificate.not_valid_before_utc <= datetime.now(UTC) <= certificate.not_valid_after_utc
         return valid and serial_of(certificate) not in self.revoked and _signed_by(certificate, self.trusted)
+
+    def server_configuration(self) -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(self.pem, self.pem)], self.trusted)
 
 
 class Member:
@@ -68,11 +72,25 @@ class Member:
         return grpc.ssl_channel_credentials(material.trusted, material.pem, material.pem)
 
     def server_credentials(self) -> grpc.ServerCredentials:
-        def configuration() -> grpc.ServerCertificateConfiguration:
-            material = self.material
-            return grpc.ssl_server_certificate_configuration([(material.pem, material.pem)], material.trusted)
+        """For one port.
 
-        return grpc.dynamic_ssl_server_credentials(configuration(), configuration, True)
+        gRPC frees the configuration that a new one replaces, even while another thread begins a handshake
+        with it, and the process crashes (https://github.com/grpc/grpc/issues/36693). So it gets a new one
+        only after a change, and after a pause: its lock is held here, so meanwhile no more threads begin.
+        """
+        served = self.material
+
+        def renewed() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal served
+            if (material := self.material) == served:
+                return None
+            time.sleep(_HANDSHAKES_BEGUN_SECONDS)
+            served = material
+            return served.server_configuration()
+
+        first = served.server_configuration()
+        # The stubs omit that None means "unchanged".
+        return grpc.dynamic_ssl_server_credentials(first, renewed, True)  # type: ignore[arg-type]
 
     def _reload(self) -> None:
         """Files that are half copied must not take a running daemon off the network."""
