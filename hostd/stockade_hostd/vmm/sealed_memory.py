@@ -7,19 +7,20 @@ bake itself, one compromised VMM could rewrite the memory of every other guest o
 import asyncio
 import fcntl
 import os
+import time
 from pathlib import Path
 
 from stockade_hostd import sparse
 
 _SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
-_KEEP_SECONDS = 900.0
 
 
 class SealedMemory:
-    """All clones of a bake map one copy. One that no restore has used for a while is let go."""
+    """All clones of a bake map one copy. It goes after a while without a restore, or with the loop."""
 
-    def __init__(self) -> None:
-        self._copies: dict[tuple[int, int, int], tuple[int, asyncio.TimerHandle]] = {}
+    def __init__(self, keep_seconds: float = 900) -> None:
+        self._keep_seconds = keep_seconds
+        self._copies: dict[tuple[int, int, int], _Copy] = {}
         self._copying = asyncio.Lock()
 
     async def open(self, path: Path) -> int:
@@ -29,17 +30,24 @@ class SealedMemory:
         if key not in self._copies:
             async with self._copying:
                 if key not in self._copies:
-                    self._keep(key, await asyncio.to_thread(_seal, path))
-        descriptor, expiry = self._copies[key]
-        expiry.cancel()
-        self._keep(key, descriptor)
-        return os.dup(descriptor)
+                    copy = self._copies[key] = _Copy(await asyncio.to_thread(_seal, path), self._keep_seconds)
+                    copy.kept.add_done_callback(lambda _: os.close(self._copies.pop(key).descriptor))
+        return self._copies[key].use()
 
-    def _keep(self, key: tuple[int, int, int], descriptor: int) -> None:
-        self._copies[key] = descriptor, asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._drop, key)
 
-    def _drop(self, key: tuple[int, int, int]) -> None:
-        os.close(self._copies.pop(key)[0])
+class _Copy:
+    def __init__(self, descriptor: int, keep_seconds: float) -> None:
+        self.descriptor = descriptor
+        self._used_at = time.monotonic()
+        self.kept = asyncio.create_task(self._until_unused_for(keep_seconds))
+
+    def use(self) -> int:
+        self._used_at = time.monotonic()
+        return os.dup(self.descriptor)
+
+    async def _until_unused_for(self, seconds: float) -> None:
+        while (left := self._used_at + seconds - time.monotonic()) > 0:
+            await asyncio.sleep(left)
 
 
 def _seal(path: Path) -> int:
