@@ -50,7 +50,7 @@ def install(
             '--customize-hook=cp "$1"/var/cache/apt/archives/*.deb "$STOCKADE_PACKAGES"',
         ]
     options.append('--customize-hook=chroot "$1" /bin/sh -ec "$STOCKADE_SETUP"')
-    with packing(rootfs, compact=True) as archive:
+    with packing(rootfs) as archive:
         _mmdebstrap([*options, "--format=tar", SUITE, "-"], progress, sources, variables, archive.fileno())
 
 
