@@ -2,6 +2,8 @@ SHELL := /bin/bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 export PATH := $(CURDIR)/.venv/bin:$(PATH):/usr/sbin:/sbin:$(CURDIR)/.tools/bin
+# The tests start some hundreds of Python programs, which should not each compile their modules.
+unexport PYTHONDONTWRITEBYTECODE
 
 PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
@@ -21,7 +23,7 @@ setup: packages .venv/runtime ## Install the system packages and .venv, and buil
 	python -m stockade_guest.images build base code-interpreter
 
 test: test-setup ## Every test but the long ones.
-	python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 soak: test-setup ## The long tests.
 	python -m stockade_guest.images build agent browser
@@ -60,7 +62,7 @@ test-setup: setup .venv/dev .tools/ready
 	@touch $@
 
 .venv/dev: .venv/runtime
-	$(PIP) --editable '.[dev]'
+	$(PIP) --no-compile --editable '.[dev]'
 	@touch $@
 
 .tools/ready: Makefile

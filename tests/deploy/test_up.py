@@ -18,6 +18,7 @@ from stockade_deploy.errors import DeployError
 from stockade_deploy.ports import DEFAULT_PORT, port_variables
 from stockade_services.home import Home
 from tests.harness import leaks, sealed_network
+from tests.harness.images import offering
 from tests.harness.programs import PATIENCE, eventually, free_port
 from tests.harness.stack import Stack
 
@@ -26,9 +27,10 @@ from tests.harness.stack import Stack
 def install():
     """A home in which nothing has been started."""
     sealed_network.require()
-    made = Stack(tempfile.mkdtemp(prefix="stockade up "))
-    yield made
-    made.down()
+    with offering(["base"]) as images:
+        made = Stack(tempfile.mkdtemp(prefix="stockade up "), environment=images)
+        yield made
+        made.down()
     assert not leaks.install_traces(made.home)
     shutil.rmtree(made.home.path)
 

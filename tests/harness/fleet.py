@@ -16,19 +16,17 @@ import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from stockade import NotFound
 from stockade_deploy.authority import Authority
 from stockade_deploy.daemon import Daemon
-from stockade_guest.images.cache import cache_directory
-from stockade_guest.images.recipes import RECIPES
 from stockade_guest.images.signing import TRUSTED_KEYS_FILE
 from stockade_services.fleet.identity import HOST_SERVICES
 from stockade_services.guest_network import entered
 from tests.harness import leaks, stack
+from tests.harness.images import offer_only
 from tests.harness.internet import Namespace, ip
 from tests.harness.programs import PATIENCE, eventually, free_port
 
@@ -219,16 +217,6 @@ def _take_down(machine):
     stack._assert_none(lambda: leaks.install_traces(machine.home))
 
 
-def _offer_only(templates, directory):
-    """A gateway uploads every official image that it finds, which would take minutes."""
-    shared = cache_directory()
-    (own := directory / shared.name).mkdir(parents=True)
-    others = tuple(f"image-{name}." for name in RECIPES if name not in templates)
-    for entry in shared.iterdir():
-        if entry.is_dir() and not entry.name.startswith(others):
-            (own / entry.name).symlink_to(entry)
-
-
 def _nft(script):
     subprocess.run(["nft", script], check=True)
 
@@ -249,8 +237,7 @@ def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, au
                 for _ in range(count):
                     add()
             first = fleet.gateway
-            first._build_images(templates)
-            _offer_only(templates, directory / "images")
+            offer_only(templates, directory / "images")
             for machine in (*fleet.auditds, *fleet.hosts, first):
                 machine.launch()
             first.wait_until_ready()
@@ -261,14 +248,3 @@ def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, au
             yield fleet
     finally:
         shutil.rmtree(directory)
-
-
-@pytest.fixture(scope="session")
-def fleet(postgres_server, s3):
-    """The fleet that tests share. A test that takes something down brings it back."""
-    server, programs = postgres_server
-    subprocess.run(
-        [programs / "psql", "-Xq", f"{server}/postgres", "-c", "CREATE DATABASE fleet"], check=True
-    )
-    with running_fleet(f"{server}/fleet", s3) as shared:
-        yield shared

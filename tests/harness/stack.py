@@ -18,6 +18,7 @@ from stockade import Client, NotFound
 from stockade_deploy.daemon import DAEMONS
 from stockade_deploy.install import Install
 from tests.harness import leaks, sealed_network
+from tests.harness.images import built_templates, offering
 from tests.harness.programs import PATIENCE, eventually
 
 _running = []
@@ -115,25 +116,26 @@ def _assert_none(traces):
 
 
 @contextmanager
-def running_stack(environment=None):
+def running_stack(environment=None, templates=("base",)):
     """An install in a new home. `environment` holds settings, such as `STOCKADE_HOSTD_MAX_SANDBOXES`."""
     sealed_network.require()
-    stack = Stack(tempfile.mkdtemp(prefix="stockade-test-"), environment=environment)
-    _running.append(stack)
-    try:
-        stack.up(port=0)
-        yield stack
-    finally:
-        _running.remove(stack)
-        stack.down()
-        _assert_none(lambda: leaks.install_traces(stack.home))
-        shutil.rmtree(stack.home.path)
+    with offering(templates) as images:
+        stack = Stack(tempfile.mkdtemp(prefix="stockade-test-"), environment=images | (environment or {}))
+        _running.append(stack)
+        try:
+            stack.up(port=0)
+            yield stack
+        finally:
+            _running.remove(stack)
+            stack.down()
+            _assert_none(lambda: leaks.install_traces(stack.home))
+            shutil.rmtree(stack.home.path)
 
 
 @pytest.fixture(scope="session")
 def stack():
     """The install that tests share. A test that takes a daemon down does it with `stack.without`."""
-    with running_stack() as shared:
+    with running_stack(templates=built_templates()) as shared:
         yield shared
 
 

@@ -12,7 +12,7 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def host():
     with running_stack(SETTINGS) as stack:
         stack.stop("gateway")

@@ -18,7 +18,7 @@ from stockade_services.errors import StockadeError
 from tests.lab import host
 
 REPOSITORY = Path(__file__).parent.parent.parent
-DEFAULT_TESTS = ("tests/conformance", "tests/system")
+DEFAULT_TESTS = ("tests/conformance", "tests/system", "tests/fleet")
 
 
 def main():

@@ -4,8 +4,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from stockade_services.keys import KmsRootKey
+from tests.harness.images import built_templates
 from tests.harness.snapshotd import s3_environment
 from tests.harness.stack import running_stack
+from tests.storage.databases import TEMPLATE
 from tests.storage.relay import Relay
 from tests.storage.site import CloudSite, Site
 
@@ -15,7 +17,7 @@ def embedded(stack):
     return Site(stack)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cloud(s3, kms, postgres_server):
     server, programs = postgres_server
     subprocess.run(
@@ -31,7 +33,7 @@ def cloud(s3, kms, postgres_server):
             "STOCKADE_GATEWAY_KEYS__KMS_KEY_ID": root,
             "STOCKADE_GATEWAY_KEYS__KMS": kms.access.model_dump_json(),
         }
-        with running_stack(environment) as stack:
+        with running_stack(environment, built_templates() & {"base", TEMPLATE}) as stack:
             psql = [programs / "psql", "-X", f"{server}/storage"]
             yield CloudSite(stack, s3, bucket, relay, KmsRootKey(root, kms.access), psql)
 

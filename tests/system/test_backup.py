@@ -151,7 +151,7 @@ def test_replacing_the_gateways_database_keeps_the_log_and_replays_revoked_gener
 @pytest.mark.timeout(1200)
 def test_a_restore_revives_no_database_password_or_grant_and_a_clone_lacks_no_commit():
     require_image(TEMPLATE)
-    with running_stack({"STOCKADE_GATEWAY_DATABASES__ARCHIVE_SECONDS": "2"}) as stack:
+    with running_stack({"STOCKADE_GATEWAY_DATABASES__ARCHIVE_SECONDS": "2"}, ("base", TEMPLATE)) as stack:
         org, client = stack.new_org(allow_persistent=True)
         databases, sandbox = client.databases, client.sandboxes.create("base", ttl_seconds=1800)
         kept, deleted = (databases.create(storage_mb=256, always_on=True) for _ in range(2))
@@ -181,9 +181,10 @@ def test_a_restore_revives_no_database_password_or_grant_and_a_clone_lacks_no_co
 
 
 @pytest.fixture
-def control_plane(postgres_server, postgres_url, s3):
+def control_plane(postgres_server, postgres_url, s3, tmp_path):
     """A gateway and auditd with no host, on one PostgreSQL database, archiving to S3."""
-    stack = Stack(tempfile.mkdtemp(prefix="stockade-test-"), environment={"STOCKADE_GATEWAY_PORT": "0"})
+    environment = {"STOCKADE_GATEWAY_PORT": "0", "STOCKADE_IMAGE_CACHE": str(tmp_path / "no images")}
+    stack = Stack(tempfile.mkdtemp(prefix="stockade-test-"), environment=environment)
     stack.home.config_file.write_text(
         f'[gateway]\ndatabase_url = "{postgres_url}"\n'
         f'[auditd]\ndatabase_url = "{postgres_url}"\narchive = "s3://{s3.bucket(versioned=True)}"\n'
