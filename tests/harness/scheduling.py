@@ -1,19 +1,24 @@
-"""Shares the tests among workers so that an install starts once and stops when its tests are over."""
+"""Shares the tests among workers so that an install starts once, and a slow template is baked once."""
 
 import pytest
 
-SHARING_AN_INSTALL = ("tests/storage/", "tests/fleet/", "tests/gateway/core/", "tests/hostd/")
-# The quick ones come last, where they even out the workers' loads.
-SLOW = (*SHARING_AN_INSTALL, "tests/chaos/", "tests/templates/", "tests/apps/", "tests/system/")
+TOGETHER = {
+    "storage": ("tests/storage/",),
+    "fleet": ("tests/fleet/",),
+    "gateway": ("tests/gateway/core/",),
+    "hostd": ("tests/hostd/",),
+    "chaos": ("tests/chaos/",),
+    "code-interpreter": tuple(f"tests/system/test_{name}.py" for name in ("e2b", "examples", "interpreter")),
+    "builder": ("tests/templates/",),
+}
+"""Each of these goes to one worker, as does any other file."""
+# The quick tests come last, where they even out the workers' loads.
+ORDER = (*TOGETHER.values(), "tests/apps/", "tests/system/", "tests/conformance/", "tests/deploy/", "")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    def rank(item):
-        return next((place for place, path in enumerate(SLOW) if item.nodeid.startswith(path)), len(SLOW))
-
-    items.sort(key=rank)
+    items.sort(key=lambda item: [item.nodeid.startswith(paths) for paths in ORDER].index(True))
     for item in items:
-        shared = rank(item) < len(SHARING_AN_INSTALL)
-        path = item.path.parent if shared else item.path
-        item.add_marker(pytest.mark.xdist_group(f"{path.parent.name}-{path.stem}"))
+        groups = (name for name, paths in TOGETHER.items() if item.nodeid.startswith(paths))
+        item.add_marker(pytest.mark.xdist_group(next(groups, f"{item.path.parent.name}-{item.path.stem}")))

@@ -84,6 +84,7 @@ def test_a_volume_has_one_writer_or_many_readers(embedded, tenant_of):
         tenant.sandbox(volumes=[DATA])
 
 
+@pytest.mark.soak
 def test_writes_survive_hibernation_and_a_killed_vmm(embedded, tenant_of):
     tenant = tenant_of(embedded)
     volumes = tenant.client.volumes

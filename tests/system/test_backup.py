@@ -116,6 +116,7 @@ def test_a_restore_verifies_from_before_and_after_and_brings_no_deleted_snapshot
         assert (controls["restore-test"], controls["complete-logging"]) == ("pass", "pass")
 
 
+@pytest.mark.soak
 def test_replacing_the_gateways_database_keeps_the_log_and_replays_revoked_generations(tmp_path):
     (archive := tmp_path / "image.tar").write_bytes(samples.busybox())
     with running_stack() as stack:
@@ -206,6 +207,7 @@ def control_plane(postgres_server, postgres_url, s3, tmp_path):
         shutil.rmtree(stack.home.run)
 
 
+@pytest.mark.soak
 def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(control_plane, tmp_path):
     stack = control_plane
     client, operator = stack.client, stack.operator
@@ -257,6 +259,7 @@ def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(c
     assert {c["id"]: c["result"] for c in client.evidence.assessment()["controls"]}["restore-test"] == "fail"
 
 
+@pytest.mark.soak
 def test_databases_that_were_restored_by_other_means_catch_up_and_replay(
     control_plane, postgres_server, postgres_url, tmp_path
 ):

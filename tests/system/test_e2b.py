@@ -252,6 +252,7 @@ def test_a_volume_is_reached_with_and_without_a_sandbox(stack, create):
     assert Volume.destroy(volume.volume_id)
 
 
+@pytest.mark.soak
 def test_a_template_is_built_from_its_steps(stack, create, tmp_path):
     name = f"t{secrets.token_hex(4)}"
     (tmp_path / "app").mkdir()

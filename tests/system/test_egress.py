@@ -51,6 +51,7 @@ def curl(sandbox, url):
     return sandbox.exec(["curl", "-fsS", url])
 
 
+@pytest.mark.soak
 def test_pip_git_and_curl_reach_allowed_hosts_and_fail_at_once_on_others(guest, internet, record):
     for domain in ("good.test", "other.test"):
         internet.serve_package(f"pip.{domain}", "greeting", "print('installed')", tls=True)

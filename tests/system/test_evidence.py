@@ -139,9 +139,10 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
     assert page.url.endswith("/sign-in")
 
 
-def test_the_console_lists_an_orgs_own_databases(stack, tenant, page):
+def test_the_console_lists_an_orgs_own_databases(stack, tenant, page, new_sandbox):
     require_image("postgres-15")
-    org, client = stack.new_org(allow_persistent=True)
+    org, client = stack.new_org(max_sandboxes=1, allow_persistent=True)
+    new_sandbox(client=client)  # It fills the quota, so the database costs no bake.
     database = client.databases.create(MARKUP, storage_mb=256, wait=False)
     try:
         for key, shown in ((org.api_key, 1), (tenant.key.api_key, 0)):

@@ -138,6 +138,7 @@ def test_steps_run_in_a_recorded_microvm_and_no_secret_or_command_is_kept(stack,
     assert TOKEN.encode() not in database and LOGIN["registry_password"].encode() not in database
 
 
+@pytest.mark.soak
 def test_unchanged_steps_are_cached(org, project, built):
     templates = org[1].templates
     log = []
@@ -201,6 +202,7 @@ def test_a_pull_needs_its_credentials_and_obeys_the_fixed_rules(org, registry, i
     assert inner.requests == []
 
 
+@pytest.mark.soak
 def test_a_busybox_only_archive_becomes_a_sandbox_with_its_server_running(stack, org, tmp_path):
     config = {"Env": ["PATH=/bin", "COLOUR=green"], "User": "app", "WorkingDir": "/home/app"}
     (tmp_path / "oci.tar").write_bytes(samples.oci_archive([samples.busybox()], **config))
