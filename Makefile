@@ -13,7 +13,7 @@ TEST_TOOLS := actionlint buf minio-server osv-scanner
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup test soak test-firecracker test-systemd lint generate packages test-setup
+.PHONY: run setup test soak test-firecracker test-systemd lint generate packages test-packages test-setup
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
 	@tools/demo.sh
@@ -26,7 +26,7 @@ test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 soak: test-setup ## The long tests.
-	python -m stockade_guest.images build agent browser
+	python -m stockade_guest.images build agent browser postgres-15
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
 
 test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.
@@ -52,9 +52,10 @@ generate: .venv/dev ## The code for the contracts, and the blocking SDK.
 packages:
 	@tools/install_system_packages.sh $(PACKAGES)
 
-test-setup: setup .venv/dev .tools/ready
+test-packages: .tools/ready
 	@tools/install_system_packages.sh $(TEST_PACKAGES)
-	python -m stockade_guest.images build postgres-15
+
+test-setup: setup .venv/dev test-packages
 
 .venv/runtime: pyproject.toml constraints.txt
 	/usr/bin/python3 -m venv .venv

@@ -141,6 +141,7 @@ def test_a_printed_secret_is_in_no_log_file_or_event(stack, org, theirs, app):
         assert found.stdout == ""
 
 
+@pytest.mark.soak
 def test_redeploys_and_rollbacks_fail_no_request_and_a_failed_build_changes_nothing(theirs, app, repository):
     with steady_requests(app["url"]) as answers:
         repository.commit({"index.html": "two"})

@@ -135,7 +135,9 @@ def running_stack(environment=None, templates=("base",)):
 @pytest.fixture(scope="session")
 def stack():
     """The install that tests share. A test that takes a daemon down does it with `stack.without`."""
-    with running_stack(templates=built_templates()) as shared:
+    # For tests of a database's records alone, which need no PostgreSQL image.
+    sizes = {"STOCKADE_GATEWAY_DATABASES__SIZES": json.dumps({"1g": "postgres-15", "unstarted": "base"})}
+    with running_stack(sizes, built_templates()) as shared:
         yield shared
 
 

@@ -80,6 +80,7 @@ def own_shop(cloud):
         yield own
 
 
+@pytest.mark.soak
 def test_commits_survive_a_killed_vmm_a_clone_has_those_before_its_time_and_a_delete_leaves_none(own_shop):
     shop, url, marker = own_shop, own_shop.url, secrets.token_hex(24)
     names = "SELECT string_agg(name, ',' ORDER BY name) FROM orders"

@@ -8,7 +8,6 @@ import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.harness.images import require_image
 from tests.harness.programs import eventually, program
 
 MARKUP = '<img src=x onerror="document.title=1"><b>{{7*7}}</b>\''
@@ -140,10 +139,9 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
 
 
 def test_the_console_lists_an_orgs_own_databases(stack, tenant, page, new_sandbox):
-    require_image("postgres-15")
     org, client = stack.new_org(max_sandboxes=1, allow_persistent=True)
-    new_sandbox(client=client)  # It fills the quota, so the database costs no bake.
-    database = client.databases.create(MARKUP, storage_mb=256, wait=False)
+    new_sandbox(client=client)  # It fills the quota, so the database never starts.
+    database = client.databases.create(MARKUP, size="unstarted", storage_mb=256, wait=False)
     try:
         for key, shown in ((org.api_key, 1), (tenant.key.api_key, 0)):
             sign_in(stack, page, key)

@@ -4,8 +4,6 @@ import re
 
 import pytest
 
-from tests.harness.images import require_image
-
 NOT_AN_ORGS = ("/v1/orgs/", "/v1/operators/", "/v1/hosts/")
 """Routes for operators, which refuse any org's key."""
 COSTLY_TO_MAKE = re.compile("/v1/(templates|generations|findings|advisories|evidence/packs|audit/webhooks)/")
@@ -23,7 +21,6 @@ def document(stack):
 @pytest.fixture(scope="module")
 def owned(stack):
     """One org's things, by the path segment that comes before their ids."""
-    require_image("postgres-15")
     # Its one sandbox fills its quota, so the deploy and the database cost no guest.
     org, client = stack.new_org(max_sandboxes=1, allow_persistent=True)
 
@@ -48,7 +45,7 @@ def owned(stack):
             "apps": client.apps.create("private", "https://git.test/private.git", env={"KEPT": "yes"}).id,
             "deploys": client.apps.deploy("private", wait=False).id,
             "env": "KEPT",
-            "databases": client.databases.create(storage_mb=256, wait=False).id,
+            "databases": client.databases.create(size="unstarted", storage_mb=256, wait=False).id,
             "grants": sandbox.id,
         }
         yield org, things
