@@ -28,7 +28,7 @@ def _soak(directory, *, callers, at_least, calm_seconds):
 
 @pytest.mark.timeout(600)
 def test_every_promise_holds_through_one_fault_of_each_kind(tmp_path):
-    _soak(tmp_path, callers=2, at_least=0, calm_seconds=(0.5, 1.5))
+    _soak(tmp_path, callers=3, at_least=0, calm_seconds=(0.5, 1.5))
 
 
 @pytest.mark.soak

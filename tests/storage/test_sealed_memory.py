@@ -185,7 +185,7 @@ def test_a_full_disk_fails_snapshot_and_hibernate_and_leaves_nothing(embedded, t
     assert sandbox.hibernate().status == "hibernated"
 
 
-@pytest.mark.parametrize("cycles", [2, pytest.param(20, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("cycles", [4, pytest.param(20, marks=pytest.mark.soak)])
 def test_hibernating_again_and_again_keeps_one_image(embedded, tenant_of, cycles):
     tenant = tenant_of(embedded)
     sandbox = tenant.sandbox()
