@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from sqlalchemy import Table, bindparam, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from stockade.verify import entry
-from stockade.verify.merkle import Frontier, Node, leaf_hash
 from stockade_auditd import tables
 from stockade_auditd.clock import now_ms, parse_ms
 from stockade_auditd.records import Record, RecordMaker, body_columns, log_of
 from stockade_auditd.tree import FIRST_STORED_LEVEL, node_key
+from stockade_evidence import entry
+from stockade_evidence.merkle import Frontier, Node, leaf_hash
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import database
 from stockade_services.errors import Unavailable

@@ -8,7 +8,6 @@ from typing import Self
 from sqlalchemy import event
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from stockade.verify.keys import LOCAL_KEY_FILE
 from stockade_auditd.appending import Appender
 from stockade_auditd.leases import Leases
 from stockade_auditd.reading import Reader
@@ -18,6 +17,7 @@ from stockade_auditd.settings import Settings
 from stockade_auditd.signing import Notary
 from stockade_auditd.tables import prefer_indexes
 from stockade_auditd.tree import Trees
+from stockade_evidence.keys import LOCAL_KEY_FILE
 from stockade_services import database
 from stockade_services.config import ConfigError
 from stockade_services.errors import Corrupt

@@ -6,8 +6,8 @@ The whole original entry rides along under `unmapped`, so nothing is lost and it
 import ipaddress
 from importlib.metadata import PackageNotFoundError, version
 
-from stockade.verify.entry import Json
 from stockade_auditd.clock import parse_ms
+from stockade_evidence.entry import Json
 
 SCHEMA_VERSION = "1.3.0"
 """The newest that Amazon Security Lake takes."""

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Result, and_, func, literal, or_, select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from stockade.verify.entry import Json, make_line
 from stockade_auditd.clock import to_ms
 from stockade_auditd.tables import bodies, headers, index_text, logs
+from stockade_evidence.entry import Json, make_line
 from stockade_services.events import Retention
 
 PAGE_ENTRIES = 500

@@ -11,10 +11,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from stockade.verify import entry
-from stockade.verify.entry import Json
 from stockade_auditd.clock import LAST_MS, format_ms
 from stockade_auditd.tables import index_text
+from stockade_evidence import entry
+from stockade_evidence.entry import Json
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Tenant
 from stockade_services.errors import InvalidArgument

@@ -12,13 +12,6 @@ from tempfile import TemporaryFile
 
 from sqlalchemy import delete, insert, select
 
-from stockade.verify import entry
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import PLATFORM_LOG, Entry, Json
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KeyChain, Trust
-from stockade.verify.merkle import Frontier
-from stockade.verify.note import to_base64
 from stockade_auditd import tables
 from stockade_auditd.appending import Transaction
 from stockade_auditd.archive.bucket import Bucket
@@ -27,6 +20,13 @@ from stockade_auditd.archive.segments import Segments
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.clock import parse_ms
 from stockade_auditd.records import PERMANENT, tenant_of
+from stockade_evidence import entry
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import PLATFORM_LOG, Entry, Json
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KeyChain, Trust
+from stockade_evidence.merkle import Frontier
+from stockade_evidence.note import to_base64
 from stockade_services.errors import Corrupt
 from stockade_services.events import new_event, system_caller
 

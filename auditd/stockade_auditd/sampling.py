@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import Json
-from stockade.verify.errors import VerificationError
-from stockade.verify.sample import Draw
-from stockade.verify.trace import CREATED
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.reading import Filter
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import Json
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.sample import Draw
+from stockade_evidence.trace import CREATED
 from stockade_services.errors import Conflict, InvalidArgument
 
 

@@ -11,15 +11,15 @@ from cryptography.hazmat.primitives import serialization
 from sqlalchemy import Row, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import PLATFORM_LOG
-from stockade.verify.keys import KeyChain, rotation_text
-from stockade.verify.note import PrivateKey, Signer, VerifierKey, sign_note
 from stockade_auditd.appending import Appender, Transaction
 from stockade_auditd.records import PERMANENT
 from stockade_auditd.sealing import Seal
 from stockade_auditd.tables import origins, signing_keys
 from stockade_auditd.tree import Trees
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import PLATFORM_LOG
+from stockade_evidence.keys import KeyChain, rotation_text
+from stockade_evidence.note import PrivateKey, Signer, VerifierKey, sign_note
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.events import new_event, system_caller
 

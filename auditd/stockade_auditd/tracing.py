@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from stockade.verify.entry import Json
-from stockade.verify.note import to_base64
-from stockade.verify.trace import CREATED, FORMAT, SNAPSHOT_CREATED, sandbox_of, summarise
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.reading import ALL_CLASSES, Filter, Stored
 from stockade_auditd.signing import SignedCheckpoint
+from stockade_evidence.entry import Json
+from stockade_evidence.note import to_base64
+from stockade_evidence.trace import CREATED, FORMAT, SNAPSHOT_CREATED, sandbox_of, summarise
 from stockade_services.errors import NotFound
 
 EVENTS_AT_EACH_END = 250

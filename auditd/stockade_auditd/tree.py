@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from stockade.verify import merkle
-from stockade.verify.merkle import Frontier, Node
 from stockade_auditd import tables
+from stockade_evidence import merkle
+from stockade_evidence.merkle import Frontier, Node
 from stockade_services.errors import Corrupt, InvalidArgument
 
 FIRST_STORED_LEVEL = 4

@@ -4,12 +4,12 @@ import json
 from collections import Counter
 from contextlib import asynccontextmanager
 
-from stockade.verify.keys import Trust
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.export import export
 from stockade_auditd.reading import Filter
 from stockade_auditd.records import log_of
 from stockade_auditd.settings import Settings
+from stockade_evidence.keys import Trust
 from stockade_protos.common.v1.common_pb2 import Actor, Caller, Tenant
 from stockade_services.events import new_event
 from stockade_services.home import Home

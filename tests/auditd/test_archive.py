@@ -10,10 +10,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from botocore.exceptions import ClientError
 
-from stockade.verify.export import verify_export
 from stockade_auditd.archive.publishing import FAILURES_BEFORE_ALERT, Archive
 from stockade_auditd.retention.expiry import expire
 from stockade_auditd.retention.holds import Holds
+from stockade_evidence.export import verify_export
 from stockade_services.errors import Unavailable
 from stockade_services.events import Retention
 from tests.auditd.logbook import ORG, SECOND, caller, event, open_logbook, write_lines

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stockade.verify import entry, merkle
-from stockade.verify.checkpoint import Checkpoint, InclusionProof
-from stockade.verify.errors import UnknownSignerError, VerificationError
-from stockade.verify.keys import KeyChain, Trust, rotation_text
-from stockade.verify.note import Note, Signer, VerifierKey, sign_note
-from stockade.verify.sequences import Sequences
 from stockade_auditd import clock
+from stockade_evidence import entry, merkle
+from stockade_evidence.checkpoint import Checkpoint, InclusionProof
+from stockade_evidence.errors import UnknownSignerError, VerificationError
+from stockade_evidence.keys import KeyChain, Trust, rotation_text
+from stockade_evidence.note import Note, Signer, VerifierKey, sign_note
+from stockade_evidence.sequences import Sequences
 
 LEAVES = [merkle.leaf_hash(b"%d" % n) for n in range(70)]
 SIGNERS = Signer.generate_pair("example.test/log")

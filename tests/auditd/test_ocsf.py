@@ -1,5 +1,5 @@
-from stockade.verify.entry import Entry
 from stockade_auditd.ocsf import to_ocsf
+from stockade_evidence.entry import Entry
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from tests.auditd.logbook import ORG, event
 from tests.auditd.ocsf_schema import ocsf_faults

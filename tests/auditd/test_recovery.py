@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from stockade.verify.export import verify_export
 from stockade_auditd.archive.publishing import Archive
 from stockade_auditd.recovery import check, recover
 from stockade_auditd.retention.expiry import expire
 from stockade_auditd.retention.holds import Holds
+from stockade_evidence.export import verify_export
 from stockade_services.errors import Corrupt
 from stockade_services.events import Retention
 from tests.auditd.logbook import ORG, SECOND, caller, event, open_logbook

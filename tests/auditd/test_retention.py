@@ -5,12 +5,12 @@ import asyncio
 import pytest
 from sqlalchemy.exc import DBAPIError
 
-from stockade.verify.export import verify_export
 from stockade_auditd import reading
 from stockade_auditd.export import export
 from stockade_auditd.records import PERMANENT
 from stockade_auditd.retention import expiry
 from stockade_auditd.retention.holds import Holds
+from stockade_evidence.export import verify_export
 from stockade_services.errors import NotFound, PermissionDenied
 from stockade_services.events import Retention
 from tests.auditd.logbook import ORG, SECOND, caller, event, open_logbook, read_lines, write_lines

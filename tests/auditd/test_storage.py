@@ -9,11 +9,11 @@ from alembic.migration import MigrationContext
 from sqlalchemy import event as sql_event
 from sqlalchemy.exc import DBAPIError
 
-from stockade.verify import merkle
-from stockade.verify.entry import Entry
-from stockade.verify.export import verify_export
 from stockade_auditd import reading, tables
 from stockade_auditd.reading import Filter
+from stockade_evidence import merkle
+from stockade_evidence.entry import Entry
+from stockade_evidence.export import verify_export
 from stockade_services.config import ConfigError
 from stockade_services.errors import InvalidArgument, Unavailable
 from stockade_services.events import Retention

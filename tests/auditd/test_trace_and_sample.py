@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stockade.verify.export import verify_export
-from stockade.verify.sample import Draw
-from stockade.verify.trace import verify_trace
 from stockade_auditd import tracing
 from stockade_auditd.sampling import sample
+from stockade_evidence.export import verify_export
+from stockade_evidence.sample import Draw
+from stockade_evidence.trace import verify_trace
 from stockade_services.errors import Conflict, InvalidArgument, NotFound
 from tests.auditd.logbook import ORG, event
 

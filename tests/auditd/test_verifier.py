@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from stockade.verify import entry, merkle
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.export import verify_export
-from stockade.verify.keys import KeyChain, Trust, load_keys, pin
-from stockade.verify.note import Signer, sign_note
-from stockade.verify.watch import Witness
+from stockade_evidence import entry, merkle
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.export import verify_export
+from stockade_evidence.keys import KeyChain, Trust, load_keys, pin
+from stockade_evidence.note import Signer, sign_note
+from stockade_evidence.watch import Witness
 from tests.auditd.logbook import ORG, caller, event, open_logbook, read_lines, write_lines
 
 

@@ -2,9 +2,9 @@
 
 from itertools import combinations
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.export import verify_export
-from stockade.verify.merkle import Frontier
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.export import verify_export
+from stockade_evidence.merkle import Frontier
 from tests.harness.programs import PATIENCE
 
 LATE_SECONDS = 5 * PATIENCE

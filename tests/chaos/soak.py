@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from random import Random
 
 from stockade import StockadeError
-from stockade.verify.keys import Trust
+from stockade_evidence.keys import Trust
 from tests.chaos import checks, faults, lifecycles
 from tests.chaos.history import History
 from tests.chaos.leftovers import leftovers

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stockade.verify.entry import PLATFORM_LOG
+from stockade_evidence.entry import PLATFORM_LOG
 from tests.auditd.logbook import ORG, event, open_logbook
 from tests.evidence.story import (
     DAY,

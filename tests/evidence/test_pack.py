@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import openpyxl
 import pytest
 
-from stockade.verify.keys import Trust
-from stockade.verify.pack import verify_pack
 from stockade_auditd.evidence.evidence import Evidence
 from stockade_auditd.evidence.settings import EvidenceSettings
+from stockade_evidence.keys import Trust
+from stockade_evidence.pack import verify_pack
 from stockade_services.home import Home
 from tests.auditd.logbook import ORG, caller, event, open_logbook
 from tests.evidence.story import DAY, END, NOON, START, change, execution, good_day

@@ -10,10 +10,10 @@ import grpc
 import pytest
 
 from stockade import NotFound, PermissionDenied
-from stockade.verify.checkpoint import Checkpoint, InclusionProof
-from stockade.verify.entry import Entry
-from stockade.verify.keys import Trust
-from stockade.verify.trace import verify_trace
+from stockade_evidence.checkpoint import Checkpoint, InclusionProof
+from stockade_evidence.entry import Entry
+from stockade_evidence.keys import Trust
+from stockade_evidence.trace import verify_trace
 from stockade_protos.gateway.v1 import audit_pb2
 from stockade_protos.gateway.v1.audit_pb2_grpc import AuditServiceStub
 from tests.auditd.ocsf_schema import ocsf_faults

@@ -4,16 +4,16 @@ import asyncio
 
 from sqlalchemy import delete, insert, select
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import PLATFORM_LOG
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KeyChain
 from stockade_auditd.archive.bucket import Bucket
 from stockade_auditd.archive.layout import HEADERS, Layout
 from stockade_auditd.archive.segments import Segments
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.signing import SignedCheckpoint
 from stockade_auditd.tables import archived, logs
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import PLATFORM_LOG
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KeyChain
 from stockade_services.errors import Corrupt, StockadeError
 from stockade_services.logs import get_logger
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import MAX_LINE_BYTES, Entry, Json, parse_object
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KEY_FILE, ROTATIONS_FILE, KeyChain, Trust
 from stockade_auditd.archive.bucket import Bucket
 from stockade_auditd.archive.layout import HEADERS, Layout
 from stockade_auditd.clock import parse_ms
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import MAX_LINE_BYTES, Entry, Json, parse_object
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KEY_FILE, ROTATIONS_FILE, KeyChain, Trust
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from contextlib import closing
 from datetime import UTC, datetime
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import LOSS_EVENT, Entry, Json, format_time
-from stockade.verify.erasures import Erasures
-from stockade.verify.errors import VerificationError
-from stockade.verify.merkle import Frontier
-from stockade.verify.sequences import Sequences
 from stockade_auditd.controls.control import Context, Control, Definition
 from stockade_auditd.controls.record import Record
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import LOSS_EVENT, Entry, Json, format_time
+from stockade_evidence.erasures import Erasures
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.merkle import Frontier
+from stockade_evidence.sequences import Sequences
 
 _STRAYS = ("stray_machine", "unknown_machine")
 EXPIRED = "records of this window that have expired, and could not be evaluated"

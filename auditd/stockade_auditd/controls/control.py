@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stockade.verify.entry import Json, format_time
 from stockade_auditd.controls.executions import Execution
 from stockade_auditd.controls.history import History
 from stockade_auditd.controls.record import Record, Window
+from stockade_evidence.entry import Json, format_time
 
 MAX_LISTED_EXCEPTIONS = 1000
 

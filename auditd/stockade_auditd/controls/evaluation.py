@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from stockade.verify.entry import PLATFORM_LOG, Json
 from stockade_auditd.controls import history
 from stockade_auditd.controls.access import Access
 from stockade_auditd.controls.approved_images import ApprovedImages
@@ -23,6 +22,7 @@ from stockade_auditd.controls.restore_test import RestoreTest
 from stockade_auditd.controls.ttl import Ttl
 from stockade_auditd.reading import TELEMETRY, Filter, Reader
 from stockade_auditd.signing import SignedCheckpoint
+from stockade_evidence.entry import PLATFORM_LOG, Json
 
 CONTROLS = (
     Isolation,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Generic, Self, TypeVar
 
-from stockade.verify.entry import Json
+from stockade_evidence.entry import Json
 
 T = TypeVar("T")
 

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from stockade.verify.entry import format_time
 from stockade_auditd.controls.control import Control, Definition
 from stockade_auditd.controls.record import shown
+from stockade_evidence.entry import format_time
 
 
 class RestoreTest(Control):

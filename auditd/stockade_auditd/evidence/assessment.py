@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from stockade.verify.entry import PLATFORM_LOG, Json, format_time
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.controls.control import Thresholds
 from stockade_auditd.controls.evaluation import Heads, evaluate, read_context
@@ -11,6 +10,7 @@ from stockade_auditd.controls.record import Window
 from stockade_auditd.evidence.configuration import configuration, cryptography, data_at_rest
 from stockade_auditd.evidence.inventory import Inventory
 from stockade_auditd.reading import Filter
+from stockade_evidence.entry import PLATFORM_LOG, Json, format_time
 from stockade_services.errors import InvalidArgument
 
 FORMAT = "stockade-assessment/1"

@@ -1,8 +1,8 @@
 """How the install was set at the end of a window, as its services recorded it. What they did not is None."""
 
-from stockade.verify.entry import Json
 from stockade_auditd.controls.control import Context
 from stockade_auditd.controls.encryption import disk_encryption
+from stockade_evidence.entry import Json
 
 NOT_VALIDATED = "No: it is not running in FIPS mode."
 UNKNOWN_VALIDATION = "Not established: it runs in FIPS mode, and the operator must supply its certificate."

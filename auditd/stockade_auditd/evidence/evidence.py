@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import delete, func, insert, select
 from sqlalchemy.exc import IntegrityError
 
-from stockade.verify.entry import PLATFORM_LOG, Json, format_time
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.evidence.assessment import assess
 from stockade_auditd.evidence.pack import SAMPLE_SIZE, build_pack
@@ -17,6 +16,7 @@ from stockade_auditd.evidence.settings import EvidenceSettings
 from stockade_auditd.evidence.tables import filed_packs
 from stockade_auditd.reading import Filter
 from stockade_auditd.records import log_of, tenant_of
+from stockade_evidence.entry import PLATFORM_LOG, Json, format_time
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.errors import NotFound
 from stockade_services.events import new_event, system_caller

@@ -1,6 +1,6 @@
 """Control results as the KSI part of a FedRAMP Security Decision Record (schema of 2026-06-24)."""
 
-from stockade.verify.entry import Json
+from stockade_evidence.entry import Json
 
 NO_PACKAGE = "urn:stockade:no-certification-package"
 

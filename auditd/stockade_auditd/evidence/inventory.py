@@ -4,11 +4,11 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from stockade.verify.entry import Json, format_time
 from stockade_auditd.controls.control import Context
 from stockade_auditd.controls.encryption import disk_encryption
 from stockade_auditd.controls.executions import Execution
 from stockade_auditd.controls.record import Record
+from stockade_evidence.entry import Json, format_time
 
 LIFETIME_EDGES = (1, 10, 60, 300, 3600, 86400)
 LIFETIME_LABELS = (

@@ -3,7 +3,7 @@
 import re
 import uuid
 
-from stockade.verify.entry import Json
+from stockade_evidence.entry import Json
 
 NAMESPACE = "urn:stockade:oscal"
 

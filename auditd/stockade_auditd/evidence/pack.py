@@ -8,15 +8,15 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
-from stockade.verify import pack
-from stockade.verify.entry import PLATFORM_LOG, Json
-from stockade.verify.sample import rank
 from stockade_auditd import sampling, tracing
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.evidence import fedramp, oscal
 from stockade_auditd.evidence.assessment import Assessment
 from stockade_auditd.evidence.settings import EvidenceSettings
 from stockade_auditd.records import tenant_of
+from stockade_evidence import pack
+from stockade_evidence.entry import PLATFORM_LOG, Json
+from stockade_evidence.sample import rank
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services import pages
 from stockade_services.errors import Unavailable

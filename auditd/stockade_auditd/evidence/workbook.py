@@ -7,7 +7,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, Cell, WriteOnlyCell
 from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
-from stockade.verify.entry import Json
+from stockade_evidence.entry import Json
 
 
 def inventory_workbook(inventory: Json) -> bytes:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from sqlalchemy import ColumnElement, delete, exists, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from stockade.verify.entry import EXPIRY_EVENT
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.clock import now_ms, to_ms
 from stockade_auditd.records import PERMANENT, tenant_of
 from stockade_auditd.tables import among, bodies, holds
+from stockade_evidence.entry import EXPIRY_EVENT
 from stockade_services.events import new_event, system_caller
 
 BATCH_ENTRIES = 2000

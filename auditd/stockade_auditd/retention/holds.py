@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy import delete, func, insert, select
 
-from stockade.verify.entry import HOLD_PLACED_EVENT, HOLD_RELEASED_EVENT
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.clock import now_ms
 from stockade_auditd.reading import ALL_CLASSES, Filter
 from stockade_auditd.records import PERMANENT, log_of
 from stockade_auditd.tables import holds, index_text
+from stockade_evidence.entry import HOLD_PLACED_EVENT, HOLD_RELEASED_EVENT
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.errors import Conflict, InvalidArgument, NotFound, PermissionDenied

@@ -2,8 +2,8 @@
 
 import re
 
-from stockade.verify.entry import OWN_PRODUCER
 from stockade_auditd.appending import MAX_BATCH_EVENTS, Appender
+from stockade_evidence.entry import OWN_PRODUCER
 from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, AppendResponse
 from stockade_protos.audit.v1.ingest_pb2_grpc import IngestServiceServicer
 from stockade_services.errors import InvalidArgument, TooLarge

@@ -6,8 +6,6 @@ from datetime import UTC, datetime
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from stockade.verify.checkpoint import InclusionProof
-from stockade.verify.entry import PLATFORM_LOG, Json, canonical
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.export import export
 from stockade_auditd.ocsf import to_ocsf
@@ -16,6 +14,8 @@ from stockade_auditd.records import log_of
 from stockade_auditd.sampling import sample
 from stockade_auditd.signing import Signed
 from stockade_auditd.tracing import trace
+from stockade_evidence.checkpoint import InclusionProof
+from stockade_evidence.entry import PLATFORM_LOG, Json, canonical
 from stockade_protos.audit.v1 import log_pb2 as pb
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceServicer
 from stockade_services.errors import InvalidArgument, NotFound

@@ -11,13 +11,13 @@ from typing import Any
 
 from sqlalchemy import update
 
-from stockade.verify.entry import canonical
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.clock import format_ms, now_ms
 from stockade_auditd.ocsf import to_ocsf
 from stockade_auditd.reading import Filter
 from stockade_auditd.tables import logs, webhooks
 from stockade_auditd.webhooks.registry import WITH_LOG_SIZE, Webhook, Webhooks
+from stockade_evidence.entry import canonical
 from stockade_services.errors import StockadeError
 
 POLL_SECONDS = 1.0

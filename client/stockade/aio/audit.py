@@ -1,4 +1,4 @@
-"""The audit log. `stockade.verify` checks what these calls return, offline."""
+"""The audit log. `stockade_evidence` checks what these calls return, offline."""
 
 import base64
 import json
@@ -84,7 +84,7 @@ class AsyncAudit:
         self, directory: str | os.PathLike[str], progress: Callable[[int], object] | None = None
     ) -> SignedHead:
         """Write the whole log, its checkpoint and public keys into `directory`, or change nothing there."""
-        from stockade.verify import export, keys  # They import `cryptography`, which few calls need.
+        from stockade_evidence import export, keys  # They import `cryptography`, which few calls need.
 
         target = Path(directory)
         target.mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,8 @@ import typer
 import stockade
 from stockade.cli.audit_checking import Platform, usable
 from stockade.cli.output import Json, note, print_json, print_record, print_table, printable
-from stockade.verify.entry import parse_object
-from stockade.verify.textfiles import read_text
+from stockade_evidence.entry import parse_object
+from stockade_evidence.textfiles import read_text
 
 HOLD_COLUMNS = ("id", "resource_id", "placed_by", "created_at", "reason")
 WEBHOOK_COLUMNS = ("id", "destination", "events", "format", "backlog", "failures", "last_error")

@@ -11,17 +11,17 @@ import typer
 
 import stockade
 from stockade.cli.output import Json, note, print_json, print_record, printable, progress
-from stockade.verify import keys
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import Entry, parse_object
-from stockade.verify.errors import VerificationError
-from stockade.verify.export import EVENTS_FILE, verify_export
-from stockade.verify.pack import is_pack, verify_pack
-from stockade.verify.report import EXIT_CODES, Report
-from stockade.verify.sample import Draw
-from stockade.verify.textfiles import read_text
-from stockade.verify.trace import verify_trace
-from stockade.verify.watch import Witness
+from stockade_evidence import keys
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import Entry, parse_object
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.export import EVENTS_FILE, verify_export
+from stockade_evidence.pack import is_pack, verify_pack
+from stockade_evidence.report import EXIT_CODES, Report
+from stockade_evidence.sample import Draw
+from stockade_evidence.textfiles import read_text
+from stockade_evidence.trace import verify_trace
+from stockade_evidence.watch import Witness
 from stockade_services.home import Home
 
 UNREACHABLE = 4

@@ -14,9 +14,9 @@ import stockade
 from stockade.cli.audit_checking import Keys, Platform, check_export, describe, load_trust, read_checkpoint
 from stockade.cli.output import Json, note, print_json, print_record, print_table, printable
 from stockade.cli.window import From, To
-from stockade.verify.report import EXIT_CODES
-from stockade.verify.sample import MAX_COUNT, Draw
-from stockade.verify.trace import verify_trace
+from stockade_evidence.report import EXIT_CODES
+from stockade_evidence.sample import MAX_COUNT, Draw
+from stockade_evidence.trace import verify_trace
 
 Document = dict[str, Any]
 FOLLOW_SECONDS = 1.0

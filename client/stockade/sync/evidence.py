@@ -11,7 +11,7 @@ from typing import Any
 
 from stockade.errors import InvalidRequest, ServerError
 from stockade.sync.transport import Transport, segment
-from stockade.verify.pack import FILE_NAME
+from stockade_evidence.pack import FILE_NAME
 
 TIMEOUT = 3600.0
 MAX_PACK_BYTES = 2 << 30

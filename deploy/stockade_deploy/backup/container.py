@@ -21,9 +21,9 @@ import zstandard
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
 
-from stockade.verify.errors import VerificationError
-from stockade.verify.textfiles import read_text
 from stockade_deploy.errors import DeployError
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.textfiles import read_text
 from stockade_services.files import sync
 
 FORMAT = 1

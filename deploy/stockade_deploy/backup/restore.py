@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stockade.verify.keys import LOCAL_KEY_FILE
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.recovery import Recovered, recover
 from stockade_deploy.backup.container import Backup
@@ -17,6 +16,7 @@ from stockade_deploy.backup.databases import Sqlite
 from stockade_deploy.backup.estate import CONFIG, Estate, workspace
 from stockade_deploy.daemon import Daemon
 from stockade_deploy.errors import DeployError
+from stockade_evidence.keys import LOCAL_KEY_FILE
 from stockade_gateway.restores.marker import Restored
 from stockade_services.errors import Unavailable
 from stockade_services.files import sync

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from stockade.verify.export import CHECKPOINT_FILE, EVENTS_FILE
-from stockade.verify.keys import KeyChain
 from stockade_deploy.bench.audit_rig import CALLER, AuditRig, audit_rig, peak_mib
 from stockade_deploy.bench.figure import Bench, Figure, Series, Target, ratio
 from stockade_deploy.errors import DeployError
+from stockade_evidence.export import CHECKPOINT_FILE, EVENTS_FILE
+from stockade_evidence.keys import KeyChain
 from stockade_protos.audit.v1 import evidence_pb2, log_pb2
 from stockade_protos.audit.v1.evidence_pb2_grpc import EvidenceServiceStub
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from stockade.verify.errors import VerificationError
+from stockade_evidence.errors import VerificationError
 
 HASH_SIZE = 32
 EMPTY_ROOT = sha256(b"").digest()

@@ -7,9 +7,9 @@ its header states and while no hold covered the whole log.
 import sqlite3
 from collections.abc import Iterator
 
-from stockade.verify import entry
-from stockade.verify.entry import Entry
-from stockade.verify.report import MAX_FAULTS, Fault
+from stockade_evidence import entry
+from stockade_evidence.entry import Entry
+from stockade_evidence.report import MAX_FAULTS, Fault
 
 
 class Erasures:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import Entry, Json
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KeyChain, Trust
-from stockade.verify.merkle import verify_inclusion
-from stockade.verify.note import from_base64
-from stockade.verify.report import Report
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import Entry, Json
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KeyChain, Trust
+from stockade_evidence.merkle import verify_inclusion
+from stockade_evidence.note import from_base64
+from stockade_evidence.report import Report
 
 FORMAT = "stockade-trace/1"
 CREATED = "sandbox.created"

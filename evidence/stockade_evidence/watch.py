@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KeyChain, Trust
-from stockade.verify.merkle import verify_consistency
-from stockade.verify.report import Report
-from stockade.verify.textfiles import read_text
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KeyChain, Trust
+from stockade_evidence.merkle import verify_consistency
+from stockade_evidence.report import Report
+from stockade_evidence.textfiles import read_text
 
 LATEST_FILE = "checkpoint"
 

@@ -6,15 +6,15 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import LOSS_EVENT, MAX_LINE_BYTES, OWN_PRODUCER, Entry, format_time, parse_object
-from stockade.verify.erasures import Erasures
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KeyChain, Trust
-from stockade.verify.merkle import Frontier
-from stockade.verify.report import Fault, Report
-from stockade.verify.sequences import Sequences
-from stockade.verify.textfiles import open_text, read_text
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import LOSS_EVENT, MAX_LINE_BYTES, OWN_PRODUCER, Entry, format_time, parse_object
+from stockade_evidence.erasures import Erasures
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KeyChain, Trust
+from stockade_evidence.merkle import Frontier
+from stockade_evidence.report import Fault, Report
+from stockade_evidence.sequences import Sequences
+from stockade_evidence.textfiles import open_text, read_text
 
 EVENTS_FILE = "events.jsonl"
 CHECKPOINT_FILE = "checkpoint"

@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
-from stockade.verify.errors import UnknownSignerError, VerificationError
+from stockade_evidence.errors import UnknownSignerError, VerificationError
 
 MAX_NOTE_CHARACTERS = 16 << 20
 MAX_SIGNATURES = 100

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from stockade.verify.errors import VerificationError
-from stockade.verify.merkle import HASH_SIZE, verify_inclusion
-from stockade.verify.note import Note, from_base64, to_base64
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.merkle import HASH_SIZE, verify_inclusion
+from stockade_evidence.note import Note, from_base64, to_base64
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _PROOF_FORMAT = "c2sp.org/tlog-proof@v1"

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import Json
-from stockade.verify.errors import UnknownSignerError, VerificationError
-from stockade.verify.note import Note, VerifierKey
-from stockade.verify.textfiles import read_text
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import Json
+from stockade_evidence.errors import UnknownSignerError, VerificationError
+from stockade_evidence.note import Note, VerifierKey
+from stockade_evidence.textfiles import read_text
 
 LOCAL_KEY_FILE = "log.pub"
 """Where, in its home, an install keeps its own public keys."""

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import TextIO
 
-from stockade.verify.errors import VerificationError
+from stockade_evidence.errors import VerificationError
 
 MAX_SMALL_FILE_CHARACTERS = 64 << 20
 

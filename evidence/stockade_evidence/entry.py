@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, Self
 
-from stockade.verify.errors import VerificationError
-from stockade.verify.merkle import leaf_hash
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.merkle import leaf_hash
 
 FORMAT_VERSION = 1
 SALT_SIZE = 16

@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from stockade.verify.entry import parse_object
-from stockade.verify.errors import VerificationError
-from stockade.verify.keys import KeyChain, Trust
-from stockade.verify.note import MAX_NOTE_CHARACTERS, Note
-from stockade.verify.report import Report
-from stockade.verify.trace import verify_trace
+from stockade_evidence.entry import parse_object
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.keys import KeyChain, Trust
+from stockade_evidence.note import MAX_NOTE_CHARACTERS, Note
+from stockade_evidence.report import Report
+from stockade_evidence.trace import verify_trace
 
 MANIFEST = "MANIFEST"
 TRACES = "traces"

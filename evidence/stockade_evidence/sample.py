@@ -4,9 +4,9 @@ import heapq
 from datetime import datetime
 from hashlib import sha256
 
-from stockade.verify.checkpoint import Checkpoint
-from stockade.verify.entry import Json, format_time
-from stockade.verify.trace import CREATED
+from stockade_evidence.checkpoint import Checkpoint
+from stockade_evidence.entry import Json, format_time
+from stockade_evidence.trace import CREATED
 
 FORMAT = "stockade-sample/1"
 MAX_COUNT = 1000

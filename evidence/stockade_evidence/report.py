@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from stockade.verify.entry import Json
+from stockade_evidence.entry import Json
 
 Verdict = Literal["verified", "failed", "unauthenticated"]
 EXIT_CODES: dict[Verdict, int] = {"verified": 0, "failed": 1, "unauthenticated": 3}
