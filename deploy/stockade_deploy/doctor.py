@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from stockade_deploy import requirements
-from stockade_hostd import facts
+from stockade_hostd.host import facts
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.vmm import kvm
 from stockade_hostd.vmm.firecracker import release

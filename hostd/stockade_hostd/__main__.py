@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from stockade_hostd.cgroups import CgroupTree
 from stockade_hostd.guest.servicer import GuestServicer
-from stockade_hostd.layout import Layout
-from stockade_hostd.parts import Parts
-from stockade_hostd.reaper import TICK_SECONDS
+from stockade_hostd.host.cgroups import CgroupTree
+from stockade_hostd.host.layout import Layout
+from stockade_hostd.lifecycle.reaper import TICK_SECONDS
 from stockade_hostd.servicer import HostServicer
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.vmm.choice import choose_driver
 from stockade_hostd.vmm.protocol import Driver
+from stockade_hostd.wiring import Components
 from stockade_protos.host.v1.guest_pb2_grpc import add_GuestServiceServicer_to_server
 from stockade_protos.host.v1.host_pb2_grpc import add_HostServiceServicer_to_server
 from stockade_services import telemetry
@@ -42,16 +42,16 @@ log = get_logger()
 async def daemon(settings: HostdSettings) -> AsyncIterator[None]:
     layout = Layout(settings.home)
     layout.prepare()
-    async with Parts.open(settings, layout, await _driver(settings)) as parts:
-        for warning in parts.host.warnings:
+    async with Components.open(settings, layout, await _driver(settings)) as components:
+        for warning in components.host.warnings:
             log.warning(warning)
-        await parts.outbox.post(service_started(settings))
-        await parts.host.report("host.started")
-        _start_loops(settings, parts)
-        _offer_gauges(parts)
+        await components.outbox.post(service_started(settings))
+        await components.host.report("host.started")
+        _start_loops(settings, components)
+        _offer_gauges(components)
         server = Server()
-        add_HostServiceServicer_to_server(HostServicer(parts), server.grpc)
-        add_GuestServiceServicer_to_server(GuestServicer(parts.access.use), server.grpc)
+        add_HostServiceServicer_to_server(HostServicer(components), server.grpc)
+        add_GuestServiceServicer_to_server(GuestServicer(components.access.use), server.grpc)
         async with server.listen(settings.home.address("hostd")):
             yield
 
@@ -61,12 +61,14 @@ async def teardown(settings: HostdSettings) -> AsyncIterator[None]:
     """Destroys every sandbox, with its record, and removes all that hostd made outside the home."""
     layout = Layout(settings.home)
     try:
-        if layout.ledger.exists():
+        if layout.database.exists():
             layout.prepare()
-            async with Parts.open(settings, layout, await _driver(settings)) as parts:
-                caller, present = system_caller("hostd"), parts.roster.present()
-                await asyncio.gather(*(parts.endings.destroy(caller, s.id, "host_shutdown") for s in present))
-                await parts.host.report("host.stopped")
+            async with Components.open(settings, layout, await _driver(settings)) as components:
+                caller, present = system_caller("hostd"), components.registry.present()
+                await asyncio.gather(
+                    *(components.stopper.destroy(caller, s.id, "host_shutdown") for s in present)
+                )
+                await components.host.report("host.stopped")
     finally:
         await CgroupTree(layout.cgroup_parent).remove()
         layout.unmount()
@@ -81,26 +83,28 @@ async def _driver(settings: HostdSettings) -> Driver:
         raise ConfigError(error.message) from None
 
 
-def _start_loops(settings: HostdSettings, parts: Parts) -> None:
+def _start_loops(settings: HostdSettings, components: Components) -> None:
     async def check_host() -> None:
-        await parts.bakes.drop_superseded({sandbox.record.bake for sandbox in parts.roster.present()})
+        await components.bakes.drop_superseded(
+            {sandbox.record.bake for sandbox in components.registry.present()}
+        )
         await asyncio.sleep(_CHECK_SECONDS)
-        await parts.host.report("host.checked")
+        await components.host.report("host.checked")
 
-    every = parts.tasks.every
-    every(TICK_SECONDS, parts.reaper.tick, name="reap")
-    every(_SWEEP_SECONDS, parts.recovery.sweep, name="sweep")
-    every(_SWEEP_SECONDS, parts.cells.sweep_network, name="sweep-network")
-    every(_SWEEP_SECONDS, parts.cells.sweep_bundles, name="sweep-bundles")
-    every(_SWEEP_SECONDS, parts.forks.evict_images, name="sweep-forks")
-    every(settings.sample_seconds, parts.metrics.sample_all, name="sample")
-    every(settings.metrics_event_seconds, parts.metrics.report, name="report-metrics")
+    every = components.tasks.every
+    every(TICK_SECONDS, components.reaper.tick, name="reap")
+    every(_SWEEP_SECONDS, components.recovery.sweep, name="sweep")
+    every(_SWEEP_SECONDS, components.workspaces.sweep_network, name="sweep-network")
+    every(_SWEEP_SECONDS, components.workspaces.sweep_bundles, name="sweep-bundles")
+    every(_SWEEP_SECONDS, components.forks.evict_images, name="sweep-forks")
+    every(settings.sample_seconds, components.metrics.sample_all, name="sample")
+    every(settings.metrics_event_seconds, components.metrics.report, name="report-metrics")
     every(_SWEEP_SECONDS, check_host, name="check-host")
 
 
-def _offer_gauges(parts: Parts) -> None:
+def _offer_gauges(components: Components) -> None:
     def read(field: str) -> int:
-        return int(getattr(parts.admission.room(), field))
+        return int(getattr(components.admission.room(), field))
 
     for field, description in _GAUGES.items():
         telemetry.gauge(f"stockade.host.{field}", description, partial(read, field))

@@ -4,9 +4,9 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
-from stockade_hostd.parts import Parts
-from stockade_hostd.sandbox import Sandbox
-from stockade_hostd.starts import check_lifetime
+from stockade_hostd.lifecycle.starter import check_lifetime
+from stockade_hostd.state.sandbox import Sandbox
+from stockade_hostd.wiring import Components
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1 import host_pb2 as pb
 from stockade_protos.host.v1.host_pb2_grpc import HostServiceServicer
@@ -22,25 +22,25 @@ _GENERATION = re.compile(r"[a-z0-9]{1,64}")
 
 
 class HostServicer(HostServiceServicer):
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, components: Components) -> None:
+        self._components = components
 
     async def CreateSandbox(
         self, request: pb.CreateSandboxRequest, context: Context
     ) -> pb.CreateSandboxResponse:
-        sandbox = await to_completion(self._parts.starts.create(request))
+        sandbox = await to_completion(self._components.starter.create(request))
         return pb.CreateSandboxResponse(sandbox=sandbox.message())
 
     async def DestroySandbox(
         self, request: pb.DestroySandboxRequest, context: Context
     ) -> pb.DestroySandboxResponse:
         reason = _slug(request.reason) or "client_kill"
-        sandbox = await self._parts.endings.destroy(request.caller, request.sandbox_id, reason)
+        sandbox = await self._components.stopper.destroy(request.caller, request.sandbox_id, reason)
         return pb.DestroySandboxResponse(sandbox=sandbox.message() if sandbox else None)
 
     async def GetSandbox(self, request: pb.GetSandboxRequest, context: Context) -> pb.GetSandboxResponse:
         return pb.GetSandboxResponse(
-            sandbox=self._parts.roster.owned(request.caller, request.sandbox_id).message()
+            sandbox=self._components.registry.owned(request.caller, request.sandbox_id).message()
         )
 
     async def ListSandboxes(
@@ -49,22 +49,22 @@ class HostServicer(HostServiceServicer):
         return pb.ListSandboxesResponse(inventory=self._inventory())
 
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        with self._parts.roster.watch() as changes:
+        with self._components.registry.watch() as changes:
             yield pb.WatchResponse(inventory=self._inventory())
             while True:
                 changed = [sandbox.message() for sandbox in await changes.take(HEARTBEAT_SECONDS)]
-                yield pb.WatchResponse(host=self._parts.host.describe(), changed=changed)
+                yield pb.WatchResponse(host=self._components.host.describe(), changed=changed)
 
     async def ForgetSandboxes(
         self, request: pb.ForgetSandboxesRequest, context: Context
     ) -> pb.ForgetSandboxesResponse:
-        for sandbox in filter(None, map(self._parts.roster.find, request.sandbox_ids)):
-            await self._parts.roster.forget(sandbox)
+        for sandbox in filter(None, map(self._components.registry.find, request.sandbox_ids)):
+            await self._components.registry.forget(sandbox)
         return pb.ForgetSandboxesResponse()
 
     async def SetLifetime(self, request: pb.SetLifetimeRequest, context: Context) -> pb.SetLifetimeResponse:
         check_lifetime(request.lifetime)
-        caller, controls = request.caller, self._parts.controls
+        caller, controls = request.caller, self._components.controls
         sandbox, _ = await self._change(
             caller,
             request.sandbox_id,
@@ -73,7 +73,7 @@ class HostServicer(HostServiceServicer):
         return pb.SetLifetimeResponse(sandbox=sandbox.message())
 
     async def SetEgress(self, request: pb.SetEgressRequest, context: Context) -> pb.SetEgressResponse:
-        caller, controls = request.caller, self._parts.controls
+        caller, controls = request.caller, self._components.controls
         _, cut = await self._change(
             caller, request.sandbox_id, lambda sandbox: controls.set_egress(sandbox, caller, request.policy)
         )
@@ -82,7 +82,7 @@ class HostServicer(HostServiceServicer):
     async def PauseSandbox(
         self, request: pb.PauseSandboxRequest, context: Context
     ) -> pb.PauseSandboxResponse:
-        caller, controls = request.caller, self._parts.controls
+        caller, controls = request.caller, self._components.controls
         sandbox, _ = await self._change(
             caller, request.sandbox_id, lambda sandbox: controls.pause(sandbox, caller)
         )
@@ -91,7 +91,7 @@ class HostServicer(HostServiceServicer):
     async def ResumeSandbox(
         self, request: pb.ResumeSandboxRequest, context: Context
     ) -> pb.ResumeSandboxResponse:
-        caller, controls = request.caller, self._parts.controls
+        caller, controls = request.caller, self._components.controls
         sandbox, _ = await self._change(
             caller, request.sandbox_id, lambda sandbox: controls.resume(sandbox, caller)
         )
@@ -101,24 +101,24 @@ class HostServicer(HostServiceServicer):
         self, request: pb.SnapshotSandboxRequest, context: Context
     ) -> pb.SnapshotSandboxResponse:
         return pb.SnapshotSandboxResponse(
-            snapshot=await to_completion(self._parts.snapshots.snapshot(request))
+            snapshot=await to_completion(self._components.snapshots.snapshot(request))
         )
 
     async def HibernateSandbox(
         self, request: pb.HibernateSandboxRequest, context: Context
     ) -> pb.HibernateSandboxResponse:
         _slug(request.reason)
-        sandbox, snapshot = await to_completion(self._parts.snapshots.hibernate(request))
+        sandbox, snapshot = await to_completion(self._components.snapshots.hibernate(request))
         return pb.HibernateSandboxResponse(sandbox=sandbox.message(), snapshot=snapshot)
 
     async def ForkSandbox(self, request: pb.ForkSandboxRequest, context: Context) -> pb.ForkSandboxResponse:
-        children, pause_ms = await to_completion(self._parts.forks.fork(request))
+        children, pause_ms = await to_completion(self._components.forks.fork(request))
         return pb.ForkSandboxResponse(children=[child.message() for child in children], pause_ms=pause_ms)
 
     async def AttachVolume(
         self, request: pb.AttachVolumeRequest, context: Context
     ) -> pb.AttachVolumeResponse:
-        caller, volumes = request.caller, self._parts.volumes
+        caller, volumes = request.caller, self._components.volumes
         _, volume = await self._change(
             caller, request.sandbox_id, lambda sandbox: volumes.attach(sandbox, caller, request.volume)
         )
@@ -127,55 +127,57 @@ class HostServicer(HostServiceServicer):
     async def DetachVolume(
         self, request: pb.DetachVolumeRequest, context: Context
     ) -> pb.DetachVolumeResponse:
-        return await to_completion(self._parts.volumes.detach(request))
+        return await to_completion(self._components.volumes.detach(request))
 
     async def GetConsoleLog(
         self, request: pb.GetConsoleLogRequest, context: Context
     ) -> pb.GetConsoleLogResponse:
-        sandbox = await self._parts.roster.started(request.caller, request.sandbox_id)
+        sandbox = await self._components.registry.started(request.caller, request.sandbox_id)
         return pb.GetConsoleLogResponse(output=await sandbox.machine.console())
 
     async def GetMetrics(self, request: pb.GetMetricsRequest, context: Context) -> pb.GetMetricsResponse:
-        sandbox = await self._parts.roster.started(request.caller, request.sandbox_id)
-        await self._parts.metrics.sample([sandbox])
+        sandbox = await self._components.registry.started(request.caller, request.sandbox_id)
+        await self._components.metrics.sample([sandbox])
         return pb.GetMetricsResponse(samples=sandbox.samples)
 
     async def PrepareImage(
         self, request: pb.PrepareImageRequest, context: Context
     ) -> pb.PrepareImageResponse:
-        image = await self._parts.images.verified(request.caller, request.image)
-        return pb.PrepareImageResponse(bake=(await self._parts.bakes.current(request.caller, image)).id)
+        image = await self._components.images.verified(request.caller, request.image)
+        return pb.PrepareImageResponse(bake=(await self._components.bakes.current(request.caller, image)).id)
 
     async def RemoveImage(self, request: pb.RemoveImageRequest, context: Context) -> pb.RemoveImageResponse:
         generation = request.generation
         if not _GENERATION.fullmatch(generation):
             raise InvalidArgument("A generation's id is lowercase letters and digits.")
-        await self._parts.bakes.settled(generation)
-        if any(sandbox.record.generation == generation for sandbox in self._parts.roster.present()):
+        await self._components.bakes.settled(generation)
+        if any(sandbox.record.generation == generation for sandbox in self._components.registry.present()):
             raise Conflict(f"A sandbox still runs on generation {generation}.", code="generation_in_use")
-        self._parts.bakes.drop(generation)
-        await self._parts.images.remove(generation)
+        self._components.bakes.drop(generation)
+        await self._components.images.remove(generation)
         return pb.RemoveImageResponse()
 
     async def GetHost(self, request: pb.GetHostRequest, context: Context) -> pb.GetHostResponse:
-        return pb.GetHostResponse(host=self._parts.host.describe())
+        return pb.GetHostResponse(host=self._components.host.describe())
 
     async def _change(
         self, caller: Caller, sandbox_id: str, change: Callable[[Sandbox], Awaitable[T]]
     ) -> tuple[Sandbox, T]:
         async def held() -> tuple[Sandbox, T]:
-            async with self._parts.controls.holding(caller, sandbox_id) as sandbox:
+            async with self._components.controls.holding(caller, sandbox_id) as sandbox:
                 return sandbox, await change(sandbox)
 
         return await to_completion(held())
 
     def _inventory(self) -> pb.Inventory:
-        parts = self._parts
+        components = self._components
         return pb.Inventory(
-            host=parts.host.describe(),
-            sandboxes=[sandbox.message() for sandbox in parts.roster.all()],
-            strays=[pb.Stray(id=name, pids=sorted(pids)) for name, pids in parts.cells.strays().items()],
-            parked_volumes=parts.volumes.parked(),
+            host=components.host.describe(),
+            sandboxes=[sandbox.message() for sandbox in components.registry.all()],
+            strays=[
+                pb.Stray(id=name, pids=sorted(pids)) for name, pids in components.workspaces.strays().items()
+            ],
+            parked_volumes=components.volumes.parked(),
         )
 
 

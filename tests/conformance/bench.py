@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stockade_guest import images
-from stockade_hostd import sparse
-from stockade_hostd.cgroups import CgroupTree, Limits
 from stockade_hostd.guest.client import Guest, GuestSetup
-from stockade_hostd.vmm.protocol import BootSource, Cell, Disk, Machine, MachineSpec, RestoreSource
+from stockade_hostd.host import sparse
+from stockade_hostd.host.cgroups import CgroupTree, Limits
+from stockade_hostd.vmm.protocol import BootSource, Disk, Machine, MachineSpec, RestoreSource, Workspace
 from stockade_hostd.vmm.trial import isolated_network
 from tests.harness.programs import PATIENCE
 
@@ -54,20 +54,24 @@ class Bench(AsyncExitStack):
         name = "c" + secrets.token_hex(6)
         self._next_uid += 1
         run_directory = Path("/dev/shm") / f"stockade-{name}"
-        cell = Cell(name, self.directory / name, run_directory, self._next_uid, self._groups.group(name))
-        for directory in (cell.directory, cell.run_directory):
+        workspace = Workspace(
+            name, self.directory / name, run_directory, self._next_uid, self._groups.group(name)
+        )
+        for directory in (workspace.directory, workspace.run_directory):
             directory.mkdir(mode=0o700)
-        cell.cgroup.create(Limits(cpus=2, memory_mib=self.driver.memory_limit_mib(MEMORY_MIB), tasks=128))
-        self.push_async_callback(self._remove, cell)
-        sparse.clone(scratch, cell.directory / "scratch")
-        sparse.blank(cell.directory / "volume", 4096)
+        workspace.cgroup.create(
+            Limits(cpus=2, memory_mib=self.driver.memory_limit_mib(MEMORY_MIB), tasks=128)
+        )
+        self.push_async_callback(self._remove, workspace)
+        sparse.clone(scratch, workspace.directory / "scratch")
+        sparse.blank(workspace.directory / "volume", 4096)
         disks = [
             Disk("rootfs", images.official_image("base").rootfs, read_only=True),
-            Disk("volume0", cell.directory / "volume", read_only=False),
-            Disk("scratch", cell.directory / "scratch", read_only=False),
+            Disk("volume0", workspace.directory / "volume", read_only=False),
+            Disk("scratch", workspace.directory / "scratch", read_only=False),
             Disk("agent", images.boot_artifacts().agent_disk, read_only=True),
         ]
-        return MachineSpec(cell, vcpus, MEMORY_MIB, disks, self.enter_context(isolated_network()))
+        return MachineSpec(workspace, vcpus, MEMORY_MIB, disks, self.enter_context(isolated_network()))
 
     async def bake(self):
         saved = Saved(*(self.directory / name for name in ("state", "memory", "scratch")))
@@ -88,7 +92,7 @@ class Bench(AsyncExitStack):
         await machine.pause()
         running.guest.reset()
         await machine.save_all(saved.state, saved.memory)
-        sparse.clone(spec.cell.directory / "scratch", saved.scratch)
+        sparse.clone(spec.workspace.directory / "scratch", saved.scratch)
         saved.memory.chmod(0o444)
         return saved
 
@@ -98,7 +102,7 @@ class Bench(AsyncExitStack):
         running = self.attend(spec, machine)
         if resume:
             await machine.resume()
-            await running.guest.prepare(GuestSetup(spec.cell.id), WAIT)
+            await running.guest.prepare(GuestSetup(spec.workspace.id), WAIT)
         return running
 
     def attend(self, spec, machine):
@@ -107,21 +111,21 @@ class Bench(AsyncExitStack):
         self.push_async_callback(guest.close)
         return Running(spec, machine, guest)
 
-    async def _remove(self, cell):
-        survivors = vmm_pids(cell)
-        await cell.cgroup.remove()
-        await self.driver.reclaim(cell)
-        mounted = cell.id in Path("/proc/self/mountinfo").read_text()
+    async def _remove(self, workspace):
+        survivors = vmm_pids(workspace)
+        await workspace.cgroup.remove()
+        await self.driver.reclaim(workspace)
+        mounted = workspace.id in Path("/proc/self/mountinfo").read_text()
         assert not mounted
-        for directory in (cell.directory, cell.run_directory):
+        for directory in (workspace.directory, workspace.run_directory):
             shutil.rmtree(directory)
         assert not survivors
 
 
-def vmm_pids(cell):
+def vmm_pids(workspace):
     """Leaves out KVM's kernel threads, which have no command line and go a moment after their VMM."""
     found = []
-    for pid in cell.cgroup.pids():
+    for pid in workspace.cgroup.pids():
         with suppress(OSError):
             found += [pid] if Path(f"/proc/{pid}/cmdline").read_bytes() else []
     return found

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from stockade_hostd import pages, sparse
 from stockade_hostd.guest.client import Guest
+from stockade_hostd.host import sparse
+from stockade_hostd.vmm import pages
 from stockade_hostd.vmm.protocol import CONSOLE_LIMIT_BYTES, Disk, MemoryPatch, RestoreSource
 from stockade_hostd.vmm.trial import trial_boot
 from stockade_protos.host.v1.guest_pb2 import Command, ExecRequest
@@ -43,7 +44,7 @@ async def snapshot(bench, running, parent):
             for address, offset, length in region.addresses(changed):
                 os.pwrite(memory.fileno(), os.pread(ram.fileno(), length, address), offset)
     saved.memory.chmod(0o444)
-    sparse.clone(running.spec.cell.directory / "scratch", saved.scratch)
+    sparse.clone(running.spec.workspace.directory / "scratch", saved.scratch)
     await machine.resume()
     return saved, changed
 
@@ -80,24 +81,24 @@ async def test_a_restored_guest_does_not_run_until_it_is_resumed(bench, baked):
 
 async def test_the_vmm_is_confined(bench, baked):
     running = await bench.restore(baked)
-    cell, process = running.spec.cell, Path(f"/proc/{running.machine.pid}")
+    workspace, process = running.spec.workspace, Path(f"/proc/{running.machine.pid}")
     threads = [status(task) for task in (process / "task").iterdir()]
     assert len(threads) >= 3
     for thread in threads:
         if thread["Name"][0].startswith("kvm-"):  # Newer kernels run KVM's own workers as the VMM's threads.
             continue
-        assert thread["Uid"] == thread["Gid"] == [str(cell.uid)] * 4
+        assert thread["Uid"] == thread["Gid"] == [str(workspace.uid)] * 4
         assert thread["CapEff"] == thread["CapPrm"] == ["0" * 16]
         assert (thread["Seccomp"], thread["NoNewPrivs"]) == (["2"], ["1"])
     assert (process / "ns/net").stat().st_ino == running.spec.network.namespace.stat().st_ino
     assert (process / "ns/net").readlink() != Path("/proc/self/ns/net").readlink()
-    for directory in cell.cgroup.directories:
+    for directory in workspace.cgroup.directories:
         assert str(running.machine.pid) in (directory / "cgroup.procs").read_text().split()
 
 
 async def test_pause_stops_the_guest_and_new_connections_work_after_it(bench, baked):
     running = await bench.restore(baked)
-    machine, scratch = running.machine, running.spec.cell.directory / "scratch"
+    machine, scratch = running.machine, running.spec.workspace.directory / "scratch"
     await running.guest.start("while :; do echo $((n+=1)) > /count; sync /count; done", user="root")
     await running.run("until [ -s /count ]; do sleep 0.1; done")
     await machine.pause()
@@ -181,7 +182,7 @@ async def test_the_guest_answers_after_a_save_that_failed(bench, baked):
 
 async def test_a_disk_can_be_replaced_and_the_machine_still_saved(bench, baked):
     running = await bench.restore(baked)
-    volume, blank = (running.spec.cell.directory / name for name in ("large", "small"))
+    volume, blank = (running.spec.workspace.directory / name for name in ("large", "small"))
     volume.write_bytes(b"from the host\n".ljust(1 << 20, b"\0"))
     sparse.blank(blank, 4096)
     await running.machine.replace_disk(Disk("volume0", volume, read_only=False))
@@ -240,7 +241,7 @@ async def test_a_guest_that_stops_ends_its_vmm(bench, baked, key):
     running = await bench.restore(baked)
     await running.guest.start(f"sleep 1; echo {key} > /proc/sysrq-trigger", user="root")
     await ends(running.machine)
-    assert not vmm_pids(running.spec.cell)
+    assert not vmm_pids(running.spec.workspace)
 
 
 @pytest.mark.parametrize("paused", [False, True], ids=["running", "paused"])
@@ -258,7 +259,7 @@ async def test_another_hostd_adopts_the_machine(bench, baked, new_driver, paused
         return machine.pid
 
     pid = await asyncio.to_thread(asyncio.run, first_hostd())
-    running = bench.attend(spec, await bench.driver.adopt(spec.cell))
+    running = bench.attend(spec, await bench.driver.adopt(spec.workspace))
     assert running.machine.pid == pid
     await running.machine.resume()
     assert await running.run("cat /dev/shm/mark") == "before"
@@ -266,7 +267,7 @@ async def test_another_hostd_adopts_the_machine(bench, baked, new_driver, paused
     assert await (await bench.restore(saved)).run("cat /dev/shm/mark") == "before"
     await running.machine.kill()
     await running.machine.kill()
-    assert await bench.driver.adopt(spec.cell) is None
+    assert await bench.driver.adopt(spec.workspace) is None
 
 
 async def test_damaged_state_is_refused_and_leaves_no_process(bench, baked):
@@ -275,7 +276,7 @@ async def test_damaged_state_is_refused_and_leaves_no_process(bench, baked):
     spec = bench.spec(baked.scratch)
     with pytest.raises(StockadeError):
         await bench.driver.restore(spec, RestoreSource(damaged, baked.memory))
-    assert not vmm_pids(spec.cell)
+    assert not vmm_pids(spec.workspace)
 
 
 async def test_a_cancelled_restore_leaves_no_process(bench, baked):
@@ -290,5 +291,5 @@ async def test_a_cancelled_restore_leaves_no_process(bench, baked):
             cancelled += 1
         else:
             await start.result().kill()
-        assert not vmm_pids(spec.cell)
+        assert not vmm_pids(spec.workspace)
     assert cancelled

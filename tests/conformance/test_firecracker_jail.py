@@ -14,7 +14,7 @@ pytestmark = pytest.mark.parametrize("new_driver", ["firecracker"], indirect=Tru
 async def test_the_vmm_sees_only_its_jail(bench, baked):
     running = await bench.restore(baked)
     process = Path(f"/proc/{running.machine.pid}")
-    (jail,) = running.spec.cell.directory.glob("jail/*/*/root")
+    (jail,) = running.spec.workspace.directory.glob("jail/*/*/root")
     assert (process / "root").samefile(jail)
     program = (process / "exe").readlink().name
     disks = {f"disk-{disk.name}" for disk in running.spec.disks}

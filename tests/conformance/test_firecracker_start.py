@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stockade_guest import images
-from stockade_hostd import sparse
+from stockade_hostd.host import sparse
 from stockade_hostd.vmm.firecracker.driver import FirecrackerDriver
 from stockade_hostd.vmm.firecracker.jail import Jail
 from stockade_hostd.vmm.firecracker.limits import RateLimits
@@ -30,7 +30,9 @@ async def ready(tmp_path):
 async def test_the_jailer_joins_each_of_this_hosts_cgroups(ready):
     driver, spec, source = ready
     machine = await driver.boot(spec, source)
-    members = [(directory / "cgroup.procs").read_text().split() for directory in spec.cell.cgroup.directories]
+    members = [
+        (directory / "cgroup.procs").read_text().split() for directory in spec.workspace.cgroup.directories
+    ]
     await machine.kill()
     assert members and all(pids == [str(machine.pid)] for pids in members)
 
@@ -52,4 +54,4 @@ async def test_a_bad_start_is_refused_with_its_reason_and_leaves_no_process(
     monkeypatch.setattr(Jail, "command", lambda *arguments: change(usual(*arguments)))
     with pytest.raises(StockadeError, match=message):
         await driver.boot(spec, source)
-    assert not vmm_pids(spec.cell)
+    assert not vmm_pids(spec.workspace)

@@ -99,7 +99,7 @@ def test_a_path_that_others_can_change_is_named(examine, tmp_path, name):
 
 
 def test_encryption_is_never_assumed(examine, monkeypatch):
-    monkeypatch.setattr("stockade_hostd.facts.is_encrypted", lambda device: False)
+    monkeypatch.setattr("stockade_hostd.host.facts.is_encrypted", lambda device: False)
     assert examine(disk_encryption_attestation=" ")["disk-encryption"].status == "warn"
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import zstandard
 
-from stockade_hostd.sparse import data_extents
+from stockade_hostd.host.sparse import data_extents
 
 _DECOMPRESSORS = {
     b"\x28\xb5\x2f\xfd": lambda: zstandard.ZstdDecompressor().decompressobj(),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stockade_hostd import facts
+from stockade_hostd.host import facts
 
 
 def device(root, name, *below, uuid=None):

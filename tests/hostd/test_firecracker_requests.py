@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 
 from stockade_guest.agent.wire import VSOCK_PORT
-from stockade_hostd.cgroups import Cgroup
+from stockade_hostd.host.cgroups import Cgroup
 from stockade_hostd.vmm.firecracker import api, jail, requests
 from stockade_hostd.vmm.firecracker.limits import RateLimits
 from stockade_hostd.vmm.firecracker.machine import FirecrackerMachine
 from stockade_hostd.vmm.firecracker.output import Tail
 from stockade_hostd.vmm.firecracker.release import Release
 from stockade_hostd.vmm.process import VmmProcess
-from stockade_hostd.vmm.protocol import Cell, Disk, MachineSpec, Network
+from stockade_hostd.vmm.protocol import Disk, MachineSpec, Network, Workspace
 from stockade_hostd.vmm.qmp import VmmError
 
 RELEASE = Release(Path("/opt/firecracker"), Path("/opt/jailer"), "1.15.1")
@@ -27,19 +27,19 @@ NETWORK = Network(Path("/run/slot7"), "tap0", "06:00:00:00:00:02")
 LIMITS = RateLimits(disk_mib_per_second=3, disk_operations_per_second=4, network_mib_per_second=5)
 
 
-def cell_in(directory, version=2):
+def workspace_in(directory, version=2):
     group = Cgroup(version, "stockade-home", "abc", directory / "cgroup")
-    return Cell("abc", directory, directory, 70001, group)
+    return Workspace("abc", directory, directory, 70001, group)
 
 
 def spec_in(directory):
     disks = [Disk("rootfs", directory / "image", True), Disk("scratch", directory / "writes", False)]
-    return MachineSpec(cell_in(directory), 2, 512, disks, NETWORK)
+    return MachineSpec(workspace_in(directory), 2, 512, disks, NETWORK)
 
 
 @pytest.fixture
 def made(tmp_path):
-    made = jail.Jail(cell_in(tmp_path), RELEASE)
+    made = jail.Jail(workspace_in(tmp_path), RELEASE)
     made.make()
     return made
 
@@ -60,7 +60,7 @@ async def answering(made, reply):
 
 
 def test_the_jailer_is_told_to_confine_in_every_way(tmp_path):
-    assert " ".join(jail.Jail(cell_in(tmp_path), RELEASE).command(NETWORK.namespace)) == (
+    assert " ".join(jail.Jail(workspace_in(tmp_path), RELEASE).command(NETWORK.namespace)) == (
         f"/opt/jailer --exec-file /opt/firecracker --id abc --uid 70001 --gid 70001 "
         f"--chroot-base-dir {tmp_path}/jail --netns /run/slot7 --new-pid-ns --resource-limit no-file=2048 "
         f"--cgroup-version 2 --parent-cgroup stockade-home/abc "
@@ -69,13 +69,13 @@ def test_the_jailer_is_told_to_confine_in_every_way(tmp_path):
 
 
 def test_on_cgroup_v1_the_jailer_joins_every_controller_and_loosens_none(tmp_path):
-    cell = cell_in(tmp_path, version=1)
+    workspace = workspace_in(tmp_path, version=1)
     (tmp_path / "cgroup/pids/stockade-home/abc").mkdir(parents=True)
     (tmp_path / "cgroup/pids/stockade-home/abc/pids.max").write_text("130\n")
-    command = jail.Jail(cell, RELEASE).command(NETWORK.namespace)
+    command = jail.Jail(workspace, RELEASE).command(NETWORK.namespace)
     values = [value for option, value in itertools.pairwise(command) if option == "--cgroup"]
     assert {value.partition(".")[0] for value in values} == {
-        path.parts[-3] for path in cell.cgroup.directories
+        path.parts[-3] for path in workspace.cgroup.directories
     }
     assert {"pids.max=130", "memory.swappiness=0"} < set(values)
     assert "--cgroup-version 1 --parent-cgroup stockade-home " in " ".join(command)

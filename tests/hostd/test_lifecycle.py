@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from stockade_hostd.cgroups import CgroupTree, Limits
+from stockade_hostd.host.cgroups import CgroupTree, Limits
 from stockade_protos.host.v1 import host_pb2 as pb
 from stockade_protos.host.v1.host_pb2_grpc import HostServiceStub
 from stockade_services import errors

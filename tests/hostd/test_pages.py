@@ -8,8 +8,9 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stockade_hostd import pages, sparse
-from stockade_hostd.pages import PAGE_BYTES, PageSet
+from stockade_hostd.host import sparse
+from stockade_hostd.vmm import pages
+from stockade_hostd.vmm.pages import PAGE_BYTES, PageSet
 
 PAGES = 96
 numbers = st.sets(st.integers(0, PAGES - 1))

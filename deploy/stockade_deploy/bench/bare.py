@@ -14,13 +14,13 @@ import uvloop
 
 from stockade_deploy.bench.figure import Bench, Series
 from stockade_deploy.errors import DeployError
-from stockade_hostd import cells, sparse
-from stockade_hostd.cgroups import CgroupTree, Limits
 from stockade_hostd.guest.client import Guest
-from stockade_hostd.layout import Layout, remove_tree
+from stockade_hostd.host import sparse, workspaces
+from stockade_hostd.host.cgroups import CgroupTree, Limits
+from stockade_hostd.host.layout import Layout, remove_tree
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.vmm.firecracker.driver import FirecrackerDriver
-from stockade_hostd.vmm.protocol import Cell, Driver, Machine, MachineSpec, RestoreSource
+from stockade_hostd.vmm.protocol import Driver, Machine, MachineSpec, RestoreSource, Workspace
 from stockade_hostd.vmm.qemu import QemuDriver
 from stockade_hostd.vmm.trial import isolated_network
 from stockade_services.home import Home
@@ -82,16 +82,18 @@ class Bare:
     def guest(self, to_first_answer: Series | None = None) -> Iterator[BareGuest]:
         name, layout, info = new_id("bare"), self._layout, self._info
         group = CgroupTree(layout.cgroup_parent).group(name)
-        cell = Cell(name, layout.cells / name, layout.run_cells / name, _UID, group)
+        workspace = Workspace(name, layout.workspaces / name, layout.run_workspaces / name, _UID, group)
         with ExitStack() as undo:
-            for directory in (cell.directory, cell.run_directory):
+            for directory in (workspace.directory, workspace.run_directory):
                 directory.mkdir(mode=0o700)
                 undo.callback(remove_tree, directory)
             undo.callback(lambda: self._runner.run(group.remove()))
             group.create(Limits(os.cpu_count() or 1, self._driver.memory_limit_mib(info.memory_mb), 256))
-            sparse.blank(cells.placeholder(cell), cells.PLACEHOLDER_BYTES)
-            disks = cells.disks(cell, self._image / "rootfs", self._bake / "agent")
-            spec = MachineSpec(cell, info.cpu, info.memory_mb, disks, undo.enter_context(isolated_network()))
+            sparse.blank(workspaces.placeholder(workspace), workspaces.PLACEHOLDER_BYTES)
+            disks = workspaces.disks(workspace, self._image / "rootfs", self._bake / "agent")
+            spec = MachineSpec(
+                workspace, info.cpu, info.memory_mb, disks, undo.enter_context(isolated_network())
+            )
             with (to_first_answer or Series()).timing():
                 machine, guest = self._runner.run(self._restore(spec))
                 undo.callback(lambda: self._runner.run(_end(machine, guest)))
@@ -99,7 +101,7 @@ class Bare:
             yield BareGuest(self._runner, guest)
 
     async def _restore(self, spec: MachineSpec) -> tuple[Machine, Guest]:
-        sparse.clone(self._bake / "scratch", cells.scratch(spec.cell))
+        sparse.clone(self._bake / "scratch", workspaces.scratch(spec.workspace))
         machine = await self._driver.restore(spec, RestoreSource(self._bake / "state", self._bake / "memory"))
         await machine.resume()
         return machine, Guest(machine.connect_agent)

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from stockade_hostd.cgroups import Cgroup
-from stockade_hostd.pages import PageSet, RamRegion
+from stockade_hostd.host.cgroups import Cgroup
+from stockade_hostd.vmm.pages import PageSet, RamRegion
 
 Boundary = Literal["firecracker-microvm", "qemu-kvm-microvm", "qemu-emulated"]
 CONSOLE_LIMIT_BYTES = 256 * 1024
@@ -50,7 +50,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Workspace:
     """Where one VMM lives. hostd makes all of this before a start, and removes it after `Driver.reclaim`."""
 
     # Lowercase letters and digits; for a sandbox, its id. A wake uses it again, after `Driver.reclaim`.
@@ -67,7 +67,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class MachineSpec:
-    cell: Cell
+    workspace: Workspace
     vcpus: int
     memory_mib: int
     disks: Sequence[Disk]
@@ -157,8 +157,8 @@ class Driver(Protocol):
     async def restore(self, spec: MachineSpec, source: RestoreSource) -> Machine:
         """Returns a paused machine. Its disks have the names and order that they had at boot."""
 
-    async def adopt(self, cell: Cell) -> Machine | None:
+    async def adopt(self, workspace: Workspace) -> Machine | None:
         """Finds the machine that an earlier hostd started there, running or paused, if it still lives."""
 
-    async def reclaim(self, cell: Cell) -> None:
-        """Removes whatever the driver made outside the cell. The VMM has gone, or never started."""
+    async def reclaim(self, workspace: Workspace) -> None:
+        """Removes whatever the driver made outside the workspace. The VMM has gone, or never started."""

@@ -13,19 +13,19 @@ import subprocess
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from stockade_hostd import pages, sparse
-from stockade_hostd.pages import RamRegion
+from stockade_hostd.host import sparse
 from stockade_hostd.steps import in_thread
-from stockade_hostd.vmm import qemu_command
+from stockade_hostd.vmm import pages, qemu_command
+from stockade_hostd.vmm.pages import RamRegion
 from stockade_hostd.vmm.process import VmmProcess
 from stockade_hostd.vmm.protocol import (
     CONSOLE_LIMIT_BYTES,
     BootSource,
-    Cell,
     Disk,
     MachineSpec,
     RestoreSource,
     VmmIdentity,
+    Workspace,
 )
 from stockade_hostd.vmm.qemu_command import QemuCommand, fd_path
 from stockade_hostd.vmm.qmp import Qmp, VmmError
@@ -43,8 +43,8 @@ _BOOT_MEMORY, _MEMORY_DESCRIPTOR, _PID = "boot-memory", "memory-descriptor", "pi
 
 
 class QemuMachine:
-    def __init__(self, cell: Cell, process: VmmProcess, monitor: socket.socket) -> None:
-        self._cell = cell
+    def __init__(self, workspace: Workspace, process: VmmProcess, monitor: socket.socket) -> None:
+        self._workspace = workspace
         self._process = process
         self._console = b""
         self._has_lent = False
@@ -73,7 +73,7 @@ class QemuMachine:
         until QEMU sees another one end while it runs, so each connection follows one that is closed at once.
         """
         await self._running.wait()
-        path = qemu_command.agent_socket(self._cell)
+        path = qemu_command.agent_socket(self._workspace)
         _connect(path).close()
         return _connect(path)
 
@@ -90,10 +90,10 @@ class QemuMachine:
 
     async def save_all(self, state: Path, memory: Path) -> None:
         await self.save_state(state)
-        await in_thread(sparse.compact, self._cell.run_directory / _BOOT_MEMORY, memory)
+        await in_thread(sparse.compact, self._workspace.run_directory / _BOOT_MEMORY, memory)
 
     def ram(self) -> Sequence[RamRegion]:
-        descriptor = int((self._cell.run_directory / _MEMORY_DESCRIPTOR).read_text())
+        descriptor = int((self._workspace.run_directory / _MEMORY_DESCRIPTOR).read_text())
         return pages.mapped_regions(self.pid, os.stat(f"/proc/{self.pid}/fd/{descriptor}"))
 
     async def replace_disk(self, disk: Disk) -> None:
@@ -148,7 +148,7 @@ class QemuMachine:
     @contextlib.asynccontextmanager
     async def _lend(self, file: Path) -> AsyncIterator[str]:
         """A path by which QEMU can open the file for writing, until the block ends."""
-        os.chown(file, self._cell.uid, self._cell.uid)
+        os.chown(file, self._workspace.uid, self._workspace.uid)
         self._has_lent = True
         with file.open("rb") as opened:
             added = await self.monitor.execute("add-fd", _LENT, descriptor=opened.fileno())
@@ -209,16 +209,16 @@ class QemuDriver:
         return 2 * guest_mib + 128 + (0 if self._kvm else qemu_command.TRANSLATION_CACHE_MIB)
 
     async def boot(self, spec: MachineSpec, source: BootSource) -> QemuMachine:
-        memory = spec.cell.run_directory / _BOOT_MEMORY
+        memory = spec.workspace.run_directory / _BOOT_MEMORY
         sparse.blank(memory, spec.memory_mib << 20)
-        os.chown(memory, spec.cell.uid, spec.cell.uid)
+        os.chown(memory, spec.workspace.uid, spec.workspace.uid)
         with QemuCommand(self._binary, self._kvm) as command:
             command.add_memory(command.give_file(memory), spec.memory_mib, shared=True)
             command.add("-kernel", command.give_file(source.kernel))
             command.add("-initrd", command.give_file(source.initramfs))
             command.add("-append", f"{qemu_command.kernel_arguments(self._kvm)} {source.arguments}")
             machine = _launch(command, spec)
-        async with _killed_on_failure(machine, spec.cell):
+        async with _killed_on_failure(machine, spec.workspace):
             await machine.monitor.execute("qmp_capabilities")
         return machine
 
@@ -229,11 +229,11 @@ class QemuDriver:
                 os.open(source.memory, os.O_PATH) if source.lazy else await self._sealed.open(source.memory)
             )
             command.add_memory(fd_path(command.give(memory)), spec.memory_mib, shared=False)
-            (spec.cell.run_directory / _MEMORY_DESCRIPTOR).write_text(str(memory))
+            (spec.workspace.run_directory / _MEMORY_DESCRIPTOR).write_text(str(memory))
             state = command.give(os.open(source.state, os.O_RDONLY))
             command.add("-incoming", "defer")
             machine = _launch(command, spec)
-        async with _killed_on_failure(machine, spec.cell):
+        async with _killed_on_failure(machine, spec.workspace):
             await machine.monitor.execute("qmp_capabilities")
             if patch := source.patch:
                 # Before the state, whose loading checks the virtio queues in guest memory.
@@ -241,12 +241,14 @@ class QemuDriver:
             await machine.load_state(state)
         return machine
 
-    async def adopt(self, cell: Cell) -> QemuMachine | None:
+    async def adopt(self, workspace: Workspace) -> QemuMachine | None:
         try:
-            pid = int((cell.run_directory / _PID).read_text())
-            if pid not in cell.cgroup.pids():
+            pid = int((workspace.run_directory / _PID).read_text())
+            if pid not in workspace.cgroup.pids():
                 return None
-            machine = QemuMachine(cell, VmmProcess(pid), _connect(qemu_command.monitor_socket(cell)))
+            machine = QemuMachine(
+                workspace, VmmProcess(pid), _connect(qemu_command.monitor_socket(workspace))
+            )
         except (OSError, ValueError):
             return None
         try:
@@ -257,18 +259,18 @@ class QemuDriver:
             return None
         return machine
 
-    async def reclaim(self, cell: Cell) -> None:
-        """Everything that this driver makes is inside the cell."""
+    async def reclaim(self, workspace: Workspace) -> None:
+        """Everything that this driver makes is inside the workspace."""
 
 
 def _launch(command: QemuCommand, spec: MachineSpec) -> QemuMachine:
-    cell = spec.cell
+    workspace = spec.workspace
     command.add_devices(spec)
     with contextlib.ExitStack() as undo:
-        monitor = undo.enter_context(_connect(qemu_command.monitor_socket(cell)))
-        with _error_log(cell).open("wb") as errors, guest_network.entered(spec.network.namespace):
+        monitor = undo.enter_context(_connect(qemu_command.monitor_socket(workspace)))
+        with _error_log(workspace).open("wb") as errors, guest_network.entered(spec.network.namespace):
             child = subprocess.Popen(
-                command.confined(cell),
+                command.confined(workspace),
                 pass_fds=command.descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -280,25 +282,25 @@ def _launch(command: QemuCommand, spec: MachineSpec) -> QemuMachine:
         process = VmmProcess(child.pid)
         child.returncode = 0  # VmmProcess reaps it; otherwise Popen would race to.
         undo.callback(process.send_kill)
-        (cell.run_directory / _PID).write_text(str(child.pid))
+        (workspace.run_directory / _PID).write_text(str(child.pid))
         undo.pop_all()
-    return QemuMachine(cell, process, monitor)
+    return QemuMachine(workspace, process, monitor)
 
 
 @contextlib.asynccontextmanager
-async def _killed_on_failure(machine: QemuMachine, cell: Cell) -> AsyncIterator[None]:
+async def _killed_on_failure(machine: QemuMachine, workspace: Workspace) -> AsyncIterator[None]:
     try:
         yield
     except BaseException as error:
         await to_completion(machine.kill())
         if isinstance(error, VmmError):
-            with _error_log(cell).open(errors="replace") as errors:
+            with _error_log(workspace).open(errors="replace") as errors:
                 raise VmmError(f"{error.message} {errors.read(300)}".strip()) from None
         raise
 
 
-def _error_log(cell: Cell) -> Path:
-    return cell.run_directory / "errors"
+def _error_log(workspace: Workspace) -> Path:
+    return workspace.run_directory / "errors"
 
 
 def _connect(path: Path) -> socket.socket:

@@ -6,7 +6,7 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
-from stockade_hostd.vmm.protocol import CONSOLE_LIMIT_BYTES, Cell, Disk, MachineSpec
+from stockade_hostd.vmm.protocol import CONSOLE_LIMIT_BYTES, Disk, MachineSpec, Workspace
 from stockade_services import guest_network
 
 AGENT_PORT_NAME = "org.stockade.agent"
@@ -55,26 +55,26 @@ class QemuCommand(ExitStack):
         self.add("-m", str(memory_mib), "-object", f"memory-backend-file,id=ram,{options}")
 
     def add_devices(self, spec: MachineSpec) -> None:
-        cell, network = spec.cell, spec.network
-        self.add("-name", f"stockade-{cell.id}", "-smp", str(spec.vcpus))
+        workspace, network = spec.workspace, spec.network
+        self.add("-name", f"stockade-{workspace.id}", "-smp", str(spec.vcpus))
         self.add("-chardev", f"ringbuf,id=console,size={CONSOLE_LIMIT_BYTES}", "-serial", "chardev:console")
-        self._add_socket("monitor", monitor_socket(cell))
+        self._add_socket("monitor", monitor_socket(workspace))
         self.add("-mon", "chardev=monitor,mode=control")
         for disk in spec.disks:
-            self._add_disk(disk, cell.uid)
+            self._add_disk(disk, workspace.uid)
         self.add("-netdev", f"tap,id=net,fd={self.give(guest_network.open_tap(network.namespace))}")
         self._add_device(f"virtio-net-device,netdev=net,mac={network.guest_mac}")
-        self._add_socket("agent", agent_socket(cell))
+        self._add_socket("agent", agent_socket(workspace))
         self._add_device("virtio-serial-device,max_ports=2")
         self.add("-device", f"virtserialport,chardev=agent,name={AGENT_PORT_NAME}")
 
-    def confined(self, cell: Cell) -> list[str]:
+    def confined(self, workspace: Workspace) -> list[str]:
         """The command that joins the cgroup, gives up root for good, and only then becomes QEMU."""
-        joins = "".join(f"echo 0 > {shlex.quote(str(path))} && " for path in cell.cgroup.entrances)
+        joins = "".join(f"echo 0 > {shlex.quote(str(path))} && " for path in workspace.cgroup.entrances)
         kvm_group = os.stat("/dev/kvm").st_gid if self._kvm else 0
         return [
             *("/bin/sh", "-c", joins + 'exec "$@"', "sh"),
-            *("setpriv", f"--reuid={cell.uid}", f"--regid={cell.uid}"),
+            *("setpriv", f"--reuid={workspace.uid}", f"--regid={workspace.uid}"),
             f"--groups={kvm_group}" if kvm_group else "--clear-groups",
             *("--no-new-privs", "--inh-caps=-all", "--bounding-set=-all"),
             *self._arguments,
@@ -108,12 +108,12 @@ def fd_path(descriptor: int) -> str:
     return f"/proc/self/fd/{descriptor}"
 
 
-def monitor_socket(cell: Cell) -> Path:
-    return cell.run_directory / "qmp"
+def monitor_socket(workspace: Workspace) -> Path:
+    return workspace.run_directory / "qmp"
 
 
-def agent_socket(cell: Cell) -> Path:
-    return cell.run_directory / "agent"
+def agent_socket(workspace: Workspace) -> Path:
+    return workspace.run_directory / "agent"
 
 
 def kernel_arguments(kvm: bool) -> str:

@@ -10,7 +10,7 @@ import os
 import time
 from pathlib import Path
 
-from stockade_hostd import sparse
+from stockade_hostd.host import sparse
 
 _SEALS = fcntl.F_SEAL_SEAL | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_WRITE
 

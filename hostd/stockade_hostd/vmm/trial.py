@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stockade_guest import images
-from stockade_hostd.cgroups import CgroupTree, Limits
-from stockade_hostd.vmm.protocol import BootSource, Cell, Driver, MachineSpec, Network
+from stockade_hostd.host.cgroups import CgroupTree, Limits
+from stockade_hostd.vmm.protocol import BootSource, Driver, MachineSpec, Network, Workspace
 from stockade_services import guest_network
 from stockade_services.errors import NotSupported, StockadeError
 from stockade_services.home import Home
@@ -32,9 +32,9 @@ async def trial_boot(driver: Driver, home: Home, seconds: float) -> None:
     emulated = driver.identity.boundary == "qemu-emulated"
     arguments = images.kernel_arguments(emulated=emulated, self_test=True)
     try:
-        async with _cell(driver, home) as cell:
+        async with _workspace(driver, home) as workspace:
             with isolated_network() as network:
-                spec = MachineSpec(cell, 1, _MEMORY_MIB, (), network)
+                spec = MachineSpec(workspace, 1, _MEMORY_MIB, (), network)
                 machine = await driver.boot(
                     spec, BootSource(artifacts.kernel, artifacts.initramfs, arguments)
                 )
@@ -77,15 +77,15 @@ def isolated_network() -> Iterator[Network]:
 
 
 @contextlib.asynccontextmanager
-async def _cell(driver: Driver, home: Home) -> AsyncIterator[Cell]:
+async def _workspace(driver: Driver, home: Home) -> AsyncIterator[Workspace]:
     groups = CgroupTree(f"stockade-{home.instance}")
     group = groups.group(_NAME)
-    cell = Cell(_NAME, home.state("hostd") / _NAME, home.run / "hostd-trial", _NOBODY, group)
+    workspace = Workspace(_NAME, home.state("hostd") / _NAME, home.run / "hostd-trial", _NOBODY, group)
 
     async def remove() -> None:
         await group.remove()
-        await driver.reclaim(cell)
-        for directory in (cell.directory, cell.run_directory):
+        await driver.reclaim(workspace)
+        for directory in (workspace.directory, workspace.run_directory):
             shutil.rmtree(directory, ignore_errors=True)
         for parent in (*groups.group("").directories, home.run):
             with contextlib.suppress(OSError):  # They stay if anything else is in them.
@@ -93,9 +93,9 @@ async def _cell(driver: Driver, home: Home) -> AsyncIterator[Cell]:
 
     await remove()  # What a hostd that was killed during its trial left.
     try:
-        for directory in (cell.directory, cell.run_directory):
+        for directory in (workspace.directory, workspace.run_directory):
             directory.mkdir(parents=True, mode=0o700)
         group.create(Limits(cpus=2, memory_mib=driver.memory_limit_mib(_MEMORY_MIB), tasks=64))
-        yield cell
+        yield workspace
     finally:
         await to_completion(remove())

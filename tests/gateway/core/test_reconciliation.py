@@ -2,7 +2,7 @@
 
 import subprocess
 
-from stockade_hostd.cgroups import CgroupTree, Limits
+from stockade_hostd.host.cgroups import CgroupTree, Limits
 from stockade_services.ids import new_id
 from tests.harness import leaks
 from tests.harness.programs import eventually

@@ -16,7 +16,7 @@ from stockade_hostd.vmm.firecracker.limits import RateLimits
 from stockade_hostd.vmm.firecracker.machine import LOG_LIMIT_BYTES, FirecrackerMachine
 from stockade_hostd.vmm.firecracker.output import Tail
 from stockade_hostd.vmm.process import VmmProcess
-from stockade_hostd.vmm.protocol import BootSource, Cell, MachineSpec, RestoreSource, VmmIdentity
+from stockade_hostd.vmm.protocol import BootSource, MachineSpec, RestoreSource, VmmIdentity, Workspace
 from stockade_hostd.vmm.qmp import VmmError
 from stockade_services import guest_network
 from stockade_services.errors import NotSupported
@@ -46,7 +46,7 @@ class FirecrackerDriver:
         return 2 * guest_mib + _OVERHEAD_MIB
 
     async def boot(self, spec: MachineSpec, source: BootSource) -> FirecrackerMachine:
-        jail = Jail(spec.cell, self._release)
+        jail = Jail(spec.workspace, self._release)
         jail.make()
         shared = {KERNEL: source.kernel, INITRAMFS: source.initramfs}
         return await _start(
@@ -56,24 +56,24 @@ class FirecrackerDriver:
     async def restore(self, spec: MachineSpec, source: RestoreSource) -> FirecrackerMachine:
         if source.patch:
             raise NotSupported("Firecracker cannot lay a patch over memory. Merge the two first.")
-        jail = Jail(spec.cell, self._release)
+        jail = Jail(spec.workspace, self._release)
         jail.make()
         state = jail.exchanged(STATE)
         try:
             await asyncio.to_thread(shutil.copyfile, source.state, state)
-            os.chown(state, spec.cell.uid, spec.cell.uid)
+            os.chown(state, spec.workspace.uid, spec.workspace.uid)
             return await _start(
                 jail, spec, {MEMORY: source.memory}, requests.restore(spec, self._limits), started=True
             )
         finally:
             state.unlink(missing_ok=True)
 
-    async def adopt(self, cell: Cell) -> FirecrackerMachine | None:
+    async def adopt(self, workspace: Workspace) -> FirecrackerMachine | None:
         # The cgroup says which process it is. The jail's pid file could say anything by now.
-        process = _find_process(cell)
+        process = _find_process(workspace)
         if process is None:
             return None
-        machine = FirecrackerMachine(Jail(cell, self._release), process, started=True)
+        machine = FirecrackerMachine(Jail(workspace, self._release), process, started=True)
         try:
             async with asyncio.timeout(_ADOPTION_SECONDS):
                 await machine.catch_up()
@@ -82,8 +82,8 @@ class FirecrackerDriver:
             return None
         return machine
 
-    async def reclaim(self, cell: Cell) -> None:
-        """The jail is inside the cell, and its mounts went with the process."""
+    async def reclaim(self, workspace: Workspace) -> None:
+        """The jail is inside the workspace, and its mounts went with the process."""
 
 
 async def _start(
@@ -95,7 +95,7 @@ async def _start(
     started: bool,
 ) -> FirecrackerMachine:
     machine: FirecrackerMachine | None = None
-    guest_network.give_tap(spec.network.namespace, spec.cell.uid)
+    guest_network.give_tap(spec.network.namespace, spec.workspace.uid)
 
     async def launch() -> FirecrackerMachine:
         nonlocal machine
@@ -111,7 +111,7 @@ async def _start(
     try:
         launched = await to_completion(launch())
         await launched.configure(steps)
-        _check_confinement(launched.pid, spec.cell)
+        _check_confinement(launched.pid, spec.workspace)
     except BaseException as error:
         if machine is None:
             raise
@@ -122,9 +122,9 @@ async def _start(
     return launched
 
 
-def _check_confinement(pid: int, cell: Cell) -> None:
+def _check_confinement(pid: int, workspace: Workspace) -> None:
     """The jailer skips a missing cgroup silently, and a debug or glibc build of Firecracker has no filter."""
-    if pid not in cell.cgroup.pids():
+    if pid not in workspace.cgroup.pids():
         raise VmmError("Firecracker is not in its cgroup.")
     # Before a guest starts, the thread that serves the API is the only one that has installed its filter.
     threads = [_status(task) for task in Path(f"/proc/{pid}/task").iterdir()]
@@ -136,10 +136,10 @@ def _check_confinement(pid: int, cell: Cell) -> None:
         )
 
 
-def _find_process(cell: Cell) -> VmmProcess | None:
-    for pid in cell.cgroup.pids():  # KVM's own kernel threads are there too, and are root's.
+def _find_process(workspace: Workspace) -> VmmProcess | None:
+    for pid in workspace.cgroup.pids():  # KVM's own kernel threads are there too, and are root's.
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if int(_status(Path(f"/proc/{pid}"))["Uid"].split()[0]) == cell.uid:
+            if int(_status(Path(f"/proc/{pid}"))["Uid"].split()[0]) == workspace.uid:
                 return VmmProcess(pid)
     return None
 

@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from stockade_hostd.vmm.firecracker import mounts
 from stockade_hostd.vmm.firecracker.release import Release
-from stockade_hostd.vmm.protocol import Cell, Disk
+from stockade_hostd.vmm.protocol import Disk, Workspace
 
 KERNEL, INITRAMFS, MEMORY, LOG = "/kernel", "/initramfs", "/memory", "/log"
 # A directory on tmpfs, which hostd sees as `Jail.exchange`.
@@ -33,29 +33,29 @@ def disk(name: str) -> str:
 
 
 class Jail:
-    def __init__(self, cell: Cell, release: Release) -> None:
-        self.cell = cell
+    def __init__(self, workspace: Workspace, release: Release) -> None:
+        self.workspace = workspace
         self._release = release
-        self._base = cell.directory / "jail"
-        self.root = self._base / release.firecracker.name / cell.cgroup.name / "root"
-        self.exchange = cell.run_directory / "exchange"
-        self.console_pipe = cell.run_directory / "console.pipe"
-        self.log_pipe = cell.run_directory / "log.pipe"
+        self._base = workspace.directory / "jail"
+        self.root = self._base / release.firecracker.name / workspace.cgroup.name / "root"
+        self.exchange = workspace.run_directory / "exchange"
+        self.console_pipe = workspace.run_directory / "console.pipe"
+        self.log_pipe = workspace.run_directory / "log.pipe"
 
     def command(self, network_namespace: Path) -> list[str]:
         """No seccomp option is given, so Firecracker installs its default filter."""
-        cell = self.cell
+        workspace = self.workspace
         return [
             *(str(self._release.jailer), "--exec-file", str(self._release.firecracker)),
-            *("--id", cell.cgroup.name, "--uid", str(cell.uid), "--gid", str(cell.uid)),
+            *("--id", workspace.cgroup.name, "--uid", str(workspace.uid), "--gid", str(workspace.uid)),
             *("--chroot-base-dir", str(self._base), "--netns", str(network_namespace), "--new-pid-ns"),
             *("--resource-limit", f"no-file={_OPEN_FILES}"),
-            *("--cgroup-version", str(cell.cgroup.version), *self._cgroup_arguments()),
+            *("--cgroup-version", str(workspace.cgroup.version), *self._cgroup_arguments()),
             *("--", "--api-sock", API_SOCKET, "--log-path", LOG, "--level", "Error"),
         ]
 
     def _cgroup_arguments(self) -> list[str]:
-        group = self.cell.cgroup
+        group = self.workspace.cgroup
         if group.version == 2:
             return ["--parent-cgroup", f"{group.parent}/{group.name}"]
         # On v1 the jailer joins only the controllers that it writes to, so each is given a value that it has.
@@ -69,7 +69,7 @@ class Jail:
         self.exchange.mkdir(mode=0o700)
         for pipe in (self.console_pipe, self.log_pipe):
             os.mkfifo(pipe, 0o600)
-        os.chown(self.log_pipe, self.cell.uid, self.cell.uid)
+        os.chown(self.log_pipe, self.workspace.uid, self.workspace.uid)
 
     async def launch(self, network_namespace: Path, disks: Sequence[Disk], shared: Mapping[str, Path]) -> int:
         """Runs the jailer and returns the VMM's pid. `shared` files appear read-only under their keys."""
@@ -102,7 +102,7 @@ class Jail:
 
     def place(self, writable: Disk) -> None:
         """Gives the VMM that disk, in place of any of that name. It is a link, so it can be swapped."""
-        os.chown(writable.path, self.cell.uid, self.cell.uid)
+        os.chown(writable.path, self.workspace.uid, self.workspace.uid)
         staged = self.root.parent / "staged-disk"
         staged.unlink(missing_ok=True)
         os.link(writable.path, staged)

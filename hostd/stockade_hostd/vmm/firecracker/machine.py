@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stockade_guest.agent.wire import VSOCK_PORT
-from stockade_hostd import pages, sparse
+from stockade_hostd.host import sparse
+from stockade_hostd.vmm import pages
 from stockade_hostd.vmm.firecracker import api, requests
 from stockade_hostd.vmm.firecracker.jail import EXCHANGE, MEMORY, SAVED_MEMORY, SAVED_STATE, VSOCK, Jail
 from stockade_hostd.vmm.firecracker.output import Tail
@@ -154,4 +155,4 @@ class FirecrackerMachine:
             self._console.close()
             self.log.close()
         if blocked := re.search(rb"intercepting a bad syscall \((\d+)\)", self.log.read()):
-            log.error("seccomp ended a VMM", cell=self._jail.cell.id, syscall=int(blocked[1]))
+            log.error("seccomp ended a VMM", workspace=self._jail.workspace.id, syscall=int(blocked[1]))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stockade_hostd import sparse
+from stockade_hostd.host import sparse
 
 PAGE_BYTES = 4096
 _COPY_BYTES = 1 << 20

@@ -6,19 +6,19 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from stockade_hostd import cells
-from stockade_hostd.admission import Admission
-from stockade_hostd.cells import Cells
-from stockade_hostd.endings import Endings
+from stockade_hostd.copies.origins import MachineFiles, Origin, Origins
+from stockade_hostd.copies.volumes import Volumes, check_volumes
 from stockade_hostd.guest.client import GuestSetup
-from stockade_hostd.origins import Materials, Origin, Origins
-from stockade_hostd.records import Deadlines, SandboxRecord
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.host import workspaces
+from stockade_hostd.host.admission import Admission
+from stockade_hostd.host.workspaces import Workspaces
+from stockade_hostd.lifecycle.stopper import Stopper
 from stockade_hostd.settings import HostdSettings
+from stockade_hostd.state.records import Deadlines, SandboxRecord
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import Stopwatch, in_thread, needing_space, together
 from stockade_hostd.vmm.protocol import Driver, MachineSpec
-from stockade_hostd.volumes import Volumes, check_volumes
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import CreateSandboxRequest, Lifetime, SandboxSpec
@@ -33,29 +33,29 @@ _MAX_METADATA_CHARACTERS = 20_000
 log = get_logger()
 
 
-class Starts:
+class Starter:
     def __init__(
         self,
         settings: HostdSettings,
         host_id: str,
         driver: Driver,
-        roster: Roster,
+        registry: Registry,
         admission: Admission,
-        cells: Cells,
+        workspaces: Workspaces,
         origins: Origins,
         volumes: Volumes,
-        endings: Endings,
+        stopper: Stopper,
         tasks: Tasks,
     ) -> None:
         self._timeout = settings.start_timeout_seconds
         self._host_id = host_id
         self._driver = driver
-        self._roster = roster
+        self._registry = registry
         self._admission = admission
-        self._cells = cells
+        self._workspaces = workspaces
         self._origins = origins
         self._volumes = volumes
-        self._endings = endings
+        self._stopper = stopper
         self._tasks = tasks
 
     async def create(self, request: CreateSandboxRequest) -> Sandbox:
@@ -76,13 +76,13 @@ class Starts:
     ) -> list[Sandbox]:
         """Starts all or none. Nothing awaits between the check for room and taking it."""
         for spec in specs:
-            if self._roster.is_barred(spec.id):
+            if self._registry.has_tombstone(spec.id):
                 raise Conflict(f"Sandbox {spec.id} was deleted before it started.", code="sandbox_deleted")
-            if self._roster.find(spec.id) and not origin.woken:
+            if self._registry.find(spec.id) and not origin.woken:
                 raise AlreadyExists(f"The id {spec.id} is taken.")
             check_volumes(spec.volumes, origin.woken.volumes if origin.woken else None)
         self._admission.check(origin.image.manifest.cpu, origin.image.manifest.memory_mb, len(specs))
-        sandboxes = [self._enrol(caller, spec, origin) for spec in specs]
+        sandboxes = [self._register(caller, spec, origin) for spec in specs]
         for sandbox, spec in zip(sandboxes, specs, strict=True):
             start = self._start(sandbox, caller, spec, origin, watch.fork())
             sandbox.starting = self._tasks.spawn(start, name="start")
@@ -93,32 +93,32 @@ class Starts:
         if sandbox.starting:
             await asyncio.wait([sandbox.starting])
         if not sandbox.live and not sandbox.record.stage_ms:
-            await self._endings.finished(sandbox)
+            await self._stopper.finished(sandbox)
             raise sandbox.failure or sandbox.absence()
 
     async def _earlier(self, request: CreateSandboxRequest) -> Sandbox | None:
         """The sandbox that an earlier call with this id made, unless this call is to wake it."""
-        while sandbox := self._roster.find(request.spec.id):
+        while sandbox := self._registry.find(request.spec.id):
             record = sandbox.record
             if record.org_id != request.caller.tenant.org_id:
                 raise AlreadyExists(f"The id {record.id} is taken.")
             if not (request.wake and record.ending and record.ending.hibernated_as):
                 if record.ending:
-                    await self._endings.finished(sandbox)
+                    await self._stopper.finished(sandbox)
                     raise sandbox.failure or sandbox.absence()
                 return sandbox
             if record.ended:
                 if record.volumes:
                     raise Conflict(f"The volumes of {record.id} are still being stored.", retry_after=1)
                 break
-            await self._endings.finished(sandbox)
+            await self._stopper.finished(sandbox)
         return None
 
-    def _enrol(self, caller: Caller, spec: SandboxSpec, origin: Origin) -> Sandbox:
-        manifest, cell, earlier = (
+    def _register(self, caller: Caller, spec: SandboxSpec, origin: Origin) -> Sandbox:
+        manifest, workspace, earlier = (
             origin.image.manifest,
-            self._cells.occupy(spec.id),
-            self._roster.find(spec.id),
+            self._workspaces.reserve(spec.id),
+            self._registry.find(spec.id),
         )
         record = SandboxRecord(
             id=spec.id,
@@ -140,15 +140,15 @@ class Starts:
             guest_kernel=origin.bake.guest_kernel,
             egress_policy=spec.egress.label or "deny-all",
             dedicated_host=spec.dedicated_host,
-            uid=cell.uid,
+            uid=workspace.uid,
             memory_is_bake=origin.bundle is None,
             holds_bundles=origin.served,
             created_at=origin.woken.created_at if origin.woken else time.time(),
             deadlines=Deadlines.from_now(spec.lifetime),
             unposted=earlier.record.unposted if earlier else [],
         )
-        sandbox = Sandbox(record, cell, self._host_id)
-        self._roster.add(sandbox)
+        sandbox = Sandbox(record, workspace, self._host_id)
+        self._registry.add(sandbox)
         return sandbox
 
     async def _start(
@@ -158,7 +158,7 @@ class Starts:
             with needing_space("start a sandbox"):
                 first, saved = self._first_event(sandbox, caller, spec, origin), asyncio.Event()
                 await together(
-                    watch.time("record", self._roster.record_first(sandbox, first, saved)),
+                    watch.time("record", self._registry.record_first(sandbox, first, saved)),
                     self._restore(sandbox, caller, spec, origin, watch, saved),
                 )
                 await watch.time("resume", sandbox.machine.resume())
@@ -170,14 +170,14 @@ class Starts:
             log.warning("a sandbox did not start", sandbox=sandbox.id, exc_info=error)
             unknown = StockadeError(f"Sandbox {sandbox.id} did not start. The log of hostd says why.")
             sandbox.failure = error if isinstance(error, StockadeError) else unknown
-            self._endings.begin(sandbox, caller, "create_failed")
+            self._stopper.begin(sandbox, caller, "create_failed")
             return
         record = sandbox.record
         if record.ending is None:
             record.state, record.waking_from, record.stage_ms = "running", "", watch.stages()
             sandbox.touch()
-            await self._roster.hold(sandbox, *_ready_events(sandbox, caller, info.clock_error_ms))
-            self._tasks.spawn(self._roster.post_held(sandbox), name="report-ready")
+            await self._registry.hold(sandbox, *_ready_events(sandbox, caller, info.clock_error_ms))
+            self._tasks.spawn(self._registry.post_held(sandbox), name="report-ready")
 
     async def _restore(
         self,
@@ -188,27 +188,31 @@ class Starts:
         watch: Stopwatch,
         saved: asyncio.Event,
     ) -> None:
-        cell, record = sandbox.cell, sandbox.record
-        network, materials = await together(
-            watch.time("network", self._cells.lease(cell, caller, spec.egress, again=bool(origin.woken))),
-            watch.time("disk", self._lay_out(sandbox, origin)),
+        workspace, record = sandbox.workspace, sandbox.record
+        network, files = await together(
+            watch.time(
+                "network", self._workspaces.lease(workspace, caller, spec.egress, again=bool(origin.woken))
+            ),
+            watch.time("disk", self._prepare_files(sandbox, origin)),
         )
         volumes = (
             await self._volumes.bring_back(sandbox, spec.volumes, origin.woken.volumes)
             if origin.woken
             else {}
         )
-        disks = cells.disks(cell, materials.rootfs, materials.agent, volumes)
-        record.memory_path = str(materials.source.memory)
-        machine_spec = MachineSpec(cell, record.vcpus, record.memory_mib, disks, network)
+        disks = workspaces.disks(workspace, files.rootfs, files.agent, volumes)
+        record.memory_path = str(files.source.memory)
+        machine_spec = MachineSpec(workspace, record.vcpus, record.memory_mib, disks, network)
         await saved.wait()  # Or hostd's death could leave a VMM, though a paused one, that no record names.
-        sandbox.attach(await watch.time("vmm", self._driver.restore(machine_spec, materials.source)))
-        cells.exclude_from_core_dumps(sandbox.machine)
-        self._endings.watch(sandbox)
+        sandbox.attach(await watch.time("vmm", self._driver.restore(machine_spec, files.source)))
+        workspaces.exclude_from_core_dumps(sandbox.machine)
+        self._stopper.watch(sandbox)
 
-    async def _lay_out(self, sandbox: Sandbox, origin: Origin) -> Materials:
-        await in_thread(self._cells.build, sandbox.cell, sandbox.record.vcpus, sandbox.record.memory_mib)
-        return await self._origins.lay_out(origin, sandbox.cell)
+    async def _prepare_files(self, sandbox: Sandbox, origin: Origin) -> MachineFiles:
+        await in_thread(
+            self._workspaces.build, sandbox.workspace, sandbox.record.vcpus, sandbox.record.memory_mib
+        )
+        return await self._origins.prepare_files(origin, sandbox.workspace)
 
     def _first_event(self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin) -> Event:
         record = sandbox.record

@@ -5,9 +5,9 @@ import shutil
 
 import psutil
 
-from stockade_hostd.layout import Layout
-from stockade_hostd.roster import Roster
+from stockade_hostd.host.layout import Layout
 from stockade_hostd.settings import HostdSettings
+from stockade_hostd.state.registry import Registry
 from stockade_protos.host.v1.host_pb2 import Host
 from stockade_services.errors import DiskFull, Exhausted
 
@@ -18,14 +18,14 @@ _STARTING_MIB = 128
 class Admission:
     """Guests use a fraction of their RAM, so promises may exceed the host's; real free memory may not."""
 
-    def __init__(self, settings: HostdSettings, layout: Layout, roster: Roster) -> None:
+    def __init__(self, settings: HostdSettings, layout: Layout, registry: Registry) -> None:
         self._settings = settings
         self._layout = layout
-        self._roster = roster
+        self._registry = registry
 
     def room(self) -> Host:
         settings, memory = self._settings, psutil.virtual_memory()
-        records = [sandbox.record for sandbox in self._roster.present()]
+        records = [sandbox.record for sandbox in self._registry.present()]
         starting = sum(record.state == "creating" for record in records) * _STARTING_MIB
         usable = max(0, (memory.total >> 20) - settings.reserved_memory_mib)
         free_disk = shutil.disk_usage(self._layout.state).free >> 20

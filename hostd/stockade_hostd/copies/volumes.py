@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from stockade_hostd import cells, sparse
-from stockade_hostd.cells import Cells
-from stockade_hostd.images import TRANSFER_SECONDS
-from stockade_hostd.layout import Layout
+from stockade_hostd.host import sparse, workspaces
+from stockade_hostd.host.layout import Layout
+from stockade_hostd.host.workspaces import Workspaces
+from stockade_hostd.images.generations import TRANSFER_SECONDS
 from stockade_hostd.peers import Snapshotd
-from stockade_hostd.records import VOLUME_DEVICES, VolumeRecord
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.state.records import VOLUME_DEVICES, VolumeRecord
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import in_thread, needing_space
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import DetachVolumeRequest, DetachVolumeResponse, ParkedVolume, Volume
@@ -33,10 +33,10 @@ _BUSYBOX = "/.stockade/agent/busybox"
 class Volumes:
     """Callers of `attach` hold the sandbox's lock, or are its start."""
 
-    def __init__(self, layout: Layout, roster: Roster, cells: Cells, store: Snapshotd) -> None:
+    def __init__(self, layout: Layout, registry: Registry, workspaces: Workspaces, store: Snapshotd) -> None:
         self._root = layout.volumes
-        self._roster = roster
-        self._cells = cells
+        self._registry = registry
+        self._workspaces = workspaces
         self._store = store
 
     async def attach_all(self, sandbox: Sandbox, caller: Caller, volumes: Sequence[Volume]) -> None:
@@ -59,18 +59,18 @@ class Volumes:
         record.volumes.append(attached)
         try:
             path = await self._fetch(sandbox, volume)
-            await sandbox.machine.replace_disk(cells.volume_disk(attached.slot, path))
+            await sandbox.machine.replace_disk(workspaces.volume_disk(attached.slot, path))
             await _mount(sandbox, attached, volume, path.stat().st_size)
         except BaseException:
             with suppress(StockadeError):
                 await sandbox.machine.replace_disk(
-                    cells.volume_disk(attached.slot, cells.placeholder(sandbox.cell))
+                    workspaces.volume_disk(attached.slot, workspaces.placeholder(sandbox.workspace))
                 )
             self._discard(sandbox, attached)
             raise
         details = {"read_only": volume.read_only, "version": volume.content.ref.version}
         about = ("volume", volume.id)
-        await self._roster.commit(
+        await self._registry.commit(
             sandbox,
             sandbox.event("volume.attached", caller, action="volume.attach", details=details, about=about),
         )
@@ -103,7 +103,7 @@ class Volumes:
         caller, target = request.caller, request.store_as if request.HasField("store_as") else None
         if target and (target.ref.kind != store_pb2.KIND_VOLUME or target.ref.org_id != caller.tenant.org_id):
             raise InvalidArgument("A volume is stored only as a sealed volume of the org that owns it.")
-        sandbox = self._roster.find(request.sandbox_id)
+        sandbox = self._registry.find(request.sandbox_id)
         if sandbox and sandbox.record.org_id == caller.tenant.org_id:
             if sandbox.starting:
                 await asyncio.wait([sandbox.starting])
@@ -123,7 +123,7 @@ class Volumes:
     def parked(self) -> list[ParkedVolume]:
         return [
             ParkedVolume(volume_id=volume.id, sandbox_id=sandbox.id, org_id=sandbox.record.org_id)
-            for sandbox in self._roster.all()
+            for sandbox in self._registry.all()
             for volume in sandbox.record.volumes
             if volume.parked
         ]
@@ -131,7 +131,7 @@ class Volumes:
     def remove_unknown(self) -> None:
         """At start-up: removes the copies whose attachment never finished."""
         known = {
-            self._path(sandbox, own.id) for sandbox in self._roster.all() for own in sandbox.record.volumes
+            self._path(sandbox, own.id) for sandbox in self._registry.all() for own in sandbox.record.volumes
         }
         for path in set(self._root.iterdir()) - known:
             path.unlink()
@@ -142,10 +142,10 @@ class Volumes:
         if not volume.parked:
             await _unmount(sandbox, volume)
             await sandbox.machine.replace_disk(
-                cells.volume_disk(volume.slot, cells.placeholder(sandbox.cell))
+                workspaces.volume_disk(volume.slot, workspaces.placeholder(sandbox.workspace))
             )
             await self._park(sandbox, volume)
-            await self._roster.commit(sandbox)
+            await self._registry.commit(sandbox)
         response = DetachVolumeResponse()
         if target and not volume.read_only:
             source = store_pb2.Source(name="disk", path=str(self._path(sandbox, volume.id)))
@@ -160,7 +160,7 @@ class Volumes:
             "version": target.ref.version if target and response.stored else "",
         }
         about = ("volume", volume.id)
-        await self._roster.commit(
+        await self._registry.commit(
             sandbox,
             sandbox.event("volume.detached", caller, action="volume.detach", details=details, about=about),
         )
@@ -174,12 +174,12 @@ class Volumes:
             return path
         if volume.content.ref.org_id != sandbox.record.org_id:
             raise NotFound(f"There is no volume {volume.id}.")
-        holder = cells.holder(sandbox.cell, "volume")
+        holder = workspaces.holder(sandbox.workspace, "volume")
         try:
             request = store_pb2.OpenRequest(bundle=volume.content, holder=holder, copy_to={"disk": str(path)})
             await self._store.Open(request, timeout=TRANSFER_SECONDS)
         finally:
-            await self._cells.release_bundles(holder)
+            await self._workspaces.release_bundles(holder)
         return path
 
     async def _park(self, sandbox: Sandbox, volume: VolumeRecord) -> None:

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Mapping
 
 from stockade_hostd.guest.client import Guest
-from stockade_hostd.records import SandboxRecord
-from stockade_hostd.vmm.protocol import Cell, Machine
+from stockade_hostd.state.records import SandboxRecord
+from stockade_hostd.vmm.protocol import Machine, Workspace
 from stockade_protos.audit.v1.ingest_pb2 import Event, Image, Isolation
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1 import host_pb2
@@ -19,9 +19,9 @@ KEPT_SAMPLES = 90
 
 
 class Sandbox:
-    def __init__(self, record: SandboxRecord, cell: Cell, host_id: str) -> None:
+    def __init__(self, record: SandboxRecord, workspace: Workspace, host_id: str) -> None:
         self.record = record
-        self.cell = cell
+        self.workspace = workspace
         self._host_id = host_id
         self._parts: tuple[Machine, Guest] | None = None
         # Held by whatever changes its state. Destruction alone does not wait for it.

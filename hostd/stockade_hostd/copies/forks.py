@@ -5,17 +5,17 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 
-from stockade_hostd.capture import new_capture
-from stockade_hostd.controls import Controls
-from stockade_hostd.endings import Endings
-from stockade_hostd.images import TRANSFER_SECONDS, Images
-from stockade_hostd.layout import Layout
-from stockade_hostd.ledger import Ledger
-from stockade_hostd.origins import Origin
+from stockade_hostd.copies.capture import new_capture
+from stockade_hostd.copies.origins import Origin
+from stockade_hostd.copies.snapshots import Snapshots
+from stockade_hostd.host.layout import Layout
+from stockade_hostd.images.generations import TRANSFER_SECONDS, Images
+from stockade_hostd.lifecycle.controls import Controls
+from stockade_hostd.lifecycle.starter import Starter, check_spec
+from stockade_hostd.lifecycle.stopper import Stopper
 from stockade_hostd.peers import Snapshotd
-from stockade_hostd.sandbox import Sandbox
-from stockade_hostd.snapshots import Snapshots
-from stockade_hostd.starts import Starts, check_spec
+from stockade_hostd.state.database import Database
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import Stopwatch
 from stockade_hostd.vmm.protocol import Driver
 from stockade_protos.common.v1.common_pb2 import Caller
@@ -36,24 +36,24 @@ class Forks:
         self,
         layout: Layout,
         driver: Driver,
-        ledger: Ledger,
+        database: Database,
         images: Images,
         controls: Controls,
         snapshots: Snapshots,
-        starts: Starts,
-        endings: Endings,
+        starter: Starter,
+        stopper: Stopper,
         store: Snapshotd,
         outbox: Outbox,
         tasks: Tasks,
     ) -> None:
         self._layout = layout
         self._driver = driver
-        self._ledger = ledger
+        self._database = database
         self._images = images
         self._controls = controls
         self._snapshots = snapshots
-        self._starts = starts
-        self._endings = endings
+        self._starter = starter
+        self._stopper = stopper
         self._store = store
         self._outbox = outbox
         self._tasks = tasks
@@ -92,11 +92,11 @@ class Forks:
 
     async def evict_images(self) -> None:
         """A fork's image leaves the disk once its children have it open. Its key was never written down."""
-        for name, ref in (await self._ledger.chores("evict")).items():
+        for name, ref in (await self._database.jobs("evict")).items():
             if name not in self._forking:
                 request = store_pb2.EvictRequest(ref=store_pb2.Ref.FromString(ref))
                 await self._store.Evict(request, timeout=TRANSFER_SECONDS)
-                await self._ledger.drop_chore(name)
+                await self._database.drop_job(name)
 
     async def _evict_now(self) -> None:
         with suppress(StockadeError):  # The sweep tries again.
@@ -105,18 +105,18 @@ class Forks:
     async def _new_fork_image(self, caller: Caller) -> store_pb2.Access:
         ref = store_pb2.Ref(kind=store_pb2.KIND_SNAPSHOT, org_id=caller.tenant.org_id, id=new_id("fork"))
         self._forking.add(ref.id)
-        await self._ledger.add_chore(ref.id, "evict", ref.SerializeToString())
+        await self._database.add_job(ref.id, "evict", ref.SerializeToString())
         return store_pb2.Access(ref=ref, key=secrets.token_bytes(32))
 
     async def _start_all(
         self, caller: Caller, specs: Sequence[host_pb2.SandboxSpec], origin: Origin, watch: Stopwatch
     ) -> list[Sandbox]:
-        children = self._starts.begin(caller, specs, origin, watch)
-        outcomes = await asyncio.gather(*map(self._starts.outcome, children), return_exceptions=True)
+        children = self._starter.begin(caller, specs, origin, watch)
+        outcomes = await asyncio.gather(*map(self._starter.outcome, children), return_exceptions=True)
         if failure := next(filter(None, outcomes), None):
             for child in children:
-                self._endings.begin(child, caller, "create_failed")
-            await asyncio.gather(*map(self._endings.finished, children), return_exceptions=True)
+                self._stopper.begin(child, caller, "create_failed")
+            await asyncio.gather(*map(self._stopper.finished, children), return_exceptions=True)
             raise failure
         return children
 

@@ -1,19 +1,19 @@
-"""The sandboxes of this host, and how a change to one reaches the ledger, the audit log and the watchers."""
+"""The sandboxes of this host, and how a change to one reaches the database, the log and the watchers."""
 
 import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from stockade_hostd.ledger import Ledger
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.state.database import Database
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.errors import NotFound, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.outbox import Outbox
 
-_BARRED_SECONDS = 900.0
+_TOMBSTONE_SECONDS = 900.0
 log = get_logger()
 
 
@@ -40,15 +40,15 @@ class Changes:
         return list(taken.values())
 
 
-class Roster:
-    def __init__(self, ledger: Ledger, outbox: Outbox) -> None:
-        self._ledger = ledger
+class Registry:
+    def __init__(self, database: Database, outbox: Outbox) -> None:
+        self._database = database
         self._outbox = outbox
         self._sandboxes: dict[str, Sandbox] = {}
         self._present: dict[str, Sandbox] = {}
         self._unsaved: set[Sandbox] = set()
         self._watchers: set[Changes] = set()
-        self._barred: dict[str, float] = {}
+        self._tombstones: dict[str, float] = {}
 
     def all(self) -> list[Sandbox]:
         return list(self._sandboxes.values())
@@ -81,22 +81,22 @@ class Roster:
         sandbox.require_live()
         return sandbox
 
-    def bar(self, sandbox_id: str) -> None:
+    def add_tombstone(self, sandbox_id: str) -> None:
         """A destroy can overtake the create that it is meant for, which must then not happen."""
         now = time.monotonic()
-        self._barred = {barred: until for barred, until in self._barred.items() if until > now}
-        self._barred[sandbox_id] = now + _BARRED_SECONDS
+        self._tombstones = {other: until for other, until in self._tombstones.items() if until > now}
+        self._tombstones[sandbox_id] = now + _TOMBSTONE_SECONDS
 
-    def is_barred(self, sandbox_id: str) -> bool:
-        return self._barred.get(sandbox_id, 0) > time.monotonic()
+    def has_tombstone(self, sandbox_id: str) -> bool:
+        return self._tombstones.get(sandbox_id, 0) > time.monotonic()
 
     async def record_first(self, sandbox: Sandbox, event: Event, saved: asyncio.Event) -> None:
         """Returns once auditd has the event. From `saved` on, a later hostd would post it and close it."""
         self._note(sandbox, event)
-        await self._ledger.save(sandbox.record)
+        await self._database.save(sandbox.record)
         saved.set()
         await self._outbox.record(event)
-        _strike(sandbox, [event.SerializeToString()])
+        _mark_posted(sandbox, [event.SerializeToString()])
 
     async def commit(self, sandbox: Sandbox, *events: Event, flush: bool = True) -> None:
         """Makes the record's changes and the events stand. On a full disk they wait for `retry`."""
@@ -127,7 +127,7 @@ class Roster:
         remains = at_work or record.volumes or record.unposted or sandbox in self._unsaved
         if record.ended and not remains and self._sandboxes.get(sandbox.id) is sandbox:
             del self._sandboxes[sandbox.id]
-            await self._ledger.forget(sandbox.id)
+            await self._database.forget(sandbox.id)
 
     @contextmanager
     def watch(self) -> Iterator[Changes]:
@@ -148,8 +148,8 @@ class Roster:
             watcher.add(sandbox)
 
     async def _save(self, sandbox: Sandbox, flush: bool) -> None:
-        # The events are saved with the change and struck once the outbox has them. A restart posts what is
-        # not struck, and the outbox passes over an id that it has seen, so each arrives exactly once.
+        # The events are saved with the change and dropped once the outbox has them. A restart posts what is
+        # not dropped, and the outbox passes over an id that it has seen, so each arrives exactly once.
         self._unsaved.discard(sandbox)
         unposted = list(sandbox.record.unposted)
         try:
@@ -163,12 +163,12 @@ class Roster:
 
     async def _post(self, sandbox: Sandbox, events: list[bytes]) -> None:
         await self._outbox.post(*map(Event.FromString, events))
-        _strike(sandbox, events)
+        _mark_posted(sandbox, events)
 
     async def _write(self, sandbox: Sandbox, flush: bool) -> None:
         if self._sandboxes.get(sandbox.id) is sandbox:  # Not since forgotten, or replaced by its wake.
-            await self._ledger.save(sandbox.record, flush=flush)
+            await self._database.save(sandbox.record, flush=flush)
 
 
-def _strike(sandbox: Sandbox, posted: list[bytes]) -> None:
+def _mark_posted(sandbox: Sandbox, posted: list[bytes]) -> None:
     sandbox.record.unposted = [event for event in sandbox.record.unposted if event not in posted]

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from stockade_hostd import sparse
-from stockade_hostd.cgroups import CgroupTree, Limits
-from stockade_hostd.layout import Layout, remove_tree
+from stockade_hostd.host import sparse
+from stockade_hostd.host.cgroups import CgroupTree, Limits
+from stockade_hostd.host.layout import Layout, remove_tree
 from stockade_hostd.peers import Netd, Snapshotd
-from stockade_hostd.records import VOLUME_DEVICES
 from stockade_hostd.settings import HostdSettings
+from stockade_hostd.state.records import VOLUME_DEVICES
 from stockade_hostd.steps import in_thread
-from stockade_hostd.vmm.protocol import Cell, Disk, Driver, Machine, Network
+from stockade_hostd.vmm.protocol import Disk, Driver, Machine, Network, Workspace
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.net.v1 import net_pb2
 from stockade_protos.net.v1.policy_pb2 import EgressPolicy
@@ -29,7 +29,7 @@ _EXTRA_CPUS, _EXTRA_TASKS = 0.5, 128
 _RELEASE_SECONDS = 10.0
 
 
-class Cells:
+class Workspaces:
     def __init__(
         self,
         settings: HostdSettings,
@@ -46,47 +46,51 @@ class Cells:
         self._cgroups = CgroupTree(layout.cgroup_parent)
         first = settings.first_uid or (1 << 28) + int(settings.home.instance, 16) % (1 << 16) * _UIDS
         self._uids = itertools.cycle(range(first, first + _UIDS))
-        self._occupied: dict[str, int] = {}
+        self._reserved: dict[str, int] = {}
         self._sweeping = asyncio.Lock()
 
-    def at(self, cell_id: str, uid: int = 0) -> Cell:
+    def at(self, workspace_id: str, uid: int = 0) -> Workspace:
         layout = self._layout
-        return Cell(
-            cell_id, layout.cells / cell_id, layout.run_cells / cell_id, uid, self._cgroups.group(cell_id)
+        return Workspace(
+            workspace_id,
+            layout.workspaces / workspace_id,
+            layout.run_workspaces / workspace_id,
+            uid,
+            self._cgroups.group(workspace_id),
         )
 
-    def occupy(self, cell_id: str, uid: int | None = None) -> Cell:
+    def reserve(self, workspace_id: str, uid: int | None = None) -> Workspace:
         """From now until `clear`, nothing under this id is taken for a leak."""
         if uid is None:
-            taken = set(self._occupied.values())
+            taken = set(self._reserved.values())
             uid = next(free for free in itertools.islice(self._uids, _UIDS) if free not in taken)
-        self._occupied[cell_id] = uid
-        return self.at(cell_id, uid)
+        self._reserved[workspace_id] = uid
+        return self.at(workspace_id, uid)
 
-    def build(self, cell: Cell, vcpus: int, memory_mib: int) -> None:
+    def build(self, workspace: Workspace, vcpus: int, memory_mib: int) -> None:
         """Blocks. The directory comes first and goes last, so a cgroup without one is not hostd's doing."""
-        cell.directory.mkdir(mode=0o700)
-        cell.run_directory.mkdir(mode=0o700)
-        sparse.blank(placeholder(cell), PLACEHOLDER_BYTES)
+        workspace.directory.mkdir(mode=0o700)
+        workspace.run_directory.mkdir(mode=0o700)
+        sparse.blank(placeholder(workspace), PLACEHOLDER_BYTES)
         memory = self._driver.memory_limit_mib(memory_mib)
-        cell.cgroup.create(Limits(vcpus + _EXTRA_CPUS, memory, vcpus + _EXTRA_TASKS))
+        workspace.cgroup.create(Limits(vcpus + _EXTRA_CPUS, memory, vcpus + _EXTRA_TASKS))
 
     async def lease(
-        self, cell: Cell, caller: Caller, policy: EgressPolicy, *, again: bool = False
+        self, workspace: Workspace, caller: Caller, policy: EgressPolicy, *, again: bool = False
     ) -> Network:
         if again:  # An id that was here before may still have its old slot, or be in the middle of losing it.
             async with self._sweeping:
-                await self._net.Release(net_pb2.ReleaseRequest(sandbox_id=cell.id))
+                await self._net.Release(net_pb2.ReleaseRequest(sandbox_id=workspace.id))
         request = net_pb2.LeaseRequest(
-            caller=caller, sandbox_id=cell.id, policy=policy, host_id=self._host_id
+            caller=caller, sandbox_id=workspace.id, policy=policy, host_id=self._host_id
         )
         slot = (await self._net.Lease(request)).slot
         return Network(Path(slot.namespace_path), slot.tap_name, guest_network.GUEST_MAC)
 
-    async def release_network(self, cell: Cell) -> net_pb2.Counters | None:
+    async def release_network(self, workspace: Workspace) -> net_pb2.Counters | None:
         """With netd down, `sweep` does it later."""
         with suppress(StockadeError):
-            request = net_pb2.ReleaseRequest(sandbox_id=cell.id)
+            request = net_pb2.ReleaseRequest(sandbox_id=workspace.id)
             return (await self._net.Release(request, timeout=_RELEASE_SECONDS)).counters
         return None
 
@@ -97,72 +101,74 @@ class Cells:
             return (await self._store.Release(request, timeout=_RELEASE_SECONDS)).fault
         return ""
 
-    async def clear(self, cell: Cell) -> None:
-        """Kills whatever runs in the cell and removes it."""
-        await cell.cgroup.remove()
-        await self._driver.reclaim(cell)
-        await in_thread(_remove_directories, cell)
-        self._occupied.pop(cell.id, None)
+    async def clear(self, workspace: Workspace) -> None:
+        """Kills whatever runs in the workspace and removes it."""
+        await workspace.cgroup.remove()
+        await self._driver.reclaim(workspace)
+        await in_thread(_remove_directories, workspace)
+        self._reserved.pop(workspace.id, None)
 
     def strays(self) -> dict[str, set[int]]:
         """Processes in this home's cgroups that belong to no machine."""
         found = {
-            name: self._cgroups.group(name).pids() for name in self._cgroups.names() - set(self._occupied)
+            name: self._cgroups.group(name).pids() for name in self._cgroups.names() - set(self._reserved)
         }
         return {name: pids for name, pids in found.items() if pids}
 
-    def abandoned(self) -> list[Cell]:
-        """What is on the host under an id that nothing occupies."""
-        directories = (*self._layout.cells.iterdir(), *self._layout.run_cells.iterdir())
+    def abandoned(self) -> list[Workspace]:
+        """What is on the host under an id that nothing has reserved."""
+        directories = (*self._layout.workspaces.iterdir(), *self._layout.run_workspaces.iterdir())
         names = self._cgroups.names() | {directory.name for directory in directories}
-        return [self.at(name) for name in names - set(self._occupied)]
+        return [self.at(name) for name in names - set(self._reserved)]
 
     async def sweep_network(self) -> None:
         async with self._sweeping:
             for slot in (await self._net.ListLeases(net_pb2.ListLeasesRequest())).slots:
-                if slot.sandbox_id not in self._occupied:
+                if slot.sandbox_id not in self._reserved:
                     await self._net.Release(net_pb2.ReleaseRequest(sandbox_id=slot.sandbox_id))
 
     async def sweep_bundles(self) -> None:
         status = await self._store.Status(store_pb2.StatusRequest())
         for name in {name for served in status.served for name in served.holders}:
             if name.startswith(_HOLDER_PREFIX):
-                cell_id = name.removeprefix(_HOLDER_PREFIX).partition(".")[0]
-                if cell_id not in self._occupied:
+                workspace_id = name.removeprefix(_HOLDER_PREFIX).partition(".")[0]
+                if workspace_id not in self._reserved:
                     await self.release_bundles(name)
 
 
-def holder(cell: Cell, part: str = "") -> str:
+def holder(workspace: Workspace, part: str = "") -> str:
     """The name under which snapshotd serves a machine its files."""
-    return f"{_HOLDER_PREFIX}{cell.id}" + (f".{part}" if part else "")
+    return f"{_HOLDER_PREFIX}{workspace.id}" + (f".{part}" if part else "")
 
 
-def scratch(cell: Cell) -> Path:
-    return cell.directory / "scratch"
+def scratch(workspace: Workspace) -> Path:
+    return workspace.directory / "scratch"
 
 
-def placeholder(cell: Cell) -> Path:
-    return cell.directory / "placeholder"
+def placeholder(workspace: Workspace) -> Path:
+    return workspace.directory / "placeholder"
 
 
 def volume_disk(slot: int, path: Path) -> Disk:
     return Disk(f"volume{slot}", path, read_only=False)
 
 
-def disks(cell: Cell, rootfs: Path, agent: Path, volumes: Mapping[int, Path] | None = None) -> list[Disk]:
+def disks(
+    workspace: Workspace, rootfs: Path, agent: Path, volumes: Mapping[int, Path] | None = None
+) -> list[Disk]:
     """A restored machine cannot gain devices, so every bake has all the volume slots."""
     slots = range(len(VOLUME_DEVICES))
     return [
         Disk("rootfs", rootfs, read_only=True),
-        *(volume_disk(slot, (volumes or {}).get(slot, placeholder(cell))) for slot in slots),
-        Disk("scratch", scratch(cell), read_only=False),
+        *(volume_disk(slot, (volumes or {}).get(slot, placeholder(workspace))) for slot in slots),
+        Disk("scratch", scratch(workspace), read_only=False),
         Disk("agent", agent, read_only=True),
     ]
 
 
-def _remove_directories(cell: Cell) -> None:
-    remove_tree(cell.run_directory)
-    remove_tree(cell.directory)
+def _remove_directories(workspace: Workspace) -> None:
+    remove_tree(workspace.run_directory)
+    remove_tree(workspace.directory)
 
 
 def exclude_from_core_dumps(machine: Machine) -> None:

@@ -2,10 +2,10 @@
 
 import time
 
-from stockade_hostd.controls import Controls
-from stockade_hostd.endings import Endings
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.lifecycle.controls import Controls
+from stockade_hostd.lifecycle.stopper import Stopper
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_services.tasks import Tasks
 
 TICK_SECONDS = 0.1
@@ -13,22 +13,22 @@ TICK_SECONDS = 0.1
 
 class Reaper:
     def __init__(
-        self, grace_seconds: float, roster: Roster, controls: Controls, endings: Endings, tasks: Tasks
+        self, grace_seconds: float, registry: Registry, controls: Controls, stopper: Stopper, tasks: Tasks
     ) -> None:
         self._grace = grace_seconds
-        self._roster = roster
+        self._registry = registry
         self._controls = controls
-        self._endings = endings
+        self._stopper = stopper
         self._tasks = tasks
         self._stopping: set[str] = set()
 
     async def tick(self) -> None:
-        for sandbox in self._roster.present():
+        for sandbox in self._registry.present():
             reason = overdue(sandbox)
             if reason is None:
                 continue
             if not self._may_hibernate(sandbox, reason):
-                self._endings.begin(sandbox, sandbox.host_caller, reason)
+                self._stopper.begin(sandbox, sandbox.host_caller, reason)
             elif (
                 sandbox.live and sandbox.record.hibernation_due != reason and sandbox.id not in self._stopping
             ):

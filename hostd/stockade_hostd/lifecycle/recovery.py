@@ -4,15 +4,15 @@ import asyncio
 import math
 import time
 
-from stockade_hostd.cells import Cells
-from stockade_hostd.controls import correct_clock
-from stockade_hostd.endings import Endings
-from stockade_hostd.ledger import Ledger
-from stockade_hostd.reaper import overdue
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.copies.volumes import Volumes
+from stockade_hostd.host.workspaces import Workspaces
+from stockade_hostd.lifecycle.controls import correct_clock
+from stockade_hostd.lifecycle.reaper import overdue
+from stockade_hostd.lifecycle.stopper import Stopper
+from stockade_hostd.state.database import Database
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.vmm.protocol import Driver
-from stockade_hostd.volumes import Volumes
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services.errors import StockadeError
 from stockade_services.events import new_event, system_caller
@@ -28,54 +28,58 @@ class Recovery:
         self,
         host_id: str,
         driver: Driver,
-        ledger: Ledger,
-        roster: Roster,
-        cells: Cells,
+        database: Database,
+        registry: Registry,
+        workspaces: Workspaces,
         volumes: Volumes,
-        endings: Endings,
+        stopper: Stopper,
         outbox: Outbox,
         tasks: Tasks,
     ) -> None:
         self._host_id = host_id
         self._driver = driver
-        self._ledger = ledger
-        self._roster = roster
-        self._cells = cells
+        self._database = database
+        self._registry = registry
+        self._workspaces = workspaces
         self._volumes = volumes
-        self._endings = endings
+        self._stopper = stopper
         self._outbox = outbox
         self._tasks = tasks
 
     async def take_over(self) -> None:
         """Afterwards every machine on the host is either adopted or on its way out."""
-        for record in await self._ledger.sandboxes():
-            cell = self._cells.at(record.id) if record.ended else self._cells.occupy(record.id, record.uid)
-            self._roster.add(Sandbox(record, cell, self._host_id))
-        await self._roster.retry()
-        await asyncio.gather(*map(self._adopt, self._roster.present()))
-        strays = self._cells.strays()
-        for cell in self._cells.abandoned():
-            if cell.id in strays and not cell.directory.exists():
-                await self._outbox.post(self._stray_alert(cell.id))
-            await self._cells.clear(cell)
+        for record in await self._database.sandboxes():
+            workspace = (
+                self._workspaces.at(record.id)
+                if record.ended
+                else self._workspaces.reserve(record.id, record.uid)
+            )
+            self._registry.add(Sandbox(record, workspace, self._host_id))
+        await self._registry.retry()
+        await asyncio.gather(*map(self._adopt, self._registry.present()))
+        strays = self._workspaces.strays()
+        for workspace in self._workspaces.abandoned():
+            if workspace.id in strays and not workspace.directory.exists():
+                await self._outbox.post(self._stray_alert(workspace.id))
+            await self._workspaces.clear(workspace)
         self._volumes.remove_unknown()
-        for name, body in (await self._ledger.chores("post")).items():
+        for name, body in (await self._database.jobs("post")).items():
             event = Event.FromString(body)
             event.occurred_at.FromNanoseconds(time.time_ns())
             await self._outbox.post(event)
-            await self._ledger.drop_chore(name)
+            await self._database.drop_job(name)
 
     async def sweep(self) -> None:
-        await self._roster.retry()
-        for sandbox in self._roster.all():
-            self._endings.carry_on(sandbox)
+        await self._registry.retry()
+        for sandbox in self._registry.all():
+            self._stopper.carry_on(sandbox)
             if (sandbox.record.ended_at or time.time()) < time.time() - _REMEMBER_ENDED_SECONDS:
-                await self._roster.forget(sandbox)
+                await self._registry.forget(sandbox)
 
     async def _adopt(self, sandbox: Sandbox) -> None:
         record = sandbox.record
         machine = (
-            await self._driver.adopt(sandbox.cell)
+            await self._driver.adopt(sandbox.workspace)
             if record.boundary == self._driver.identity.boundary
             else None
         )
@@ -83,13 +87,13 @@ class Recovery:
             sandbox.attach(machine)
             await self._report_overrun(sandbox)  # One that was starting or ending may have run on, too.
         if record.ending:
-            self._endings.carry_on(sandbox)
+            self._stopper.carry_on(sandbox)
         elif record.state == "creating":
-            self._endings.begin(sandbox, sandbox.host_caller, "create_failed")
+            self._stopper.begin(sandbox, sandbox.host_caller, "create_failed")
         elif machine is None:
-            self._endings.died(sandbox)
+            self._stopper.died(sandbox)
         else:
-            self._endings.watch(sandbox)
+            self._stopper.watch(sandbox)
             # The last hostd may have died between changing the machine and noting that, or during a capture.
             try:
                 if record.state == "paused":
@@ -98,7 +102,7 @@ class Recovery:
                     await machine.resume()
                     self._tasks.spawn(correct_clock(sandbox), name="correct-clock")
             except StockadeError:
-                self._endings.died(sandbox)
+                self._stopper.died(sandbox)
 
     async def _report_overrun(self, sandbox: Sandbox) -> None:
         """Nothing enforces a deadline while hostd is down. An expired guest that was paused did not run."""
@@ -114,7 +118,7 @@ class Recovery:
                 reason="ttl_overrun",
                 details=details,
             )
-            await self._roster.commit(sandbox, alert)
+            await self._registry.commit(sandbox, alert)
 
     def _stray_alert(self, name: str) -> Event:
         event = new_event(

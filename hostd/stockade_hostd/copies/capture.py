@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stockade_hostd import cells, pages, sparse
-from stockade_hostd.layout import Layout, remove_tree
-from stockade_hostd.pages import PageSet
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.host import sparse, workspaces
+from stockade_hostd.host.layout import Layout, remove_tree
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import in_thread, needing_space, together
+from stockade_hostd.vmm import pages
+from stockade_hostd.vmm.pages import PageSet
 from stockade_hostd.vmm.protocol import Machine
 from stockade_services.errors import StockadeError
 from stockade_services.ids import new_id
@@ -29,10 +30,10 @@ class Capture:
         """The machine is paused. One that is to stay so needs no copy of its disk."""
         with needing_space("copy the sandbox"):
             if copy_disk:
-                disk = in_thread(sparse.clone, cells.scratch(sandbox.cell), self.scratch)
+                disk = in_thread(sparse.clone, workspaces.scratch(sandbox.workspace), self.scratch)
                 await together(self._take_memory(sandbox.machine), disk)
             else:
-                self.scratch = cells.scratch(sandbox.cell)
+                self.scratch = workspaces.scratch(sandbox.workspace)
                 await self._take_memory(sandbox.machine)
 
     async def _take_memory(self, machine: Machine) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from stockade_guest.images.manifest import Manifest
 from stockade_guest.images.signing import TRUSTED_KEYS_FILE, UntrustedImage, verify_generation, verify_rootfs
-from stockade_hostd import sparse
-from stockade_hostd.cells import holder
-from stockade_hostd.layout import Layout, remove_tree
+from stockade_hostd.host import sparse
+from stockade_hostd.host.layout import Layout, remove_tree
+from stockade_hostd.host.workspaces import holder
 from stockade_hostd.peers import Snapshotd
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.steps import in_thread, needing_space
-from stockade_hostd.vmm.protocol import Cell
+from stockade_hostd.vmm.protocol import Workspace
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import ImageRef
 from stockade_protos.snapshot.v1 import store_pb2
@@ -67,11 +67,13 @@ class Images:
             raise PermissionDenied(f"{error} The host refuses it.", code="image_untrusted") from error
         return image
 
-    async def rootfs(self, image: Image, cell: Cell) -> Path:
-        """Readable by the cell's VMM, until the cell's bundles are released."""
+    async def rootfs(self, image: Image, workspace: Workspace) -> Path:
+        """Readable by the workspace's VMM, until the workspace's bundles are released."""
         if not image.private:
             return image.directory / "rootfs"
-        request = store_pb2.OpenRequest(bundle=image.access, holder=holder(cell), reader_uid=cell.uid)
+        request = store_pb2.OpenRequest(
+            bundle=image.access, holder=holder(workspace), reader_uid=workspace.uid
+        )
         return Path((await self._store.Open(request, timeout=TRANSFER_SECONDS)).paths["rootfs"])
 
     async def remove(self, generation: str) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from stockade_hostd.copies.volumes import Volumes
 from stockade_hostd.peers import Netd
-from stockade_hostd.records import Deadlines
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
-from stockade_hostd.volumes import Volumes
+from stockade_hostd.state.records import Deadlines
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import Lifetime
 from stockade_protos.net.v1.net_pb2 import SetPolicyRequest
@@ -16,15 +16,15 @@ from stockade_services.errors import Conflict, StockadeError
 
 
 class Controls:
-    def __init__(self, roster: Roster, volumes: Volumes, net: Netd) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry, volumes: Volumes, net: Netd) -> None:
+        self._registry = registry
         self._volumes = volumes
         self._net = net
 
     @asynccontextmanager
     async def holding(self, caller: Caller, sandbox_id: str) -> AsyncIterator[Sandbox]:
         """The caller's live sandbox, which nothing else changes meanwhile except by destroying it."""
-        sandbox = await self._roster.started(caller, sandbox_id)
+        sandbox = await self._registry.started(caller, sandbox_id)
         async with sandbox.lock:
             sandbox.require_live()
             sandbox.users += 1
@@ -43,7 +43,7 @@ class Controls:
             await sandbox.machine.pause()
             sandbox.require_live()
             sandbox.record.state = "paused"
-            await self._roster.commit(
+            await self._registry.commit(
                 sandbox, sandbox.event("sandbox.paused", caller, action="sandbox.pause", reason=reason)
             )
 
@@ -56,7 +56,7 @@ class Controls:
             await sandbox.machine.resume()
             sandbox.require_live()
             record.state, record.hibernation_due = "running", ""
-            await self._roster.commit(
+            await self._registry.commit(
                 sandbox, sandbox.event("sandbox.resumed", caller, action="sandbox.resume")
             )
             await correct_clock(sandbox)
@@ -65,7 +65,7 @@ class Controls:
         """Stops the guest until the gateway brings a key to hibernate it with."""
         await self.pause(sandbox, sandbox.host_caller, reason)
         sandbox.record.hibernation_due = reason
-        await self._roster.commit(sandbox)
+        await self._registry.commit(sandbox)
 
     async def set_lifetime(
         self, sandbox: Sandbox, caller: Caller, lifetime: Lifetime, keep_deadline: bool
@@ -79,7 +79,7 @@ class Controls:
         event = sandbox.event(
             "sandbox.deadline_changed", caller, action="sandbox.set_deadline", details=details
         )
-        await self._roster.commit(sandbox, event)
+        await self._registry.commit(sandbox, event)
         if record.hibernation_due == "idle" or (record.hibernation_due and not keep_deadline):
             record.hibernation_due = ""
             await self.resume(sandbox, caller)
@@ -89,7 +89,7 @@ class Controls:
             SetPolicyRequest(caller=caller, sandbox_id=sandbox.id, policy=policy)
         )
         sandbox.record.egress_policy = policy.label or "deny-all"
-        await self._roster.commit(sandbox)
+        await self._registry.commit(sandbox)
         return reply.connections_cut
 
 

@@ -13,14 +13,14 @@ from pydantic import BaseModel, Field
 
 from stockade_guest.images import BootArtifacts, ImageBuildError, boot_artifacts
 from stockade_guest.images.cache import Entry
-from stockade_hostd import sparse
-from stockade_hostd.admission import Admission
-from stockade_hostd.baker import Baker, Boot
-from stockade_hostd.images import TRANSFER_SECONDS, Image
-from stockade_hostd.layout import Layout, remove_tree
-from stockade_hostd.ledger import Ledger
+from stockade_hostd.host import sparse
+from stockade_hostd.host.admission import Admission
+from stockade_hostd.host.layout import Layout, remove_tree
+from stockade_hostd.images.baker import Baker, Boot
+from stockade_hostd.images.generations import TRANSFER_SECONDS, Image
 from stockade_hostd.peers import Snapshotd
 from stockade_hostd.settings import HostdSettings
+from stockade_hostd.state.database import Database
 from stockade_hostd.steps import Stopwatch, in_thread, needing_space
 from stockade_hostd.vmm.protocol import VmmIdentity
 from stockade_protos.audit.v1.ingest_pb2 import Event, Isolation
@@ -67,7 +67,7 @@ class Bakes:
         identity: VmmIdentity,
         baker: Baker,
         admission: Admission,
-        ledger: Ledger,
+        database: Database,
         store: Snapshotd,
         outbox: Outbox,
         tasks: Tasks,
@@ -78,7 +78,7 @@ class Bakes:
         self._identity = identity
         self._baker = baker
         self._admission = admission
-        self._ledger = ledger
+        self._database = database
         self._store = store
         self._outbox = outbox
         self._tasks = tasks
@@ -179,7 +179,7 @@ class Bakes:
             return self._event(name, caller, image, artifacts, machine_id, status, reason, details)
 
         interrupted = event("bake.failed", "failed", "interrupted")
-        await self._ledger.add_chore(machine_id, "post", interrupted.SerializeToString())
+        await self._database.add_job(machine_id, "post", interrupted.SerializeToString())
         try:
             await self._outbox.record(event("bake.started", "started"))
             async with self._baker.boot(machine_id, caller, image, artifacts) as boot:
@@ -187,10 +187,10 @@ class Bakes:
         except Exception as error:
             reason = error.code if isinstance(error, StockadeError) else "internal"
             await self._outbox.post(event("bake.failed", "failed", reason))
-            await self._ledger.drop_chore(machine_id)
+            await self._database.drop_job(machine_id)
             raise
         await self._outbox.post(event("bake.completed", "completed", bake=bake.id, boot_ms=watch.elapsed_ms))
-        await self._ledger.drop_chore(machine_id)
+        await self._database.drop_job(machine_id)
 
     async def _keep(self, boot: Boot, image: Image, artifacts: BootArtifacts, out: Path) -> Bake:
         bake = Bake(

@@ -3,16 +3,16 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from stockade_hostd.controls import Controls
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.lifecycle.controls import Controls
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.errors import Conflict, StockadeError
 from stockade_services.events import Status
 from stockade_services.outbox import Outbox
 
 
-class Visit:
+class GuestSession:
     """A call's way into the guest, and into the record. `post` still works once the sandbox has ended."""
 
     def __init__(self, sandbox: Sandbox, outbox: Outbox) -> None:
@@ -40,15 +40,17 @@ class Visit:
 
 
 class Access:
-    def __init__(self, roster: Roster, controls: Controls, outbox: Outbox) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry, controls: Controls, outbox: Outbox) -> None:
+        self._registry = registry
         self._controls = controls
         self._outbox = outbox
 
     @asynccontextmanager
-    async def use(self, caller: Caller, sandbox_id: str, *, passive: bool = False) -> AsyncIterator[Visit]:
+    async def use(
+        self, caller: Caller, sandbox_id: str, *, passive: bool = False
+    ) -> AsyncIterator[GuestSession]:
         """Checks ownership and state. Unless the use is passive, the sandbox is not idle until it ends."""
-        sandbox = await self._roster.started(caller, sandbox_id)
+        sandbox = await self._registry.started(caller, sandbox_id)
         stopped = sandbox.hibernating or sandbox.record.state == "paused"
         if stopped and passive:
             raise _paused(sandbox_id)
@@ -60,7 +62,7 @@ class Access:
                     raise _paused(sandbox_id)
         sandbox.users += not passive
         try:
-            yield Visit(sandbox, self._outbox)
+            yield GuestSession(sandbox, self._outbox)
         except StockadeError as error:
             if sandbox.live:
                 raise

@@ -17,13 +17,14 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Layout:
     def __init__(self, home: Home) -> None:
         self.state = home.state("hostd")
-        self.ledger = self.state / "ledger.db"
+        # The names on disk are those that running machines and stored state already use.
+        self.database = self.state / "ledger.db"
         self.images = self.state / "images"
-        self.cells = self.state / "cells"
+        self.workspaces = self.state / "cells"
         self.volumes = self.state / "volumes"
         self.captures = self.state / "captures"
         self.run = home.run / "hostd"
-        self.run_cells = self.run / "cells"
+        self.run_workspaces = self.run / "cells"
         self.run_captures = self.run / "captures"
         self.cgroup_parent = f"stockade-{home.instance}"
 
@@ -36,7 +37,7 @@ class Layout:
         for directory in (self.captures, self.run_captures):
             remove_tree(directory)
             directory.mkdir()
-        for directory in (self.images, self.cells, self.volumes, self.run_cells):
+        for directory in (self.images, self.workspaces, self.volumes, self.run_workspaces):
             directory.mkdir(exist_ok=True)
 
     def unmount(self) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from stockade_guest.images import BootArtifacts, kernel_arguments, make_scratch
 from stockade_guest.images.manifest import Manifest
-from stockade_hostd import cells
-from stockade_hostd.cells import Cells
 from stockade_hostd.guest.client import Guest, GuestSetup
-from stockade_hostd.images import Image, Images
+from stockade_hostd.host import workspaces
+from stockade_hostd.host.workspaces import Workspaces
+from stockade_hostd.images.generations import Image, Images
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.steps import in_thread, together
-from stockade_hostd.vmm.protocol import BootSource, Cell, Driver, Machine, MachineSpec
+from stockade_hostd.vmm.protocol import BootSource, Driver, Machine, MachineSpec, Workspace
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.net.v1.policy_pb2 import EgressPolicy
 from stockade_services.errors import Conflict, StockadeError
@@ -35,10 +35,12 @@ class Boot:
 
 
 class Baker:
-    def __init__(self, settings: HostdSettings, driver: Driver, cells: Cells, images: Images) -> None:
+    def __init__(
+        self, settings: HostdSettings, driver: Driver, workspaces: Workspaces, images: Images
+    ) -> None:
         self._timeout = settings.boot_timeout_seconds
         self._driver = driver
-        self._cells = cells
+        self._workspaces = workspaces
         self._images = images
 
     @asynccontextmanager
@@ -46,11 +48,13 @@ class Baker:
         self, machine_id: str, caller: Caller, image: Image, artifacts: BootArtifacts
     ) -> AsyncIterator[Boot]:
         """The caller has recorded this. The files last until the block ends."""
-        cell = self._cells.occupy(machine_id)
+        workspace = self._workspaces.reserve(machine_id)
         try:
-            machine = await self._start(cell, caller, image, artifacts)
+            machine = await self._start(workspace, caller, image, artifacts)
             boot = Boot(
-                cell.run_directory / "baked-memory", cell.run_directory / "baked-state", cells.scratch(cell)
+                workspace.run_directory / "baked-memory",
+                workspace.run_directory / "baked-state",
+                workspaces.scratch(workspace),
             )
             try:
                 await self._run(machine, image.manifest)
@@ -60,23 +64,25 @@ class Baker:
                 await to_completion(machine.kill())
             yield boot
         finally:
-            await to_completion(self._clean(cell, image))
+            await to_completion(self._clean(workspace, image))
 
-    async def _start(self, cell: Cell, caller: Caller, image: Image, artifacts: BootArtifacts) -> Machine:
+    async def _start(
+        self, workspace: Workspace, caller: Caller, image: Image, artifacts: BootArtifacts
+    ) -> Machine:
         manifest = image.manifest
-        await in_thread(self._cells.build, cell, manifest.cpu, manifest.memory_mb)
+        await in_thread(self._workspaces.build, workspace, manifest.cpu, manifest.memory_mb)
         network, _ = await together(
-            self._cells.lease(cell, caller, EgressPolicy()),
-            in_thread(make_scratch, cells.scratch(cell), manifest.disk_mb),
+            self._workspaces.lease(workspace, caller, EgressPolicy()),
+            in_thread(make_scratch, workspaces.scratch(workspace), manifest.disk_mb),
         )
-        disks = cells.disks(cell, await self._images.rootfs(image, cell), artifacts.agent_disk)
+        disks = workspaces.disks(workspace, await self._images.rootfs(image, workspace), artifacts.agent_disk)
         emulated = self._driver.identity.boundary == "qemu-emulated"
         arguments = await in_thread(kernel_arguments, emulated=emulated)
         machine = await self._driver.boot(
-            MachineSpec(cell, manifest.cpu, manifest.memory_mb, disks, network),
+            MachineSpec(workspace, manifest.cpu, manifest.memory_mb, disks, network),
             BootSource(artifacts.kernel, artifacts.initramfs, arguments),
         )
-        cells.exclude_from_core_dumps(machine)
+        workspaces.exclude_from_core_dumps(machine)
         return machine
 
     async def _run(self, machine: Machine, manifest: Manifest) -> None:
@@ -112,11 +118,11 @@ class Baker:
         await guest.warm_up(interpreter=manifest.template == _INTERPRETER_TEMPLATE)
         await guest.sync()
 
-    async def _clean(self, cell: Cell, image: Image) -> None:
-        await self._cells.release_network(cell)
+    async def _clean(self, workspace: Workspace, image: Image) -> None:
+        await self._workspaces.release_network(workspace)
         if image.private:
-            await self._cells.release_bundles(cells.holder(cell))
-        await self._cells.clear(cell)
+            await self._workspaces.release_bundles(workspaces.holder(workspace))
+        await self._workspaces.clear(workspace)
 
 
 async def _wait_until_ready(guest: Guest, manifest: Manifest) -> None:

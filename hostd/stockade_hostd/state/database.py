@@ -6,26 +6,26 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
-from stockade_hostd.records import SandboxRecord
+from stockade_hostd.state.records import SandboxRecord
 from stockade_services.config import ConfigError
 from stockade_services.errors import Unavailable
 
 FORMAT = 1
 
 # What a new hostd must do if this one dies mid-way: post an event, or evict a fork's image.
-Chore = Literal["post", "evict"]
+Job = Literal["post", "evict"]
 
 
-class Ledger:
+class Database:
     """Writes land in the order in which they were asked for."""
 
     def __init__(self, path: Path) -> None:
-        self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        self._thread = ThreadPoolExecutor(1, "ledger")
-        (found,) = self._database.execute("PRAGMA user_version").fetchone()
+        self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._thread = ThreadPoolExecutor(1, "database")
+        (found,) = self._connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             raise ConfigError(f"{path} was written by a newer Stockade (format {found}). Upgrade this one.")
-        self._database.executescript(f"""
+        self._connection.executescript(f"""
             PRAGMA journal_mode = WAL;
             CREATE TABLE IF NOT EXISTS sandboxes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
             CREATE TABLE IF NOT EXISTS chores (id TEXT PRIMARY KEY, kind TEXT NOT NULL, body BLOB NOT NULL);
@@ -34,7 +34,7 @@ class Ledger:
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._database.close()
+        self._connection.close()
 
     async def sandboxes(self) -> list[SandboxRecord]:
         rows = await self._execute("SELECT record FROM sandboxes")
@@ -49,21 +49,21 @@ class Ledger:
     async def forget(self, sandbox_id: str) -> None:
         await self._execute("DELETE FROM sandboxes WHERE id = ?", sandbox_id, flush=False)
 
-    async def add_chore(self, chore_id: str, kind: Chore, body: bytes) -> None:
-        await self._execute("REPLACE INTO chores VALUES (?, ?, ?)", chore_id, kind, body)
+    async def add_job(self, job_id: str, kind: Job, body: bytes) -> None:
+        await self._execute("REPLACE INTO chores VALUES (?, ?, ?)", job_id, kind, body)
 
-    async def drop_chore(self, chore_id: str) -> None:
-        await self._execute("DELETE FROM chores WHERE id = ?", chore_id, flush=False)
+    async def drop_job(self, job_id: str) -> None:
+        await self._execute("DELETE FROM chores WHERE id = ?", job_id, flush=False)
 
-    async def chores(self, kind: Chore) -> dict[str, bytes]:
+    async def jobs(self, kind: Job) -> dict[str, bytes]:
         rows = await self._execute("SELECT id, body FROM chores WHERE kind = ?", kind)
-        return {chore_id.decode(): body for chore_id, body in rows}
+        return {job_id.decode(): body for job_id, body in rows}
 
     async def _execute(self, statement: str, *values: object, flush: bool = True) -> list[tuple[bytes, ...]]:
         def run() -> list[tuple[bytes, ...]]:
-            self._database.text_factory = bytes
-            self._database.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-            return self._database.execute(statement, values).fetchall()
+            self._connection.text_factory = bytes
+            self._connection.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            return self._connection.execute(statement, values).fetchall()
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, run)

@@ -6,14 +6,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from stockade_hostd import cells, sparse
-from stockade_hostd.bakes import Bake, Bakes, compatibility
-from stockade_hostd.capture import Capture
-from stockade_hostd.images import TRANSFER_SECONDS, Image, Images
+from stockade_hostd.copies.capture import Capture
+from stockade_hostd.host import sparse, workspaces
+from stockade_hostd.images.bakes import Bake, Bakes, compatibility
+from stockade_hostd.images.generations import TRANSFER_SECONDS, Image, Images
 from stockade_hostd.peers import Snapshotd
-from stockade_hostd.records import VolumeRecord
+from stockade_hostd.state.records import VolumeRecord
 from stockade_hostd.steps import in_thread, together
-from stockade_hostd.vmm.protocol import Cell, MemoryPatch, RestoreSource, VmmIdentity
+from stockade_hostd.vmm.protocol import MemoryPatch, RestoreSource, VmmIdentity, Workspace
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import CreateSandboxRequest
 from stockade_protos.snapshot.v1 import store_pb2
@@ -52,7 +52,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Materials:
+class MachineFiles:
     rootfs: Path
     agent: Path
     source: RestoreSource
@@ -83,53 +83,55 @@ class Origins:
             raise InvalidArgument(f"That is not the hibernated image of sandbox {request.spec.id}.")
         return Origin(image, bake, request.snapshot, None, note.from_snapshot, note.parent_id, note)
 
-    async def lay_out(self, origin: Origin, cell: Cell) -> Materials:
-        """Gives the cell its own scratch disk, and finds the files that it shares with others."""
+    async def prepare_files(self, origin: Origin, workspace: Workspace) -> MachineFiles:
+        """Gives the workspace its own scratch disk, and finds the files that it shares with others."""
         rootfs, (agent, source) = await together(
-            self._images.rootfs(origin.image, cell),
-            self._from_bundle(origin, origin.bundle, cell)
+            self._images.rootfs(origin.image, workspace),
+            self._from_bundle(origin, origin.bundle, workspace)
             if origin.bundle
-            else self._from_bake(origin, cell),
+            else self._from_bake(origin, workspace),
         )
-        return Materials(rootfs, agent, source)
+        return MachineFiles(rootfs, agent, source)
 
     async def _from_bundle(
-        self, origin: Origin, bundle: store_pb2.Access, cell: Cell
+        self, origin: Origin, bundle: store_pb2.Access, workspace: Workspace
     ) -> tuple[Path, RestoreSource]:
         own, baked = await together(
-            self._open(bundle, origin, cell, copy_scratch=True),
-            self._bake_files(origin, cell, copy_scratch=False),
+            self._open(bundle, origin, workspace, copy_scratch=True),
+            self._bake_files(origin, workspace, copy_scratch=False),
         )
         return baked["agent"], RestoreSource(own["state"], own["memory"], lazy=True)
 
-    async def _from_bake(self, origin: Origin, cell: Cell) -> tuple[Path, RestoreSource]:
+    async def _from_bake(self, origin: Origin, workspace: Workspace) -> tuple[Path, RestoreSource]:
         capture, lazy = origin.capture, origin.bake.directory is None
-        baked = await self._bake_files(origin, cell, copy_scratch=capture is None)
+        baked = await self._bake_files(origin, workspace, copy_scratch=capture is None)
         if capture is None:
             return baked["agent"], RestoreSource(baked["state"], baked["memory"], lazy)
-        await in_thread(sparse.clone, capture.scratch, cells.scratch(cell))
+        await in_thread(sparse.clone, capture.scratch, workspaces.scratch(workspace))
         patch = MemoryPatch(capture.memory, capture.changed)
         return baked["agent"], RestoreSource(capture.state, baked["memory"], lazy, patch)
 
-    async def _bake_files(self, origin: Origin, cell: Cell, *, copy_scratch: bool) -> dict[str, Path]:
+    async def _bake_files(
+        self, origin: Origin, workspace: Workspace, *, copy_scratch: bool
+    ) -> dict[str, Path]:
         directory = origin.bake.directory
         if directory is None:
             return await self._open(
-                origin.bake.access(origin.image.key), origin, cell, copy_scratch=copy_scratch
+                origin.bake.access(origin.image.key), origin, workspace, copy_scratch=copy_scratch
             )
         if copy_scratch:
-            await in_thread(sparse.clone, directory / "scratch", cells.scratch(cell))
+            await in_thread(sparse.clone, directory / "scratch", workspaces.scratch(workspace))
         return {name: directory / name for name in ("memory", "state", "agent")}
 
     async def _open(
-        self, bundle: store_pb2.Access, origin: Origin, cell: Cell, *, copy_scratch: bool
+        self, bundle: store_pb2.Access, origin: Origin, workspace: Workspace, *, copy_scratch: bool
     ) -> dict[str, Path]:
         request = store_pb2.OpenRequest(
             bundle=bundle,
             base_key=origin.image.key,
-            holder=cells.holder(cell),
-            reader_uid=cell.uid,
-            copy_to={"scratch": str(cells.scratch(cell))} if copy_scratch else {},
+            holder=workspaces.holder(workspace),
+            reader_uid=workspace.uid,
+            copy_to={"scratch": str(workspaces.scratch(workspace))} if copy_scratch else {},
         )
         opened = await self._store.Open(request, timeout=TRANSFER_SECONDS)
         return {name: Path(path) for name, path in opened.paths.items()}

@@ -4,11 +4,11 @@ import os
 from dataclasses import asdict
 from importlib import metadata
 
-from stockade_hostd import facts
-from stockade_hostd.admission import Admission
-from stockade_hostd.bakes import Bakes, compatibility
-from stockade_hostd.cgroups import CgroupTree
-from stockade_hostd.layout import Layout
+from stockade_hostd.host import facts
+from stockade_hostd.host.admission import Admission
+from stockade_hostd.host.cgroups import CgroupTree
+from stockade_hostd.host.layout import Layout
+from stockade_hostd.images.bakes import Bakes, compatibility
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.vmm.protocol import VmmIdentity
 from stockade_protos.host.v1 import host_pb2

@@ -4,14 +4,14 @@ import asyncio
 import time
 from contextlib import suppress
 
-from stockade_hostd import cells
-from stockade_hostd.cells import Cells
-from stockade_hostd.metrics import measure, metrics_event
-from stockade_hostd.records import Ending
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.copies.volumes import Volumes
+from stockade_hostd.host import workspaces
+from stockade_hostd.host.workspaces import Workspaces
+from stockade_hostd.lifecycle.metrics import measure, metrics_event
+from stockade_hostd.state.records import Ending
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import together
-from stockade_hostd.volumes import Volumes
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import Sample
@@ -22,26 +22,26 @@ from stockade_services.tasks import Tasks
 log = get_logger()
 
 
-class Endings:
-    def __init__(self, roster: Roster, cells: Cells, volumes: Volumes, tasks: Tasks) -> None:
-        self._roster = roster
-        self._cells = cells
+class Stopper:
+    def __init__(self, registry: Registry, workspaces: Workspaces, volumes: Volumes, tasks: Tasks) -> None:
+        self._registry = registry
+        self._workspaces = workspaces
         self._volumes = volumes
         self._tasks = tasks
 
     async def destroy(self, caller: Caller, sandbox_id: str, reason: str) -> Sandbox | None:
-        sandbox = self._roster.find(sandbox_id)
+        sandbox = self._registry.find(sandbox_id)
         if sandbox is None:
-            self._roster.bar(sandbox_id)
-            if not caller.tenant.org_id and sandbox_id in self._cells.strays():
-                await self._cells.clear(self._cells.at(sandbox_id))
+            self._registry.add_tombstone(sandbox_id)
+            if not caller.tenant.org_id and sandbox_id in self._workspaces.strays():
+                await self._workspaces.clear(self._workspaces.at(sandbox_id))
             return None
         if caller.tenant.org_id not in ("", sandbox.record.org_id):
             return None
         self.begin(sandbox, caller, reason)
         await self.finished(sandbox)
         if sandbox.record.state == "hibernated":
-            self._roster.bar(sandbox_id)
+            self._registry.add_tombstone(sandbox_id)
         return sandbox
 
     def begin(self, sandbox: Sandbox, caller: Caller, reason: str, *, hibernated_as: str = "") -> None:
@@ -86,15 +86,17 @@ class Endings:
             self.begin(sandbox, sandbox.host_caller, "create_failed" if starting else "crashed")
 
     async def _end(self, sandbox: Sandbox, ending: Ending) -> None:
-        record, cell = sandbox.record, sandbox.cell
+        record, workspace = sandbox.record, sandbox.workspace
         if sandbox.starting and not sandbox.starting.done():
             sandbox.starting.cancel()
             await asyncio.wait([sandbox.starting])
-        await self._roster.commit(sandbox, flush=False)
+        await self._registry.commit(sandbox, flush=False)
         sample = await self._stop(sandbox, ending)
         out_of_memory = _ran_out_of_memory(sandbox)
-        counters, fault = await together(self._cells.release_network(cell), self._release_bundles(sandbox))
-        await self._cells.clear(cell)
+        counters, fault = await together(
+            self._workspaces.release_network(workspace), self._release_bundles(sandbox)
+        )
+        await self._workspaces.clear(workspace)
         await self._volumes.park_all(sandbox)
         if fault and record.state == "creating":
             sandbox.failure = Corrupt(f"Sandbox {sandbox.id} could not be restored: {fault}")
@@ -112,7 +114,7 @@ class Endings:
         record.ended_at, record.hibernation_due = time.time(), ""
         sandbox.detach()
         log.info("a sandbox ended", sandbox=sandbox.id, reason=ending.reason, state=record.state)
-        await self._roster.commit(sandbox, *events)
+        await self._registry.commit(sandbox, *events)
 
     async def _stop(self, sandbox: Sandbox, ending: Ending) -> Sample | None:
         if not sandbox.has_machine:
@@ -126,7 +128,7 @@ class Endings:
 
     async def _release_bundles(self, sandbox: Sandbox) -> str:
         return (
-            await self._cells.release_bundles(cells.holder(sandbox.cell))
+            await self._workspaces.release_bundles(workspaces.holder(sandbox.workspace))
             if sandbox.record.holds_bundles
             else ""
         )
@@ -134,7 +136,7 @@ class Endings:
 
 def _ran_out_of_memory(sandbox: Sandbox) -> bool:
     try:
-        return sandbox.cell.cgroup.out_of_memory_kills() > 0
+        return sandbox.workspace.cgroup.out_of_memory_kills() > 0
     except OSError:
         return False
 

@@ -1,19 +1,19 @@
 """Snapshot and hibernate. Whatever fails, the sandbox that is copied carries on."""
 
-from stockade_hostd.bakes import Bake, Bakes, compatibility
-from stockade_hostd.capture import Capture, new_capture
-from stockade_hostd.controls import Controls, correct_clock
-from stockade_hostd.endings import Endings
-from stockade_hostd.images import TRANSFER_SECONDS
-from stockade_hostd.layout import Layout
-from stockade_hostd.origins import SnapshotNote
-from stockade_hostd.pages import PAGE_BYTES
+from stockade_hostd.copies.capture import Capture, new_capture
+from stockade_hostd.copies.origins import SnapshotNote
+from stockade_hostd.copies.volumes import Volumes
+from stockade_hostd.host.layout import Layout
+from stockade_hostd.images.bakes import Bake, Bakes, compatibility
+from stockade_hostd.images.generations import TRANSFER_SECONDS
+from stockade_hostd.lifecycle.controls import Controls, correct_clock
+from stockade_hostd.lifecycle.stopper import Stopper
 from stockade_hostd.peers import Snapshotd
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import Stopwatch
+from stockade_hostd.vmm.pages import PAGE_BYTES
 from stockade_hostd.vmm.protocol import Driver
-from stockade_hostd.volumes import Volumes
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.snapshot.v1 import store_pb2
@@ -27,29 +27,29 @@ class Snapshots:
         self,
         layout: Layout,
         driver: Driver,
-        roster: Roster,
+        registry: Registry,
         bakes: Bakes,
         volumes: Volumes,
         controls: Controls,
-        endings: Endings,
+        stopper: Stopper,
         store: Snapshotd,
         outbox: Outbox,
         tasks: Tasks,
     ) -> None:
         self._layout = layout
         self._driver = driver
-        self._roster = roster
+        self._registry = registry
         self._bakes = bakes
         self._volumes = volumes
         self._controls = controls
-        self._endings = endings
+        self._stopper = stopper
         self._store = store
         self._outbox = outbox
         self._tasks = tasks
 
     async def snapshot(self, request: host_pb2.SnapshotSandboxRequest) -> host_pb2.Snapshot:
         caller, about = request.caller, ("snapshot", request.snapshot.ref.id)
-        sandbox = self._roster.owned(caller, request.sandbox_id)
+        sandbox = self._registry.owned(caller, request.sandbox_id)
         _check_target(caller, request.snapshot)
         try:
             async with new_capture(self._layout) as capture:
@@ -98,9 +98,9 @@ class Snapshots:
                 "snapshot.created", caller, action="sandbox.hibernate", details=details, about=about
             )
             sandbox.require_live()
-            self._endings.begin(sandbox, caller, reason, hibernated_as=name)
-            await self._roster.commit(sandbox, event)
-        await self._endings.finished(sandbox)
+            self._stopper.begin(sandbox, caller, reason, hibernated_as=name)
+            await self._registry.commit(sandbox, event)
+        await self._stopper.finished(sandbox)
         return sandbox, stored
 
     async def capture_live(self, sandbox: Sandbox, capture: Capture) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from stockade_hostd import cells
+from stockade_hostd.host import workspaces
 from stockade_hostd.peers import Netd
-from stockade_hostd.roster import Roster
-from stockade_hostd.sandbox import Sandbox
+from stockade_hostd.state.registry import Registry
+from stockade_hostd.state.sandbox import Sandbox
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.host.v1.host_pb2 import Sample
 from stockade_protos.net.v1.net_pb2 import GetCountersRequest
@@ -19,8 +19,8 @@ from stockade_services.outbox import Outbox
 
 
 class Metrics:
-    def __init__(self, roster: Roster, net: Netd, outbox: Outbox) -> None:
-        self._roster = roster
+    def __init__(self, registry: Registry, net: Netd, outbox: Outbox) -> None:
+        self._registry = registry
         self._net = net
         self._outbox = outbox
 
@@ -40,24 +40,24 @@ class Metrics:
             await asyncio.sleep(0)
 
     async def sample_all(self) -> None:
-        await self.sample([sandbox for sandbox in self._roster.present() if sandbox.live])
+        await self.sample([sandbox for sandbox in self._registry.present() if sandbox.live])
 
     async def report(self) -> None:
-        sampled = [sandbox for sandbox in self._roster.present() if sandbox.live and sandbox.samples]
+        sampled = [sandbox for sandbox in self._registry.present() if sandbox.live and sandbox.samples]
         if sampled:
             await self._outbox.post(*(metrics_event(sandbox, sandbox.samples[-1]) for sandbox in sampled))
 
 
 def measure(sandbox: Sandbox) -> Sample | None:
-    """None if its cell has gone. What can no longer be read keeps its last value."""
+    """None if its workspace has gone. What can no longer be read keeps its last value."""
     sample = Sample()
     if sandbox.samples:
         sample.CopyFrom(sandbox.samples[-1])
     sample.at.FromNanoseconds(time.time_ns())
     try:
-        sample.cpu_ms = sandbox.cell.cgroup.cpu_microseconds() // 1000
-        sample.memory_bytes = sandbox.cell.cgroup.private_memory_bytes()
-        sample.disk_bytes = cells.scratch(sandbox.cell).stat().st_blocks * 512
+        sample.cpu_ms = sandbox.workspace.cgroup.cpu_microseconds() // 1000
+        sample.memory_bytes = sandbox.workspace.cgroup.private_memory_bytes()
+        sample.disk_bytes = workspaces.scratch(sandbox.workspace).stat().st_blocks * 512
     except OSError:
         return None
     with suppress(OSError):

@@ -1,0 +1,1 @@
+"""Verified template generations, and their bakes."""

@@ -1,0 +1,1 @@
+"""A sandbox's life: starting, changing, measuring and stopping it."""

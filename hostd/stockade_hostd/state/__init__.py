@@ -1,0 +1,1 @@
+"""What hostd remembers, and how a change becomes an event."""
