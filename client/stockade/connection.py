@@ -9,7 +9,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from stockade.errors import ConfigurationError
-from stockade_services.home import Home
+from stockade.home import home_path
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Connection:
         operator: bool = False,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> Self:
-        home = Home.resolve().path
+        home = home_path()
         variable = "STOCKADE_OPERATOR_KEY" if operator else "STOCKADE_API_KEY"
         local_url = _local(home / "endpoints.json", "url")
         url = url or os.environ.get("STOCKADE_URL") or local_url

@@ -18,6 +18,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from stockade import AsyncClient, AsyncSandbox, NotFound, StockadeError
+from stockade.text import decode_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -138,8 +139,7 @@ class Tools:
         for signature, kind in _IMAGE_SIGNATURES.items():
             if data.startswith(signature):
                 return [Image(data=bytes(data), format=kind)]
-        encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        return [_shortened(data.decode(encoding, errors="replace"))]
+        return [_shortened(decode_text(bytes(data), "replace"))]
 
     async def list_files(self, sandbox_id: str, path: str = ".", depth: int = 1) -> str:
         """List a directory: each line is a type, a size in bytes and a path."""

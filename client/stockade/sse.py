@@ -8,35 +8,12 @@ from stockade import errors
 Frame = tuple[str, Any]
 
 
-class FrameReader:
-    """Turns bytes, cut anywhere, into `(event name, JSON data)`."""
-
-    def __init__(self) -> None:
-        self._rest = b""
-        self._name = "message"
-
-    def feed(self, chunk: bytes) -> list[Frame]:
-        *lines, self._rest = (self._rest + chunk).split(b"\n")
-        frames = []
-        for line in lines:
-            field, _, value = line.removesuffix(b"\r").partition(b":")
-            value = value.removeprefix(b" ")
-            if field == b"event":
-                self._name = value.decode()
-            elif field == b"data":
-                frames.append((self._name, _data(value)))
-                self._name = "message"
-        return frames
-
-
-def _data(value: bytes) -> Any:
+def frame(name: str, text: str) -> Frame:
+    """An event as `(name, JSON data)`. An `error` event is raised."""
     try:
-        return json.loads(value)
+        data = json.loads(text)
     except ValueError:
-        return value.decode(errors="replace")
-
-
-def unless_error(frame: Frame) -> Frame:
-    if frame[0] == "error" and isinstance(frame[1], dict) and "error" in frame[1]:
-        raise errors.from_body(frame[1])
-    return frame
+        data = text
+    if name == "error" and isinstance(data, dict) and "error" in data:
+        raise errors.from_body(data)
+    return name, data

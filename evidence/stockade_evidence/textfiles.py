@@ -1,7 +1,7 @@
 """Reads evidence as people really save it: with a byte order mark, CRLF or UTF-16."""
 
-import codecs
 import io
+import json
 from pathlib import Path
 from typing import TextIO
 
@@ -14,10 +14,10 @@ def open_text(path: Path) -> TextIO:
     """Bytes that do not decode become U+FFFD, so the line that holds them fails its own check."""
     try:
         raw = path.open("rb")
-        utf16 = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        encoding = json.detect_encoding(raw.peek(4))  # Only Unicode: what is signed is never mended.
     except OSError as error:
         raise VerificationError(f"{path} cannot be read: {error.strerror}") from None
-    return io.TextIOWrapper(raw, "utf-16" if utf16 else "utf-8-sig", errors="replace")
+    return io.TextIOWrapper(raw, encoding, errors="replace")
 
 
 def read_text(path: Path) -> str:

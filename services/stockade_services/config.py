@@ -1,6 +1,5 @@
 """The base of each daemon's one settings class."""
 
-import io
 import os
 import tomllib
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
+from stockade.text import exact_text
 from stockade_services.home import Home
 
 
@@ -116,10 +116,11 @@ def _section(path: Path, name: str) -> dict[str, Any]:
         raw = path.read_bytes()
     except FileNotFoundError:
         return {}
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        document = tomllib.loads(io.TextIOWrapper(io.BytesIO(raw), encoding).read())
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        document = tomllib.loads(exact_text(raw))  # It may hold passwords.
+    except UnicodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     for key, value in document.items():
         if key not in SECTIONS or not isinstance(value, dict):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-DEFAULT_HOME = Path("/var/lib/stockade")
+from stockade.home import home_path
+
 RUN_ROOT = Path("/run/stockade")
 
 
@@ -16,8 +17,7 @@ class Home:
 
     @classmethod
     def resolve(cls, path: str | os.PathLike[str] | None = None) -> Self:
-        """The home that is given, else `STOCKADE_HOME`, else the default."""
-        return cls(Path(path or os.environ.get("STOCKADE_HOME") or DEFAULT_HOME).expanduser().resolve())
+        return cls(home_path(path))
 
     @property
     def instance(self) -> str:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from stockade.cli.gate import gate
+from stockade_deploy.commands.gate import gate
 from stockade_deploy.errors import DeployError
 from stockade_deploy.gate import records
 from stockade_deploy.gate.boundary import Boundary, matches

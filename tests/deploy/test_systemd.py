@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from stockade_services.home import DEFAULT_HOME, Home
+from stockade.home import DEFAULT_HOME
+from stockade_services.home import Home
 from tests.harness.programs import program
 
 REPOSITORY = Path(__file__).parents[2]

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
 from stockade import errors
 from stockade.connection import Connection
-from stockade.sse import Frame, FrameReader, unless_error
+from stockade.sse import Frame, frame
 
 TIMEOUT = 300.0
 RETRIES = 2
@@ -44,13 +44,13 @@ class AsyncTransport:
         self._retries = retries
         self._http = self._new_pool()
 
-    def _new_pool(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
+    def _new_pool(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
             base_url=self.connection.url,
             headers={"Authorization": f"Bearer {self.connection.key}", "User-Agent": "stockade-python"},
-            timeout=httpx.Timeout(self._timeout, connect=10),
+            timeout=httpx2.Timeout(self._timeout, connect=10),
             # The gateway may close an idle connection after 5 s, so leave first.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),
             verify=self.connection.tls(),
             trust_env=not self.connection.is_local,
         )
@@ -59,7 +59,7 @@ class AsyncTransport:
         """Close the open connections. A later call, by a fork that outlives its parent, opens new ones."""
         await self._http.aclose()
 
-    async def request(self, method: str, path: str, **options: Unpack[Options]) -> httpx.Response:
+    async def request(self, method: str, path: str, **options: Unpack[Options]) -> httpx2.Response:
         """One call, read whole. It is tried again only if repeating it is harmless."""
         repeatable = method in ("GET", "DELETE") or "Idempotency-Key" in options.get("headers", {})
         retries = self._retries if repeatable else 0
@@ -91,7 +91,7 @@ class AsyncTransport:
     @asynccontextmanager
     async def stream(
         self, method: str, path: str, **options: Unpack[Options]
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AsyncIterator[httpx2.Response]:
         """One call whose body is still to be read."""
         sent: dict[str, Any] = dict(options)
         for name in sent.keys() & {"params", "json"}:
@@ -113,29 +113,28 @@ class AsyncTransport:
         async with self.stream(method, path, **options) as response:
             yield self._frames(response)
 
-    async def _frames(self, response: httpx.Response) -> AsyncIterator[Frame]:
-        reader = FrameReader()
+    async def _frames(self, response: httpx2.Response) -> AsyncIterator[Frame]:
         with self._translated():
-            async for chunk in response.aiter_bytes():
-                for frame in reader.feed(chunk):
-                    yield unless_error(frame)
+            # The gateway bounds each event, and a cell's result can be far over the library's default.
+            async for event in httpx2.EventSource(response, max_event_size=None):
+                yield frame(event.event, event.data)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except httpx.ConnectError as error:
+        except httpx2.ConnectError as error:
             hint = " Is it up? `stockade status` tells." if self.connection.is_local else ""
             message = f"Cannot connect to {self.connection.url} ({error}).{hint}"
             raise errors.ConnectionFailed(message, code="connection_failed") from error
-        except httpx.RequestError as error:
+        except httpx2.RequestError as error:
             message = f"The call to {self.connection.url} broke off ({error or type(error).__name__})."
             raise errors.ConnectionFailed(message, code="connection_lost") from error
-        except (httpx.InvalidURL, UnicodeEncodeError) as error:
+        except (httpx2.InvalidURL, UnicodeEncodeError) as error:
             raise errors.InvalidRequest(f"This cannot be sent: {error}", code="invalid_argument") from error
 
 
-def _refusal(response: httpx.Response) -> errors.StockadeError:
+def _refusal(response: httpx2.Response) -> errors.StockadeError:
     try:
         body = response.json()
     except ValueError:

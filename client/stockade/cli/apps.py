@@ -11,7 +11,6 @@ from stockade.cli import options
 from stockade.cli.output import Json, note, print_json, print_record, print_table, printable
 from stockade.errors import NotFound
 from stockade.resources.apps import AppOptions, Deploy
-from stockade.text import decode_text
 
 app = typer.Typer(help="Deploy web servers from git.")
 variables = typer.Typer(
@@ -29,13 +28,6 @@ def _print_deploy(client: Client, deploy: Deploy, as_json: bool) -> None:
         print_json({**deploy.model_dump(mode="json"), "url": url})
     else:
         print(url if deploy.status == "live" else deploy.id)
-
-
-def _text(data: bytes) -> str:
-    try:
-        return decode_text(data)
-    except ValueError:
-        raise typer.BadParameter("It is not text.") from None
 
 
 @app.command()
@@ -92,7 +84,7 @@ def deploy(
             if git_url or any(value is not None for value in given.values()):
                 client.apps.update(name, git_url=git_url, **given)
         if env_file:
-            client.apps.import_variables(name, _text(env_file.read_bytes()))
+            client.apps.import_variables(name, options.secret_text(env_file.read_bytes(), env_file))
         _print_deploy(client, client.apps.deploy(name, ref, on_log=note, wait=wait), as_json)
 
 
@@ -171,7 +163,11 @@ def set_variable(name: Name, variable: Annotated[str, typer.Argument(metavar="NA
     key, equals, value = variable.partition("=")
     if not equals:
         typed = sys.stdin.isatty()
-        value = typer.prompt(key, hide_input=True, err=True) if typed else _text(sys.stdin.buffer.read())
+        value = (
+            typer.prompt(key, hide_input=True, err=True)
+            if typed
+            else options.secret_text(sys.stdin.buffer.read(), "standard input")
+        )
         value = value.removesuffix("\n").removesuffix("\r")
     with Client() as client:
         client.apps.set_variable(name, key, value, secret=not equals)
@@ -193,5 +189,7 @@ def import_variables(
 ) -> None:
     """Set all those of a .env file."""
     with Client() as client:
-        imported = client.apps.import_variables(name, _text(file.read_bytes()), secret=secret)
+        imported = client.apps.import_variables(
+            name, options.secret_text(file.read_bytes(), file), secret=secret
+        )
     print_record({"imported": imported}, ("imported",), as_json)

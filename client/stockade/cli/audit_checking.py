@@ -11,6 +11,7 @@ import typer
 
 import stockade
 from stockade.cli.output import Json, note, print_json, print_record, printable, progress
+from stockade.home import home_path
 from stockade_evidence import keys
 from stockade_evidence.checkpoint import Checkpoint
 from stockade_evidence.entry import Entry, parse_object
@@ -22,7 +23,6 @@ from stockade_evidence.sample import Draw
 from stockade_evidence.textfiles import read_text
 from stockade_evidence.trace import verify_trace
 from stockade_evidence.watch import Witness
-from stockade_services.home import Home
 
 UNREACHABLE = 4
 NOT_PROVED = (
@@ -54,7 +54,7 @@ def usable(option: str) -> Iterator[None]:
 
 def load_trust(given: list[str] | None) -> keys.Trust:
     with usable("--key"):
-        return keys.Trust.load(given or (), Home.resolve().path)
+        return keys.Trust.load(given or (), home_path())
 
 
 def read_checkpoint(path: Path, option: str) -> str:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from stockade.text import exact_text
+
 SandboxId = Annotated[str, typer.Argument(metavar="ID", help="The sandbox.")]
 Template = Annotated[str, typer.Option("--template", "-t", help="The image to start from.")]
 Env = Annotated[
@@ -39,3 +41,13 @@ def egress(policy: str | None, allow: list[str] | None) -> str | dict[str, list[
 def volume(text: str) -> dict[str, object]:
     name, _, path = text.removesuffix(":ro").partition(":")
     return {"name": name, "read_only": text.endswith(":ro"), **({"mount_path": path} if path else {})}
+
+
+def secret_text(data: bytes, source: object) -> str:
+    try:
+        return exact_text(data)
+    except UnicodeDecodeError as error:
+        raise typer.BadParameter(
+            f"Byte {error.start + 1} of {source} is not valid {error.encoding.upper()}, "
+            "and a secret is never guessed at. Save it as UTF-8."
+        ) from None

@@ -1,7 +1,7 @@
 """`stockade run` and `stockade exec`. Both end with the exit code of the command in the guest."""
 
-import codecs
 import math
+import re
 import shlex
 import signal
 import sys
@@ -18,6 +18,7 @@ from stockade.cli.output import Json, note, print_json, progress
 from stockade.commands import Command, CommandOptions
 from stockade.models import Exit
 from stockade.sync.processes import OutputStream, Process
+from stockade.text import WINDOWS, decode_text, encoding_of
 
 INTERPRETERS = {
     ".py": "python",
@@ -27,6 +28,7 @@ INTERPRETERS = {
     ".mjs": "node",
     ".cjs": "node",
 }
+_OWN_BYTES = re.compile(rb"\A(.*\n)?[ \t]*#.*coding[:=]|\0")
 TIMED_OUT = 124
 TTL_MARGIN_SECONDS = 60
 
@@ -69,9 +71,10 @@ def program(file: Path) -> tuple[bytes, str]:
     source = file.read_bytes()
     if source.startswith(b"\x7fELF"):
         return source, ""
-    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        source = source.decode("utf-16", errors="replace").encode()
-    source = source.removeprefix(codecs.BOM_UTF8)
+    # A program that names its own encoding, or carries an archive, must keep its bytes.
+    if encoding_of(source) != WINDOWS or not _OWN_BYTES.search(source):
+        with suppress(ValueError):
+            source = decode_text(source).encode()
     if source.count(b"\r\n") == source.count(b"\n"):
         source = source.replace(b"\r\n", b"\n")
     if source.startswith(b"#!"):

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from stockade import Client
+from stockade.cli.options import secret_text
 from stockade.cli.output import Json, print_record, print_table
-from stockade.text import decode_text
 
 COLUMNS = ("name", "host", "port", "header", "created_at")
 _MAX_INPUT_BYTES = 64 << 10
@@ -27,7 +27,10 @@ def set_secret(
     if sys.stdin.isatty():
         value = typer.prompt("Value", hide_input=True, err=True)
     else:
-        value = decode_text(sys.stdin.buffer.read(_MAX_INPUT_BYTES), "replace")
+        data = sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)
+        if len(data) > _MAX_INPUT_BYTES:
+            raise typer.BadParameter(f"The value on standard input is over {_MAX_INPUT_BYTES >> 10} KiB.")
+        value = secret_text(data, "standard input")
     if not value.strip():
         raise typer.BadParameter("The value on standard input is empty.")
     with Client() as client:

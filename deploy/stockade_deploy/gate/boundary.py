@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
+from stockade.text import decode_text
 from stockade_deploy.errors import DeployError
 
 FILE = "boundary.toml"
 FORMAT = 1
 OWN_AREA = "gate"
 MAX_BYTES = 1 << 20
-
-
-def decode(raw: bytes) -> str:
-    """Text as an editor saved it."""
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return raw.decode(encoding, errors="replace").replace("\r\n", "\n")
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -45,7 +40,7 @@ class Boundary:
         if len(raw) > MAX_BYTES:
             raise DeployError(f"{FILE} in {where} is over {MAX_BYTES} bytes.")
         try:
-            document = tomllib.loads(decode(raw))
+            document = tomllib.loads(decode_text(raw, "replace"))
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise DeployError(f"{FILE} in {where} is not valid TOML: {error}") from None
         if document.pop("version", None) != FORMAT:

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stockade.cli.output import Json, note, print_json, print_table, printable
+from stockade.home import DEFAULT_HOME
 from stockade_deploy.access import read_access, read_endpoints
 from stockade_deploy.errors import DeployError
 from stockade_deploy.requirements import require_root, unsupported_system
-from stockade_services.home import DEFAULT_HOME, Home
+from stockade_services.home import Home
 
 if TYPE_CHECKING:
     from stockade_deploy.install import Install

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from stockade.cli.output import Json, print_json, printable
+from stockade.text import decode_text
 from stockade_deploy.errors import DeployError
 from stockade_deploy.gate import boundary, records
 from stockade_deploy.gate.repository import Repository
@@ -22,7 +23,7 @@ def _read(path: Path) -> str:
         raw = file.read(MAX_INPUT_BYTES + 1)
     if len(raw) > MAX_INPUT_BYTES:
         raise DeployError(f"{path} is over {MAX_INPUT_BYTES} bytes.")
-    return boundary.decode(raw)
+    return decode_text(raw, "replace").replace("\r\n", "\n")
 
 
 def gate(
