@@ -7,7 +7,7 @@ from stockade_auditd.auditd import Auditd
 from stockade_auditd.controls.control import Thresholds
 from stockade_auditd.controls.evaluation import Heads, evaluate, read_context
 from stockade_auditd.controls.record import Window
-from stockade_auditd.evidence.configuration import configuration, cryptography, data_at_rest
+from stockade_auditd.evidence.configuration import configuration, cryptography, data_at_rest, in_force
 from stockade_auditd.evidence.inventory import Inventory
 from stockade_auditd.reading import Filter
 from stockade_evidence.entry import PLATFORM_LOG, Json, format_time
@@ -62,6 +62,7 @@ async def assess(
         "controls": controls,
         "inventory": assets,
         "configuration": settings,
+        "in_force": in_force(context),
         "data_at_rest": data_at_rest(settings, assets["hosts"]),
         "cryptography": cryptography(context),
         "not_evidenced": NOT_EVIDENCED,

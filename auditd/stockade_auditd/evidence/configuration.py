@@ -2,7 +2,8 @@
 
 from stockade_auditd.controls.control import Context
 from stockade_auditd.controls.encryption import disk_encryption
-from stockade_evidence.entry import Json
+from stockade_auditd.controls.record import Record
+from stockade_evidence.entry import Json, format_time
 
 NOT_VALIDATED = "No: it is not running in FIPS mode."
 UNKNOWN_VALIDATION = "Not established: it runs in FIPS mode, and the operator must supply its certificate."
@@ -36,6 +37,35 @@ def configuration(context: Context) -> Json:
             for org, details in org_keys.items()
         },
     }
+
+
+def in_force(context: Context) -> Json:
+    """Each value that a setting had at some time in the window, and when the install's records begin."""
+    history, window = context.history, context.window
+
+    def held(name: str) -> list[Record]:
+        timelines = history.settings[name].values()
+        return [record for line in timelines for record in line.during(window.start, window.end)]
+
+    values = {
+        "hosts": [
+            {"id": host.resource, "boundary": host.details.get("boundary")}
+            | {"disk_encryption": disk_encryption(host)}
+            for host in held("host.started")
+        ],
+        "gateway": [_only(record.details, "tls") for record in held("gateway.configured")],
+        "storage": [_only(record.details, "cipher", "tls") for record in held("storage.configured")],
+        "root_key": [_only(record.details, "root_kind") for record in held("keys.configured")],
+        "log": [record.details for record in held("audit.configured")],
+        "egress": [
+            {"org": org} | _only(record.details, "default_mode", "ceiling_mode")
+            for org, line in history.egress.items()
+            for record in line.during(window.start, window.end)
+        ],
+    }
+    starts = history.service_starts()
+    distinct = {name: list({repr(one): one for one in many}.values()) for name, many in values.items()}
+    return distinct | {"recorded_since": format_time(starts[0].at) if starts else None}
 
 
 def _only(details: Json, *names: str) -> Json:
