@@ -32,7 +32,8 @@ class Filesystem:
         self._on_mount = on_mount
         self._open: dict[int, tuple[Entry, SealedView]] = {}
         self._handles = itertools.count(1)
-        self._library = ctypes.CDLL("libfuse3.so.3")
+        # The very library that mfusepy found: its name ends in .3 or .4, and a host may have both.
+        self._library = ctypes.CDLL(mfusepy._libfuse_path)
         self._session = ctypes.c_void_p()
         table.on_close = self._drop_pages
 
