@@ -2,16 +2,20 @@
 
 import os
 import platform
+import re
 import subprocess
 import tempfile
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from stockade_guest.images.programs import SYSTEM_PATH, ImageBuildError, Progress, find
 from stockade_guest.images.squashfs import packing
 
 SUITE = "bookworm"
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_MIRRORS = re.compile(r"([\w+]+://\S+)(?:\s+([\w+]+://\S+))?")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 _LEFT_OUT = (
     "path-exclude=/usr/share/man/*",
@@ -54,6 +58,17 @@ def install(
         _mmdebstrap([*options, "--format=tar", SUITE, "-"], progress, sources, variables, archive.fileno())
 
 
+def _source_arguments(sources: str) -> list[str]:
+    """Given a mirror, mmdebstrap would take the release alone, without its updates and security fixes."""
+    if not (mirrors := _MIRRORS.fullmatch(sources.strip())):
+        return [sources] if sources else []
+    main = mirrors[1].rstrip("/")
+    security = mirrors[2] or main + ("-security" if urlsplit(main).path else "/debian-security")
+    # It names Debian's keys only in the lines that it writes itself, and another system's apt lacks them.
+    keys = [f"--keyring={_KEYRING}"] if _KEYRING.exists() else []
+    return [*keys, main, f"deb {main} {SUITE}-updates main", f"deb {security} {SUITE}-security main"]
+
+
 def _mmdebstrap(
     arguments: list[str],
     progress: Progress,
@@ -64,7 +79,7 @@ def _mmdebstrap(
     if platform.machine() != "x86_64":
         raise ImageBuildError(f"Guests are built for x86_64, and this machine is {platform.machine()}.")
     sources = sources or os.environ.get("STOCKADE_DEBIAN_SOURCES", "")
-    command = [find("mmdebstrap"), "--verbose", *arguments, *([sources] if sources else [])]
+    command = [find("mmdebstrap"), "--verbose", *arguments, *_source_arguments(sources)]
     environment = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     environment |= {"PATH": SYSTEM_PATH, "LC_ALL": "C.UTF-8", "TMPDIR": tempfile.gettempdir()}
     last: deque[str] = deque(maxlen=15)
@@ -90,5 +105,6 @@ def _mmdebstrap(
     if process.returncode:
         raise ImageBuildError(
             "mmdebstrap failed. It needs root and a Debian mirror; STOCKADE_DEBIAN_SOURCES names a mirror "
-            "or a sources file other than its default. It said:\n" + "\n".join(last)
+            "(then the security archive's URL, if that is not MIRROR-security) or a sources file. It said:\n"
+            + "\n".join(last)
         )
