@@ -34,7 +34,10 @@ def networks(cidrs: Iterable[str]) -> tuple[IPv4Network, ...]:
 
 
 MINING_PORTS = frozenset({3333, 4444, 5555, 7777, 14433, 14444, 45560, 45700})
-PRIVATE_NETWORKS = networks(["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16"])
+# The last looks public, but GKE gives it to the services inside each cluster.
+PRIVATE_NETWORKS = networks(
+    ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "34.118.224.0/20"]
+)
 # Azure's platform address is routed like a link-local one, though it lies outside that range.
 _LINK_LOCAL_NETWORKS = networks(["169.254.0.0/16", "168.63.129.16/32"])
 _RESERVED_NETWORKS = networks(["192.0.0.0/24", "224.0.0.0/3"])

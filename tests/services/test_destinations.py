@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from stockade_services.destinations import Destinations, DestinationSettings, Forbidden, Unresolved
 from stockade_services.egress_rules import BadEntry, Entry, Target
 from stockade_services.errors import InvalidArgument
+from stockade_services.fixed_rules import FixedRules
 from stockade_services.home import Home
 from tests.harness.internet import HOST_ADDRESS, IPV6_ADDRESS, LINK_LOCAL_ADDRESS, PRIVATE_ADDRESS
 
@@ -153,3 +154,9 @@ def test_one_entry_covers_another_exactly_when_it_allows_all_that_the_other_does
         for kind in ("tcp", "udp")
     ]
     assert wide.covers(narrow) == all(wide.matches(target) for target in targets if narrow.matches(target))
+
+
+def test_the_services_of_a_gke_cluster_are_private_though_their_range_looks_public():
+    edges = ("34.118.223.255", "34.118.224.0", "34.118.239.255", "34.118.240.0")
+    broken = [FixedRules().broken_by(IPv4Address(address)) for address in edges]
+    assert broken == [None, "fixed:private-range", "fixed:private-range", None]
