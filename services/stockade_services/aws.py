@@ -1,5 +1,6 @@
 """Clients for S3 and KMS, or for services that speak their protocols."""
 
+import os
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -9,6 +10,10 @@ from stockade_services.errors import InvalidArgument
 from stockade_services.tls import is_loopback
 
 
+def _region_of_environment() -> str:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+
+
 class AwsAccess(BaseModel):
     """Where a service is and how to sign in to it."""
 
@@ -16,7 +21,7 @@ class AwsAccess(BaseModel):
 
     endpoint: str = ""
     """Empty for AWS's own."""
-    region: str = "us-east-1"
+    region: str = Field(default_factory=_region_of_environment)
     access_key_id: str = ""
     secret_access_key: str = Field(default="", repr=False)
     ambient_credentials: bool = False
@@ -42,6 +47,13 @@ def aws_client(service: Literal["s3", "kms"], access: AwsAccess) -> Any:
     # Importing boto3 takes longer than the rest of a daemon's start, and most installs never need it.
     import boto3
     from botocore.config import Config
+    from botocore.credentials import CredentialResolver
+    from botocore.session import Session
+
+    from stockade_services.aws_credentials import AmbientCredentials
+
+    session = Session()
+    session.register_component("credential_provider", CredentialResolver([AmbientCredentials(access.region)]))
 
     config = Config(
         connect_timeout=3,
@@ -53,7 +65,7 @@ def aws_client(service: Literal["s3", "kms"], access: AwsAccess) -> Any:
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return boto3.Session().client(
+    return boto3.Session(botocore_session=session).client(
         service,
         endpoint_url=access.endpoint or None,
         region_name=access.region,

@@ -96,6 +96,17 @@ async def test_object_lock_keeps_each_object_for_its_own_class(tmp_path, s3):
                     await archive.update()
 
 
+async def test_a_versioned_bucket_keeps_no_old_version_that_nothing_would_expire(tmp_path, s3):
+    bucket = s3.bucket(object_lock=True)
+    async with open_logbook(tmp_path / "home", **on_s3(s3, bucket)) as book:
+        archive = Archive(book.auditd)
+        for _ in range(3):
+            await book.add(event())
+            await archive.update()
+    versions = s3.client().list_object_versions(Bucket=bucket)["Versions"]
+    assert versions and [version["Key"] for version in versions if not version["IsLatest"]] == []
+
+
 async def test_a_bucket_that_cannot_lock_raises_an_alert_and_stops_no_event(tmp_path, s3):
     async with open_logbook(tmp_path / "home", **on_s3(s3, s3.bucket())) as book:
         archive = Archive(book.auditd)

@@ -1,15 +1,24 @@
 """One suite for both object stores."""
 
+import itertools
 import os
+import re
+import select
+import socket
+import socketserver
 import ssl
+import threading
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
 
 from stockade_gateway.databases.certificate import own_certificate
+from stockade_services import aws_credentials
 from stockade_services.aws import aws_client
 from stockade_services.errors import AlreadyExists, InvalidArgument, NotFound, Unavailable
+from stockade_services.keys.root import KmsRootKey
 from stockade_services.objects import AwsAccess, StoredObject, open_store
 from tests.harness.programs import free_port, listening
 from tests.harness.s3 import S3Server
@@ -110,7 +119,9 @@ def test_plain_http_is_refused_off_loopback():
     assert open_store("s3://bucket", access.model_copy(update={"allow_plaintext": True})).kind == "s3"
 
 
-def test_a_bucket_is_reached_over_tls_only_if_its_certificate_is_trusted(tmp_path):
+@pytest.fixture
+def over_tls(tmp_path):
+    """How to reach `bucket` on a server that speaks TLS."""
     certificates = tmp_path / ".minio" / "certs"
     certificates.mkdir(parents=True)
     (certificates / "public.crt").write_text(own_certificate(tmp_path / "both.pem", "127.0.0.1"))
@@ -132,8 +143,107 @@ def test_a_bucket_is_reached_over_tls_only_if_its_certificate_is_trusted(tmp_pat
     try:
         server.start()
         aws_client("s3", access).create_bucket(Bucket="bucket")
-        open_store("s3://bucket", access).put("key", b"data")
-        with pytest.raises(Unavailable, match="SSLError"):
-            open_store("s3://bucket", access.model_copy(update={"ca_file": ""})).get("key")
+        yield access
     finally:
         server.stop()
+
+
+@contextmanager
+def relay(endpoint, answer=lambda request: None, alter=lambda reply: reply):
+    """An endpoint that passes bytes to the real one, unless it has an `answer` of its own."""
+    scheme, _, port = endpoint.rpartition(":")
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
+                while ready := select.select([self.request, server], [], [], 30)[0]:
+                    if not (data := ready[0].recv(1 << 16)):
+                        return
+                    if ready[0] is server:
+                        self.request.sendall(alter(data))
+                    elif own := answer(data):
+                        self.request.sendall(own)
+                    else:
+                        server.sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as listener:
+        listener.daemon_threads = True
+        threading.Thread(target=listener.serve_forever, args=[0.02]).start()
+        try:
+            yield f"{scheme}:{listener.server_address[1]}"
+        finally:
+            listener.shutdown()
+
+
+def test_tls_needs_a_trusted_certificate_and_a_body_that_it_rejects_is_read_again(over_tls):
+    data, large_reads, damaged = os.urandom(2 << 20), itertools.count(), []
+    open_store("s3://bucket", over_tls).put("key", data)
+    with pytest.raises(Unavailable, match="SSLError"):
+        open_store("s3://bucket", over_tls.model_copy(update={"ca_file": ""})).get("key")
+
+    def damage(reply):
+        if len(reply) > 8192 and next(large_reads) % 8 == 7 and len(damaged) < most:
+            damaged.append(reply)
+            return reply[:4000] + bytes(byte ^ 1 for byte in reply[4000:4001]) + reply[4001:]
+        return reply
+
+    with relay(over_tls.endpoint, alter=damage) as endpoint:
+        store, most = open_store("s3://bucket", over_tls.model_copy(update={"endpoint": endpoint})), 1
+        assert store.get("key") == data and damaged
+        most = 1000
+        with pytest.raises(Unavailable):
+            store.get("key")
+
+
+@pytest.mark.parametrize("status", [501, 403])
+def test_a_store_that_has_no_versions_is_purged_and_one_that_hides_them_is_not(s3, status):
+    def refuse(request):
+        if re.match(rb"\S+ \S*[?&](versions|versionId|uploads)\b", request):
+            return b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % status
+        return None
+
+    with relay(s3.endpoint, refuse) as endpoint:
+        store = in_s3(s3, s3.bucket(), endpoint=endpoint)
+        for key in ("a/1", "a/2", "b/1"):
+            store.put(key, b"data")
+        if status == 403:
+            with pytest.raises(Unavailable):
+                store.purge("a/")
+            return
+        store.drop_old_versions("a/1")
+        assert store.remnants("a/") == store.purge("a/") == 2
+        assert [found.key for found in store.scan()] == ["b/1"]
+
+
+def test_only_the_old_versions_of_the_one_object_are_dropped(s3):
+    store = in_s3(s3, s3.bucket(versioned=True))
+    for key, data in itertools.product(("log1", "log10"), (b"old", b"older", b"new")):
+        store.put(key, data)
+    store.drop_old_versions("log1")
+    assert (store.get("log1"), store.remnants("log1"), store.remnants("log10")) == (b"new", 4, 3)
+
+
+def test_credentials_that_appear_or_change_later_are_used(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setattr(aws_credentials, "LOOK_AGAIN_AFTER", timedelta(0))
+    store = open_store(f"s3://{s3.bucket()}", AwsAccess(endpoint=s3.endpoint, ambient_credentials=True))
+    for secret, refusal in (("expired", "NoCredentials"), (s3.secret_key, "Signature")):
+        with pytest.raises(Unavailable, match=refusal):
+            store.put("key", b"data")
+        (tmp_path / "AWS_SHARED_CREDENTIALS_FILE").write_text(
+            f"[default]\naws_access_key_id = {s3.access_key}\naws_secret_access_key = {secret}\n"
+        )
+    store.put("key", b"data")
+
+
+def test_the_region_is_the_keys_own_then_the_settings_then_the_environments(monkeypatch):
+    def region(key="alias/root", **settings):
+        access = AwsAccess(access_key_id="id", secret_access_key="secret", **settings)
+        return KmsRootKey(key, access)._client.meta.region_name
+
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    assert (region(), region(region="us-west-2")) == ("eu-west-1", "us-west-2")
+    assert region("arn:aws-us-gov:kms:us-gov-west-1:111122223333:key/1") == "us-gov-west-1"
+    assert region("arn:aws:kms:s3-us-west-2:111122223333:key/1") == "eu-west-1"

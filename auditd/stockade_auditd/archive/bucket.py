@@ -29,6 +29,8 @@ class Bucket:
             # S3 refuses a date that has passed.
             until = from_ms(max(keep_until_ms, now_ms() + _SHORTEST_LOCK_MS))
         await asyncio.to_thread(lambda: self._store.put(key, data, retain_until=until))
+        if keep_until_ms is None:  # Nothing would ever expire what this has replaced.
+            await asyncio.to_thread(lambda: self._store.drop_old_versions(key))
 
     async def get(self, key: str) -> bytes | None:
         try:

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from mypy_boto3_kms import KMSClient
 
 _FINGERPRINT_BYTES = 8
+_KMS_ARN = re.compile(r"arn:aws[a-z-]*:kms:(?P<region>[a-z]{2,4}(-[a-z]+)+-[0-9]+):")
 _KMS_REFUSALS = {
     "DisabledException": "is disabled",
     "KMSInvalidStateException": "is not usable in its present state",
@@ -128,6 +130,9 @@ class KmsRootKey:
 
     def __init__(self, key_id: str, access: AwsAccess) -> None:
         self.key_id = key_id
+        # A key can be used only in its own region. A customer's may be in any.
+        if not access.endpoint and (arn := _KMS_ARN.match(key_id)):
+            access = access.model_copy(update={"region": arn["region"]})
         self._client: KMSClient = aws_client("kms", access)
 
     def wrap(self, key: bytes, org_id: str) -> bytes:

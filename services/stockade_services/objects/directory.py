@@ -70,6 +70,9 @@ class DirectoryStore:
                 self._prune(directory)
         return len(paths)
 
+    def drop_old_versions(self, key: str) -> None:
+        """A file has none."""
+
     def can_lock(self) -> bool:
         return False
 

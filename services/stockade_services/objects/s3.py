@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import BotoCoreError, ClientError
+from urllib3.exceptions import HTTPError
 
 from stockade_services.aws import AwsAccess, aws_client
 from stockade_services.errors import AlreadyExists, DiskFull, NotFound, Unavailable
@@ -15,6 +16,9 @@ from stockade_services.objects.store import StoredObject, check_key, check_prefi
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+
+_BODY_ATTEMPTS = 3
+_VERSIONS_AT_ONCE = 100
 
 
 class S3Store:
@@ -46,13 +50,20 @@ class S3Store:
         if offset or length is not None:
             options["Range"] = f"bytes={offset}-{'' if length is None else offset + max(length, 1) - 1}"
         with self._translated(key):
-            try:
-                response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **options)
-            except ClientError as error:
-                if _code(error) == "InvalidRange":
-                    return b""
-                raise
-            return response["Body"].read()[:length]
+            attempts = _BODY_ATTEMPTS
+            while True:
+                try:
+                    response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key, **options)
+                except ClientError as error:
+                    if _code(error) == "InvalidRange":
+                        return b""
+                    raise
+                # boto3's retries end with the headers, and it lets urllib3's TLS errors through.
+                try:
+                    return response["Body"].read()[:length]
+                except (BotoCoreError, HTTPError):
+                    if not (attempts := attempts - 1):
+                        raise
 
     def scan(self, prefix: str = "") -> Iterator[StoredObject]:
         check_prefix(prefix)
@@ -70,10 +81,22 @@ class S3Store:
         with self._translated(prefix):
             versions, uploads = self._versions(prefix), self._uploads(prefix)
             for key, version in versions:
-                self._client.delete_object(Bucket=self._bucket, Key=key, VersionId=version)
+                which: dict[str, Any] = {"VersionId": version} if version else {}
+                self._client.delete_object(Bucket=self._bucket, Key=key, **which)
             for key, upload in uploads:
                 self._client.abort_multipart_upload(Bucket=self._bucket, Key=key, UploadId=upload)
         return len(versions) + len(uploads)
+
+    def drop_old_versions(self, key: str) -> None:
+        check_key(key)
+        name = self._prefix + key
+        with self._translated(key), _if_implemented():
+            page = self._client.list_object_versions(
+                Bucket=self._bucket, Prefix=name, MaxKeys=_VERSIONS_AT_ONCE
+            )
+            for item in page.get("Versions", []):
+                if item["Key"] == name and not item["IsLatest"]:
+                    self._client.delete_object(Bucket=self._bucket, Key=name, VersionId=item["VersionId"])
 
     def can_lock(self) -> bool:
         with self._translated(""):
@@ -85,22 +108,27 @@ class S3Store:
                 raise
         return answer["ObjectLockConfiguration"].get("ObjectLockEnabled") == "Enabled"
 
-    def _versions(self, prefix: str) -> list[tuple[str, str]]:
+    def _versions(self, prefix: str) -> list[tuple[str, str | None]]:
+        """A store that has no versions, such as R2, gives its objects without any."""
         check_prefix(prefix)
-        found: list[tuple[str, str]] = []
+        found: list[tuple[str, str | None]] = []
         pages = self._client.get_paginator("list_object_versions")
-        for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
-            found += [(item["Key"], item["VersionId"]) for item in page.get("Versions", [])]
-            found += [(item["Key"], item["VersionId"]) for item in page.get("DeleteMarkers", [])]
-        return found
+        with _if_implemented():
+            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
+                found += [(item["Key"], item["VersionId"]) for item in page.get("Versions", [])]
+                found += [(item["Key"], item["VersionId"]) for item in page.get("DeleteMarkers", [])]
+            return found
+        return [(self._prefix + stored.key, None) for stored in self.scan(prefix)]
 
     def _uploads(self, prefix: str) -> list[tuple[str, str]]:
         pages = self._client.get_paginator("list_multipart_uploads")
-        return [
-            (item["Key"], item["UploadId"])
-            for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
-            for item in page.get("Uploads", [])
-        ]
+        with _if_implemented():
+            return [
+                (item["Key"], item["UploadId"])
+                for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
+                for item in page.get("Uploads", [])
+            ]
+        return []
 
     @contextmanager
     def _translated(self, key: str) -> Iterator[None]:
@@ -112,13 +140,26 @@ class S3Store:
                 raise NotFound(f"There is no object {key} in {self.location}.") from None
             if code == "PreconditionFailed":
                 raise AlreadyExists(f"The object {key} exists already in {self.location}.") from None
-            if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") == 507:
+            if _status(error) == 507:
                 raise DiskFull(f"The object store {self.location} is full.") from error
             raise Unavailable(f"The object store {self.location} refused: {error}") from error
-        except BotoCoreError as error:
+        except (BotoCoreError, HTTPError) as error:
             raise Unavailable(
                 f"The object store {self.location} cannot be reached ({type(error).__name__}). Retry later."
             ) from error
+
+
+@contextmanager
+def _if_implemented() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if _status(error) != 501 and _code(error) != "NotImplemented":
+            raise
+
+
+def _status(error: ClientError) -> int | None:
+    return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 def _code(error: ClientError) -> str:

@@ -53,6 +53,9 @@ class ObjectStore(Protocol):
     def purge(self, prefix: str) -> int:
         """Remove all that `remnants` counts, and say how many that was."""
 
+    def drop_old_versions(self, key: str) -> None:
+        """Remove what a versioned bucket keeps of an overwritten object, up to a hundred versions."""
+
     def can_lock(self) -> bool:
         """Ask the store whether it has Object Lock."""
 
