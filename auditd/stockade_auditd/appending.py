@@ -17,7 +17,7 @@ from stockade_auditd.tree import FIRST_STORED_LEVEL, node_key
 from stockade_evidence import entry
 from stockade_evidence.merkle import Frontier, Node, leaf_hash
 from stockade_protos.audit.v1.ingest_pb2 import Event
-from stockade_services import database
+from stockade_services import database, disk
 from stockade_services.errors import Unavailable
 from stockade_services.logs import get_logger
 
@@ -225,18 +225,20 @@ class Appender:
             batch, stored = self._queue.popleft()
             records.extend(batch)
             waiting.append(stored)
-        failure = None
+        failure: Exception | None = None
         try:
             async with self.locked(*{record.log for record in records}) as transaction:
                 await transaction.append(records)
-        except Exception:
+        except Exception as error:
             logger.exception("events could not be stored", events=len(records))
-            failure = "auditd cannot write to its database. Check that it is up and has space."
+            message = "auditd cannot write to its database. Check that it is up."
+            unavailable = Unavailable(message, code="audit_unavailable", retry_after=1)
+            failure = disk.full() if disk.is_full_error(error) else unavailable
         for stored in waiting:
             if stored.done():
                 continue
             if failure:
-                stored.set_exception(Unavailable(failure, code="audit_unavailable", retry_after=1))
+                stored.set_exception(failure)
             else:
                 stored.set_result(None)
 

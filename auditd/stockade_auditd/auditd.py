@@ -56,7 +56,7 @@ class Auditd:
                 await auditd.notary.start(settings.log_name)
             except Corrupt as error:
                 raise ConfigError(error.message) from None
-            tasks.spawn(auditd.appender.run(), name="append")
+            tasks.keep(auditd.appender.run, name="append")
             yield auditd
 
     async def alert(self, log: str, kind: str, resource: tuple[str, str], **details: object) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from stockade_services import disk
 from stockade_services.errors import DiskFull
 
 _BLOCK = 1 << 20
@@ -17,7 +18,7 @@ def full_disk_is_an_error(directory: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not disk.is_full_error(error):
             raise
         raise DiskFull(f"The disk that holds {directory} is full. Free space and retry.") from error
 

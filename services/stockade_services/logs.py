@@ -1,17 +1,20 @@
-"""JSON logs that carry the request id and no customer content."""
+"""JSON logs that carry the request id and no customer content. Logging never raises."""
 
+import json
 import logging
 import re
 import sys
 import traceback
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TextIO, cast
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 from stockade_services.errors import StockadeError
 from stockade_services.ids import new_id
+from stockade_services.log_stream import LogStream
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 
@@ -31,10 +34,14 @@ def begin_request(offered: str | None = None) -> str:
 
 
 def configure(service: str, level: str = "info") -> None:
+    stream = LogStream()
+
     def add_context(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:
         entry["service"] = service
         if current := request_id.get():
             entry.setdefault("request_id", current)
+        if stream.lost:
+            entry["lines_lost"] = stream.lost
         return entry
 
     shared: list[Processor] = [
@@ -44,21 +51,27 @@ def configure(service: str, level: str = "info") -> None:
         add_context,
         _describe_exception,
     ]
-    render = structlog.processors.JSONRenderer()
     structlog.configure(
-        processors=[*shared, render],
+        processors=[*shared, _render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, stream)),
         cache_logger_on_first_use=True,
     )
-    handler = logging.StreamHandler(sys.stderr)
+    handler = logging.StreamHandler(stream)
     strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
     handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=[strip, render])
+        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=shared, processors=[strip, _render])
     )
     # Libraries log URLs and statements below this level, and those can hold customer content.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+
+
+def _render(_: WrappedLogger, __: str, entry: EventDict) -> str:
+    try:
+        return json.dumps(entry, default=repr)
+    except Exception:
+        return json.dumps({name: value for name, value in entry.items() if isinstance(value, str | int)})
 
 
 def _describe_exception(_: WrappedLogger, __: str, entry: EventDict) -> EventDict:

@@ -10,9 +10,9 @@ from typing import Self, TypeVar
 
 from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, Event
 from stockade_protos.audit.v1.ingest_pb2_grpc import IngestServiceStub
-from stockade_services import rpc, telemetry
+from stockade_services import disk, rpc, telemetry
 from stockade_services.config import ServiceSettings
-from stockade_services.errors import StockadeError, TimedOut, Unavailable
+from stockade_services.errors import DiskFull, TimedOut, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.spool import Spool
 from stockade_services.tasks import Tasks
@@ -54,9 +54,9 @@ class Outbox:
         with closing(Spool(path)) as spool, ThreadPoolExecutor(1, "outbox") as thread:
             async with rpc.connect(settings.peer("auditd"), "auditd") as channel, Tasks() as tasks:
                 outbox = cls(settings.service, spool, thread, IngestServiceStub(channel).Append)
-                tasks.spawn(outbox._store_forever(), name="outbox-store")
-                tasks.spawn(outbox._send_forever(), name="outbox-send")
-                tasks.spawn(outbox._forget_forever(), name="outbox-forget")
+                tasks.keep(outbox._store_forever, name="outbox-store")
+                tasks.keep(outbox._send_forever, name="outbox-send")
+                tasks.keep(outbox._forget_forever, name="outbox-forget")
                 telemetry.gauge(
                     "stockade.outbox.blocked_seconds",
                     "How long auditd has not taken the events of this daemon",
@@ -65,7 +65,7 @@ class Outbox:
                 try:
                     yield outbox
                 finally:
-                    with suppress(Unavailable, TimeoutError):
+                    with suppress(Unavailable, DiskFull, TimeoutError):
                         await asyncio.wait_for(outbox.flush(), 2)
 
     async def post(self, *events: Event) -> None:
@@ -73,14 +73,14 @@ class Outbox:
         await self._store(events)
 
     async def record(self, *events: Event) -> None:
-        """Return once auditd has stored the events, or raise `Unavailable`.
+        """Return once auditd has stored the events, or raise `Unavailable` or `DiskFull`.
 
         After a failure they still arrive later, so post whatever event closes them.
         """
         await self._acknowledged(await self._store(events))
 
     async def flush(self) -> None:
-        """Return once auditd has stored all that was posted, or raise `Unavailable`."""
+        """Return once auditd has stored all that was posted, or raise `Unavailable` or `DiskFull`."""
         await self.record()
 
     def _blocked_seconds(self) -> float:
@@ -110,17 +110,14 @@ class Outbox:
         while await self._to_store.wait():
             self._to_store.clear()
             batch, self._incoming = self._incoming, []
-            failure = None
+            failure: Exception | None = None
             try:
                 positions = await self._blocking(self._spool.add, [e for group, _ in batch for e in group])
                 self._stored = max([self._stored, *positions])
-            except sqlite3.Error:
+            except Exception as error:
                 log.exception("the outbox cannot be written")
-                failure = Unavailable(
-                    "The audit outbox cannot be written. Check the free space under Stockade's home.",
-                    code="outbox_unwritable",
-                    retry_after=5,
-                )
+                message = "The audit outbox cannot be written. `stockade logs` has the reason."
+                failure = _refusal(error, Unavailable(message, code="outbox_unwritable", retry_after=5))
             for _, stored in batch:
                 _settle(stored, self._stored, failure)
             if self._lingering is None:
@@ -137,14 +134,15 @@ class Outbox:
             try:
                 await self._send_all()
                 self._failing_since = None
-            except (StockadeError, sqlite3.Error) as error:
+            except Exception as error:
                 if not self._failing_since:
                     log.warning("auditd is not taking events; they wait in the outbox", exc_info=True)
                     self._failing_since = time.monotonic()
                 message = "The audit log cannot be written, and nothing runs unrecorded. Try again shortly."
                 # auditd may have come back since this attempt began, so later callers get one of their own.
                 for done in self._waiting if isinstance(error, TimedOut) else asked:
-                    _settle(done, None, Unavailable(message, code="audit_unavailable", retry_after=1))
+                    unavailable = Unavailable(message, code="audit_unavailable", retry_after=1)
+                    _settle(done, None, _refusal(error, unavailable))
             with suppress(TimeoutError):
                 async with asyncio.timeout(RETRY_SECONDS if self._failing_since else None):
                     await self._to_send.wait()
@@ -168,6 +166,10 @@ class Outbox:
             await asyncio.sleep(REMEMBER_IDS_SECONDS)
             with suppress(sqlite3.Error):
                 await self._blocking(self._spool.forget_ids, time.time() - REMEMBER_IDS_SECONDS)
+
+
+def _refusal(cause: Exception, otherwise: Unavailable) -> Exception:
+    return disk.full() if disk.is_full_error(cause) else otherwise
 
 
 def _settle(future: asyncio.Future[T], result: T, failure: Exception | None) -> None:

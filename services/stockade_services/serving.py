@@ -16,14 +16,16 @@ from typing import Any, NoReturn, TypeVar
 import grpc
 import grpc.aio
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from stockade_services import errors, fleet, logs, rpc, telemetry
+from stockade_services import disk, errors, fleet, logs, rpc, telemetry
 from stockade_services.allocator import keep_no_spare_buffers
 from stockade_services.config import ConfigError, ServiceSettings
 from stockade_services.fleet import permissions
 from stockade_services.fleet.membership import Member
+from stockade_services.health import HealthServicer
+from stockade_services.tasks import Tasks
 from stockade_services.tls import Tls, require_tls_off_loopback
 
 S = TypeVar("S", bound=ServiceSettings)
@@ -31,6 +33,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 """The second argument of a servicer's method."""
 
 STOP_GRACE = 3.0
+_HEALTH_SECONDS = 1.0
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # gRPC drops a reply whose trailers pass 8 KiB, and it spends up to 12 bytes on a character.
 _MAX_MESSAGE_CHARACTERS = 600
@@ -51,7 +54,8 @@ def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[ob
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with daemon(settings):
+        async with daemon(settings), Tasks() as tasks:
+            tasks.every(_HEALTH_SECONDS, lambda: asyncio.to_thread(disk.refill), name="disk-reserve")
             # A full collection stops every request, for as long as it takes to visit all that was imported.
             gc.collect()
             gc.freeze()
@@ -61,12 +65,13 @@ def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[ob
             log.info("stopping")
         log.info("stopped")
 
-    with (settings.home.state(settings.service) / "daemon.lock").open("w") as lock:
+    state = settings.home.state(settings.service)
+    with (state / "daemon.lock").open("w") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             raise ConfigError(f"{settings.service} already runs in {settings.home.path}.") from None
-        with fleet.joined(settings), telemetry.running(settings):
+        with disk.reserving(state), fleet.joined(settings), telemetry.running(settings):
             uvloop.run(main())
 
 
@@ -97,10 +102,9 @@ class Server:
 
         In a fleet, the daemon also takes mutual TLS at the address that `[fleet]` gives it.
         """
-        status = health.aio.HealthServicer()
+        status = HealthServicer(list(self._services))
         health_pb2_grpc.add_HealthServicer_to_server(status, self.grpc)
-        for name in self._services:
-            await status.set(name, health_pb2.HealthCheckResponse.SERVING)
+        await status.refresh()
         reflection.enable_server_reflection([*self._services, reflection.SERVICE_NAME], self.grpc)
         for address in addresses:
             self._bind(address, tls)
@@ -108,7 +112,9 @@ class Server:
             self._bind(self._member.listen_address, self._member)
         await self.grpc.start()
         try:
-            yield
+            async with Tasks() as tasks:
+                tasks.every(_HEALTH_SECONDS, status.refresh, name="health")  # For those who watch it.
+                yield
         finally:
             await status.enter_graceful_shutdown()
             await self.grpc.stop(STOP_GRACE)
@@ -180,7 +186,10 @@ async def _abort(context: Context, method: str, error: Exception) -> NoReturn:
         raise error
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, errors.StockadeError):
+    if not isinstance(error, errors.DiskFull) and disk.is_full_error(error):
+        log.warning("call found a disk full", method=method, exc_info=error)
+        error = disk.full()
+    elif isinstance(error, errors.StockadeError):
         log.info("call refused", method=method, code=error.code)
     else:
         log.error("call failed", method=method, exc_info=error)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stockade_protos.audit.v1.ingest_pb2 import Event, SequencedEvent
+from stockade_services import disk
 from stockade_services.config import ConfigError
 
 FORMAT_VERSION = 1
@@ -40,6 +41,7 @@ class Spool:
         An id seen before keeps its place: auditd would drop the copy, and its number would be a gap.
         """
         self._db.execute("PRAGMA synchronous=FULL")
+        disk.make_room()
         with self._db:
             return [self._add(event) for event in events]
 
@@ -73,6 +75,7 @@ class Spool:
     def acknowledge(self, position: int) -> None:
         # No flush is needed: if this is lost the batch is sent again, and auditd passes over it.
         self._db.execute("PRAGMA synchronous=NORMAL")
+        disk.make_room()
         with self._db:
             self._db.execute("DELETE FROM waiting WHERE position <= ?", [position])
 

@@ -6,6 +6,7 @@ import pytest
 
 from stockade_services.config import ConfigError, ServiceSettings
 from stockade_services.home import Home
+from stockade_services.log_stream import FILE_VARIABLE, previous
 
 
 class Settings(ServiceSettings):
@@ -58,3 +59,23 @@ except OSError:
         ("theirs", "req_7", "FileNotFoundError"),
     ]
     assert "/customer/path" not in written
+
+
+def test_a_log_that_two_processes_share_rotates_while_they_run_and_loses_no_line(tmp_path):
+    program = """
+import os
+from stockade_services import log_stream, logs
+log_stream.ROTATE_BYTES = 100_000
+logs.configure("snapshotd")
+child = os.fork()
+for number in range(700):
+    logs.get_logger().info("line", number=number)
+if child:
+    os.wait()
+"""
+    path = tmp_path / "snapshotd.log"
+    with path.open("ab") as log:
+        subprocess.run([sys.executable, "-c", program], stderr=log, env={FILE_VARIABLE: path}, check=True)
+    assert 100_000 <= previous(path).stat().st_size < 101_000
+    lines = (previous(path).read_text() + path.read_text()).splitlines()
+    assert sorted(json.loads(line)["number"] for line in lines) == sorted([*range(700)] * 2)

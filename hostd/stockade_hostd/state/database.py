@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from stockade_hostd.state.records import SandboxRecord
+from stockade_services import disk
 from stockade_services.config import ConfigError
 from stockade_services.errors import Unavailable
 
@@ -61,6 +62,7 @@ class Database:
 
     async def _execute(self, statement: str, *values: object, flush: bool = True) -> list[tuple[bytes, ...]]:
         def run() -> list[tuple[bytes, ...]]:
+            disk.make_room()
             self._connection.text_factory = bytes
             self._connection.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
             return self._connection.execute(statement, values).fetchall()
@@ -68,5 +70,7 @@ class Database:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, run)
         except sqlite3.Error as error:
-            message = "The host cannot write its state. Check the free space under Stockade's home."
+            if disk.is_full_error(error):
+                raise disk.full() from error
+            message = "The host cannot write its state. `stockade logs` has the reason."
             raise Unavailable(message, code="host_state_unwritable", retry_after=5) from error

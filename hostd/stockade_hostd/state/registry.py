@@ -9,7 +9,7 @@ from stockade_hostd.state.database import Database
 from stockade_hostd.state.sandbox import Sandbox
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
-from stockade_services.errors import NotFound, Unavailable
+from stockade_services.errors import DiskFull, NotFound, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.outbox import Outbox
 
@@ -107,12 +107,12 @@ class Registry:
         """The quick half of `commit`: it survives hostd's death. Follow it with `post_held`."""
         self._note(sandbox, *events)
         self._unsaved.add(sandbox)
-        with suppress(Unavailable):
+        with suppress(Unavailable, DiskFull):
             await self._write(sandbox, flush=False)
 
     async def post_held(self, sandbox: Sandbox) -> None:
         """Posts before it flushes, so that the events keep their place ahead of the guest's first command."""
-        with suppress(Unavailable):
+        with suppress(Unavailable, DiskFull):
             await self._post(sandbox, list(sandbox.record.unposted))
         await self._save(sandbox, flush=True)
 
@@ -157,7 +157,7 @@ class Registry:
             if unposted:
                 await self._post(sandbox, unposted)
                 await self._write(sandbox, flush=False)
-        except Unavailable as error:
+        except (Unavailable, DiskFull) as error:
             log.warning("a change waits to be saved", sandbox=sandbox.id, code=error.code)
             self._unsaved.add(sandbox)
 
