@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, DateTime, Dialect, TypeDecorator, event, func, make_url, select
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy import Connection, DateTime, Dialect, TypeDecorator, event, func, make_url, select
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
+from stockade_services import disk
 from stockade_services.config import ConfigError
-from stockade_services.tls import is_loopback
 
 _DRIVERS = {
     "sqlite": "sqlite+aiosqlite",
@@ -27,6 +29,9 @@ _SQLITE_PRAGMAS = (
     "foreign_keys=ON",
     "secure_delete=ON",
 )
+_READ_ONLY = "25006"
+# A lost connection, a deadlock, no resources, a lock not had in time, a shutdown or a timeout, failed I/O.
+_PASSING_STATES = ("08", "40", "53", "55P03", "57", "58", _READ_ONLY)
 
 
 class UtcDateTime(TypeDecorator[datetime]):
@@ -48,20 +53,26 @@ async def open_engine(url: str) -> AsyncIterator[AsyncEngine]:
     scheme = url.partition(":")[0].partition("+")[0]
     if scheme not in _DRIVERS:
         raise ConfigError("A database URL starts with sqlite:/// or postgresql://.")
-    parsed = make_url(url).set(drivername=_DRIVERS[scheme])
+    try:
+        parsed = make_url(url).set(drivername=_DRIVERS[scheme])
+    except (ArgumentError, ValueError):
+        raise ConfigError(
+            "The database URL cannot be read. Name several servers as ?host=a,b&port=5432,5433."
+        ) from None
     if scheme == "sqlite":
         engine = create_async_engine(parsed, hide_parameters=True)
         event.listen(engine.sync_engine, "connect", _tune_sqlite)
+        event.listen(engine.sync_engine, "commit", lambda _: disk.make_room())
     else:
-        _require_stated_tls(parsed)
-        # Only asyncpg's own parser understands sslmode, sslrootcert, sslcert and sslkey.
-        dsn = parsed.set(drivername="postgresql").render_as_string(hide_password=False)
+        from stockade_services.postgres import Connector  # Imports asyncpg.
+
         engine = create_async_engine(
             parsed.set(query={}),
-            connect_args={"dsn": dsn, "host": parsed.host or parsed.query.get("host"), "timeout": 10},
+            async_creator=Connector(parsed.set(drivername="postgresql")).connect,
             hide_parameters=True,
             pool_pre_ping=True,
         )
+        event.listen(engine.sync_engine, "handle_error", _leave_a_demoted_server)
     try:
         yield engine
     finally:
@@ -70,20 +81,20 @@ async def open_engine(url: str) -> AsyncIterator[AsyncEngine]:
 
 def is_outage(error: BaseException) -> bool:
     """Whether the database is to blame, so that the same request may succeed later."""
-    if isinstance(error, OperationalError | InterfaceError | ConnectionError):
+    if isinstance(error, OperationalError | InterfaceError | ConnectionError | PoolTimeout):
         return True
-    # asyncpg raises this between a dying server's last message and the close of its socket.
-    return isinstance(error, DBAPIError) and type(error.orig).__name__ == "InternalClientError"
+    if isinstance(error, DBAPIError):
+        # asyncpg raises the latter between a dying server's last message and the close of its socket.
+        if error.connection_invalidated or type(error.orig).__name__ == "InternalClientError":
+            return True
+        error = error.orig or error
+    return str(getattr(error, "sqlstate", "")).startswith(_PASSING_STATES)
 
 
-def _require_stated_tls(url: URL) -> None:
-    """The default mode checks no certificate, and falls back on plaintext."""
-    hosts = [url.host] if url.host else url.normalized_query.get("host", ())
-    if "sslmode" not in url.query and not all(host.startswith("/") or is_loopback(host) for host in hosts):
-        raise ConfigError(
-            "The database is on another machine, so its URL must say how it is protected. "
-            "Add ?sslmode=verify-full&sslrootcert=/path/to/ca.pem."
-        )
+def _leave_a_demoted_server(context: ExceptionContext) -> None:
+    """A failover can leave connections open to a server that no longer takes writes. This drops them all."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:
@@ -130,5 +141,8 @@ async def migrate(engine: AsyncEngine, service: str, versions: Sequence[Path], t
             ) from None
 
     async with engine.begin() as connection:
+        if connection.dialect.name == "postgresql":  # Migrating a large table may take any time.
+            for limit in ("lock_timeout", "statement_timeout"):
+                await connection.exec_driver_sql(f"SET LOCAL {limit} = 0")
         await lock(connection, f"{service} migrations")
         await connection.run_sync(upgrade)
