@@ -13,26 +13,29 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stockade_deploy.errors import DeployError
+from stockade_services import log_stream
 from stockade_services.home import Home
 
 DAEMONS = ("auditd", "snapshotd", "netd", "hostd", "gateway")
 """Each calls only those before it."""
+SUPERVISOR = "supervisor"
 
-_ROTATE_BYTES = 64 << 20
 _FLOCK = struct.Struct("hhqqi4x")
 
 
 class Daemon:
     def __init__(self, home: Home, name: str, patience: float = 1.0) -> None:
-        if name not in DAEMONS:
+        if name not in (*DAEMONS, SUPERVISOR):
             raise DeployError(f"There is no daemon {name!r}. They are: {', '.join(DAEMONS)}.")
         self.name = name
         self.log = home.path / "logs" / f"{name}.log"
         self._home = home
         self._patience = patience
         self._pid_file = home.run / "pids" / name
+        self._stopped = self._pid_file.with_suffix(".stopped")
+        module = "stockade_deploy.supervisor" if name == SUPERVISOR else f"stockade_{name}"
         # -P keeps the working directory, which may hold anybody's Python files, off root's import path.
-        self._command = [sys.executable, "-P", "-m", f"stockade_{name}"]
+        self._command = [sys.executable, "-P", "-m", module]
 
     @property
     def pid(self) -> int | None:
@@ -43,19 +46,21 @@ class Daemon:
                 return pid
         return self._lock_holder()
 
+    @property
+    def has_died(self) -> bool:
+        """Whether it was started from here, and has ended without being asked to stop."""
+        return self._pid_file.exists() and self.pid is None and not self._stopped.exists()
+
     def spawn(self, environment: Mapping[str, str]) -> None:
         """Starts it in a session of its own, so that it outlives the caller and its terminal."""
         self._pid_file.parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            if self.log.stat().st_size > _ROTATE_BYTES:
-                self.log.replace(self.log.with_suffix(".log.1"))
         # A pipe that the caller inherited would never reach its end while a daemon held it.
         inherited = [(os.POSIX_SPAWN_CLOSE, number) for number in _inheritable_descriptors()]
         with open(self._open_log(), "wb") as log:
             pid = os.posix_spawn(
                 sys.executable,
                 self._command,
-                environment,
+                {**environment, log_stream.FILE_VARIABLE: str(self.log)},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, log.fileno(), 1),
                     (os.POSIX_SPAWN_DUP2, log.fileno(), 2),
@@ -65,25 +70,35 @@ class Daemon:
                 setsid=True,
             )
         self._pid_file.write_text(f"{pid} {_start_time(pid) or 0}\n")
+        self._stopped.unlink(missing_ok=True)
 
     def healthy(self) -> bool:
-        """Whether it answers gRPC's health check on its socket."""
+        return self.problems() == []
+
+    def problems(self) -> list[str] | None:
+        """What gRPC's health check on its socket finds wrong. None if it does not answer."""
         import grpc
         from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+        from stockade_services.health import PROBLEM_KEY
+
         if not self._home.socket(self.name).exists():
-            return False
+            return None
         options = [("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(self._home.address(self.name), options) as channel:
             try:
                 check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
-                reply = check(health_pb2.HealthCheckRequest(), timeout=5 * self._patience)
+                reply, call = check.with_call(health_pb2.HealthCheckRequest(), timeout=5 * self._patience)
             except grpc.RpcError:
-                return False
-        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+                return None
+        if reply.status == health_pb2.HealthCheckResponse.SERVING:
+            return []
+        return [value for key, value in call.trailing_metadata() if key == PROBLEM_KEY] or None
 
     def stop(self) -> None:
-        """Asks it to stop, and kills it if it will not. Sandboxes keep running."""
+        """Asks it to stop, and kills it if it will not. Sandboxes keep running. Nothing restarts it."""
+        with contextlib.suppress(FileNotFoundError):
+            self._stopped.touch()
         if not self._end(signal.SIGTERM, 30):
             self.kill()
 
@@ -112,18 +127,19 @@ class Daemon:
                 raise DeployError(self.explain("could not remove what it holds")) from None
 
     def last_lines(self, count: int) -> list[str]:
-        try:
-            with self.log.open(errors="replace") as log:
-                return [line.rstrip("\n") for line in deque(log, count)]
-        except FileNotFoundError:
-            return []
+        lines: list[str] = []
+        for path in (self.log, log_stream.previous(self.log)):
+            if len(lines) < count:
+                with contextlib.suppress(FileNotFoundError), path.open(errors="replace") as log:
+                    lines[:0] = [line.rstrip("\n") for line in deque(log, count - len(lines))]
+        return lines
 
     def explain(self, what: str) -> str:
         return "\n  ".join([f"{self.name} {what}. The end of {self.log}:", *self.last_lines(8)])
 
     def _open_log(self) -> int:
         self._home.state("logs")
-        return os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        return log_stream.open_log(self.log)
 
     def _lock_holder(self) -> int | None:
         """A daemon holds this lock for as long as it runs."""

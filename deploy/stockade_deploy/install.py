@@ -16,10 +16,11 @@ import httpx
 
 from stockade_deploy import requirements
 from stockade_deploy.access import Access, read_access, read_endpoints
-from stockade_deploy.daemon import DAEMONS, Daemon
+from stockade_deploy.daemon import DAEMONS, SUPERVISOR, Daemon
 from stockade_deploy.errors import DeployError
 from stockade_deploy.ports import port_variables
 from stockade_protos.host.v1 import host_pb2, host_pb2_grpc
+from stockade_services.health import DISK_FULL
 from stockade_services.home import Home
 
 Progress = Callable[[str], None]
@@ -36,6 +37,7 @@ class DaemonStatus:
     name: str
     pid: int | None
     healthy: bool
+    problems: list[str]
 
 
 class Install:
@@ -63,8 +65,13 @@ class Install:
     def access(self) -> Access:
         return read_access(self.home)
 
-    def up(self, *, port: int | None = None, templates: Sequence[str] = ("base",)) -> list[str]:
-        """Starts whichever daemons are not running, names them, and returns when a create would succeed."""
+    def up(
+        self, *, port: int | None = None, templates: Sequence[str] = ("base",), supervised: bool = False
+    ) -> list[str]:
+        """Starts whichever daemons are not running, names them, and returns when a create would succeed.
+
+        `supervised` leaves a process running that restarts any daemon that dies.
+        """
         requirements.require_all()
         self._prepare_home()
         self._build_images(templates)
@@ -73,12 +80,18 @@ class Install:
             missing = [name for name in DAEMONS if self.pid(name) is None]
             try:
                 self._start(missing, port)
-                self.wait_until_ready(templates)
+                if any(DISK_FULL in service.problems for service in self.status()):
+                    self._progress("Warning: the disk is full. Deletes work; creates wait for free space.")
+                else:
+                    self.wait_until_ready(templates)
             except BaseException:
                 # Stopping is not tearing down: sandboxes from before this call stay, to be adopted.
                 for name in reversed(missing):
                     self.stop(name)
                 raise
+            if supervised and (missing or self.pid(SUPERVISOR) is None):
+                self.stop(SUPERVISOR)  # An earlier one would restart daemons with the earlier variables.
+                self.daemon(SUPERVISOR).spawn(self._variables())
         return missing
 
     def down(self) -> None:
@@ -89,7 +102,7 @@ class Install:
             return
         failures = []
         with self._exclusively():
-            for name in reversed(DAEMONS):
+            for name in (SUPERVISOR, *reversed(DAEMONS)):
                 try:
                     self.stop(name)
                     if name in _HOLD_HOST_RESOURCES and (name in used or not used):
@@ -102,15 +115,11 @@ class Install:
                 raise DeployError("\n".join(failures))
             shutil.rmtree(self.home.run, ignore_errors=True)
 
-    def revive(self) -> list[str] | None:
-        """Starts the daemons that have died and names them. None means that `down` has been run."""
+    def revive(self, name: str) -> None:
+        """Starts a daemon that has died, without waiting for it."""
         with self._exclusively():
-            if not self.home.run.exists():
-                return None
-            dead = [name for name in DAEMONS if self.pid(name) is None]
-            if dead:
-                self._start(dead, None)
-            return dead
+            if self.daemon(name).has_died:
+                self._start([name], None, wait_for=())
 
     def pid(self, name: str) -> int | None:
         return self.daemon(name).pid
@@ -126,10 +135,15 @@ class Install:
         self.daemon(name).kill()
 
     def status(self) -> list[DaemonStatus]:
-        pids = {name: self.pid(name) for name in DAEMONS}
-        return [
-            DaemonStatus(name, pid, pid is not None and self._answers(name)) for name, pid in pids.items()
-        ]
+        return [self._status(name) for name in DAEMONS]
+
+    def _status(self, name: str) -> DaemonStatus:
+        if (pid := self.pid(name)) is None:
+            return DaemonStatus(name, None, False, ["it is not running"])
+        problems = self.daemon(name).problems()
+        if problems is None or (name == "gateway" and not self._answers(name)):
+            problems = ["it does not answer"]
+        return DaemonStatus(name, pid, not problems, problems)
 
     def host(self) -> host_pb2.Host | None:
         """What hostd says of this host, or None if it does not answer."""
@@ -230,7 +244,7 @@ class Install:
 
     def _answers(self, name: str) -> bool:
         if name != "gateway":
-            return self.daemon(name).healthy()
+            return self.daemon(name).problems() is not None
         endpoints = read_endpoints(self.home)
         if endpoints is None or endpoints.pid != self.pid("gateway"):
             return False

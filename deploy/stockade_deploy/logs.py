@@ -4,9 +4,12 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from stockade_deploy.daemon import Daemon
+from stockade_services.log_stream import previous
 
 Entry = dict[str, Any]
 
@@ -25,19 +28,37 @@ def recent(daemons: Sequence[Daemon], count: int) -> list[Entry]:
 
 def follow(daemons: Sequence[Daemon], count: int) -> Iterator[Entry]:
     """The recent entries, then each new one for ever."""
-    offsets = {daemon: daemon.log.stat().st_size if daemon.log.exists() else 0 for daemon in daemons}
+    tails = {daemon.name: _Tail(daemon.log) for daemon in daemons}
     yield from recent(daemons, count)
     while True:
-        for daemon in daemons:
-            if not daemon.log.exists():
-                continue
-            with daemon.log.open("rb") as log:
-                rotated = os.fstat(log.fileno()).st_size < offsets[daemon]
-                offsets[daemon] = log.seek(0 if rotated else offsets[daemon])
-                while (line := log.readline()).endswith(b"\n"):
-                    offsets[daemon] += len(line)
-                    yield _parse(daemon.name, line[:-1].decode(errors="replace"))
+        for name, tail in tails.items():
+            for line in tail.new_lines():
+                yield _parse(name, line)
         time.sleep(0.2)
+
+
+class _Tail:
+    """Reads on from the present end of a log, and across its rotations."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._inode, self._offset = 0, 0
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            self._inode, self._offset = found.st_ino, found.st_size
+
+    def new_lines(self) -> Iterator[str]:
+        for path in (previous(self._path), self._path):
+            with suppress(FileNotFoundError), path.open("rb") as log:
+                found = os.fstat(log.fileno())
+                if found.st_ino != self._inode and path != self._path:
+                    continue
+                if found.st_ino != self._inode or found.st_size < self._offset:
+                    self._inode, self._offset = found.st_ino, 0
+                log.seek(self._offset)
+                while (line := log.readline()).endswith(b"\n"):
+                    self._offset += len(line)
+                    yield line[:-1].decode(errors="replace")
 
 
 def describe(entry: Entry) -> str:

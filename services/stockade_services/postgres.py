@@ -103,7 +103,8 @@ def _servers(url: URL) -> list[tuple[str | None, int | None]]:
 
     hosts: list[str | None] = [*(url.host.split(",") if url.host else listed("host"))] or [None]
     try:
-        ports = [url.port] if url.port else [*map(int, listed("port"))] or [None]
+        ports: list[int | None] = [url.port] if url.port else [*map(int, listed("port"))]
+        ports = ports or [None]
         return list(zip(hosts, ports * len(hosts) if len(ports) == 1 else ports, strict=True))
     except ValueError:
         raise ConfigError("A database URL needs one port number, or one for each of its hosts.") from None

@@ -12,11 +12,13 @@ import tempfile
 
 import pytest
 
-from stockade_deploy import requirements
-from stockade_deploy.daemon import DAEMONS
+from stockade_deploy import logs, requirements
+from stockade_deploy.daemon import DAEMONS, SUPERVISOR, Daemon
 from stockade_deploy.errors import DeployError
 from stockade_deploy.ports import DEFAULT_PORT, port_variables
+from stockade_deploy.supervisor import Backoff
 from stockade_services.home import Home
+from stockade_services.log_stream import previous
 from tests.harness import leaks, sealed_network
 from tests.harness.images import offering
 from tests.harness.programs import PATIENCE, eventually, free_port
@@ -45,8 +47,13 @@ def test_an_install_comes_up_mends_itself_and_goes_down_leaving_nothing(install)
     sandbox = install.client.sandboxes.create("base", ttl_seconds=3600)
     access, netd = install.access, install.pid("netd")
 
-    for name in ("gateway", "hostd"):
-        install.kill(name)
+    install.stop("hostd")
+    install.kill("gateway")
+    eventually(lambda: install.status()[-1].healthy, "the supervisor to restart the gateway")
+    assert (install.access, install.pid("hostd")) == (access, None)
+    assert "Starting gateway" in install.cli("logs", SUPERVISOR).stdout
+    install.stop("gateway")
+    install.stop(SUPERVISOR)
     status = install.cli("status", "--json")
     assert status.returncode == 3
     assert [each["name"] for each in json.loads(status.stdout)["services"] if not each["healthy"]] == [
@@ -65,6 +72,8 @@ def test_an_install_comes_up_mends_itself_and_goes_down_leaving_nothing(install)
             moved = install.cli("up", "--detach", "--port", free_port())
             assert moved.returncode == 1
             assert f"already runs at {access.url}" in moved.stderr
+            assert install.cli("up", "--detach").returncode == 0
+            assert install.pid(SUPERVISOR), "which `down` must end too"
         finally:
             foreground.send_signal(signal.SIGINT)
         assert foreground.wait(180 * PATIENCE) == 0
@@ -119,6 +128,28 @@ def test_a_stale_pid_file_gets_no_other_process_killed(install):
         other.kill()
     shutil.rmtree(install.home.run)
     assert survived
+
+
+def test_a_daemon_that_keeps_dying_is_restarted_less_often_until_it_has_lasted():
+    backoff = Backoff()
+    assert [now for now in range(100) if backoff.allows(now)] == [0, 1, 3, 7, 15, 31, 61, 91]
+    assert [now for now in range(200, 204) if backoff.allows(now)] == [200, 201, 203]
+
+
+def test_logs_are_read_and_followed_across_a_rotation(tmp_path):
+    daemon = Daemon(Home(tmp_path), "netd")
+    daemon.log.parent.mkdir()
+    daemon.log.write_text("one\n")
+    followed = logs.follow([daemon], 1)
+    assert next(followed)["event"] == "one"
+    daemon.log.write_text("one\ntwo\n")
+    daemon.log.rename(previous(daemon.log))
+    daemon.log.write_text("three, which is longer\n")
+    assert (
+        [next(followed)["event"] for _ in range(2)]
+        == daemon.last_lines(2)
+        == ["two", "three, which is longer"]
+    )
 
 
 def test_a_taken_port_is_refused_if_it_was_asked_for_and_avoided_if_not(tmp_path):

@@ -5,7 +5,6 @@ import json
 import shlex
 import signal
 import sys
-import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,8 +19,6 @@ from stockade_services.home import Home
 if TYPE_CHECKING:
     from stockade_deploy.install import Install
 
-_REVIVE_SECONDS = 2
-
 
 def _install() -> "Install":
     require_root()  # Before the import, which needs Linux.
@@ -35,7 +32,10 @@ def up(
         int | None, typer.Option(min=0, max=65535, help="The HTTP port; 0 picks a free one. Usually 8470.")
     ] = None,
     detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Return once a create would succeed.")
+        bool,
+        typer.Option(
+            "--detach", "-d", help="Return once a create would succeed, and supervise in the background."
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -50,7 +50,7 @@ def up(
     from stockade_deploy.firecracker import install_on_first_use
 
     install_on_first_use(install.home, note)
-    started = install.up(port=port)
+    started = install.up(port=port, supervised=detach)
     host, endpoints = install.host(), read_endpoints(install.home)
     url, boundary, warnings = (
         endpoints and endpoints.url,
@@ -71,16 +71,12 @@ def up(
 
 
 def _supervise(install: "Install") -> None:
+    from stockade_deploy.supervisor import supervise
+
     sys.stdout.flush()
     note("Press Ctrl-C to stop the services and every sandbox.")
     try:
-        while True:
-            time.sleep(_REVIVE_SECONDS)
-            try:
-                if install.revive() is None:
-                    return
-            except DeployError as error:
-                note(error.message)
+        supervise(install, note)
     except KeyboardInterrupt:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
@@ -95,7 +91,7 @@ def down() -> None:
 
 
 def status(as_json: Json = False) -> None:
-    """Show which services run. The exit code is 0 if all five answer, and 3 if not."""
+    """Show which services run. The exit code is 0 if all five are healthy, and 3 if not."""
     install = _install()
     services = [dataclasses.asdict(service) for service in install.status()]
     running = all(service["healthy"] for service in services)
@@ -107,7 +103,8 @@ def status(as_json: Json = False) -> None:
         home = str(install.home.path)
         print_json({"home": home, "url": url, "running": running, "services": services, "host": facts})
     else:
-        print_table(services, ["name", "pid", "healthy"])
+        rows = [service | {"problems": "; ".join(service["problems"])} for service in services]
+        print_table(rows, ["name", "pid", "healthy", "problems"])
         if url:
             print(f"\nURL: {url}")
         if host:
@@ -115,12 +112,12 @@ def status(as_json: Json = False) -> None:
         for warning in host.warnings if host else ():
             note(f"Warning: {warning}")
         if not running:
-            note("`stockade up` starts whichever is not running, and `stockade logs` says why it stopped.")
+            note("`stockade up` starts whichever is not running, and `stockade logs` says what went wrong.")
     raise typer.Exit(0 if running else 3)
 
 
 def logs(
-    services: Annotated[list[str] | None, typer.Argument(help="Which services; all five if none.")] = None,
+    services: Annotated[list[str] | None, typer.Argument(help="Which services; all of them if none.")] = None,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=10**6, help="How many of each.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
@@ -128,9 +125,9 @@ def logs(
     """Print the services' logs, merged by time."""
     install = _install()
     from stockade_deploy import logs as reader
-    from stockade_deploy.daemon import DAEMONS
+    from stockade_deploy.daemon import DAEMONS, SUPERVISOR
 
-    daemons = [install.daemon(name) for name in dict.fromkeys(services or DAEMONS)]
+    daemons = [install.daemon(name) for name in dict.fromkeys(services or (*DAEMONS, SUPERVISOR))]
     if not follow and not any(daemon.log.exists() for daemon in daemons):
         raise DeployError(f"There are no logs in {install.home.path}. Run `stockade up`, or give --home.")
     for entry in (reader.follow if follow else reader.recent)(daemons, lines):
