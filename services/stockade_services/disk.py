@@ -36,8 +36,7 @@ class _Reserve:
     def give_up(self, keeping: int) -> None:
         with self._changing:
             space = os.statvfs(self._directory)
-            # ext4 keeps some blocks that only root may use.
-            usable = (space.f_bavail if os.geteuid() else space.f_bfree) * space.f_frsize
+            usable = space.f_bavail * space.f_frsize  # ext4's f_bfree counts blocks that nobody can use.
             if usable < _WRITE_BYTES and (held := self._held()) > keeping:
                 os.truncate(self._file, max(keeping, held - (_WRITE_BYTES - usable)))
 

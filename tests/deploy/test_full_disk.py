@@ -48,6 +48,7 @@ def test_deadlines_deletes_and_revocations_work_on_a_full_disk_and_all_else_once
     small.fill()
     with pytest.raises(DiskFull):
         client.sandboxes.create("base")
+    small.fill()
     status = install.cli("status", "--json")
     assert status.returncode == 3
     assert all(health.DISK_FULL in each["problems"] for each in json.loads(status.stdout)["services"])

@@ -33,9 +33,7 @@ def up(
     ] = None,
     detach: Annotated[
         bool,
-        typer.Option(
-            "--detach", "-d", help="Return once a create would succeed, and supervise in the background."
-        ),
+        typer.Option("--detach", "-d", help="Return once a create would succeed."),
     ] = False,
     as_json: Json = False,
 ) -> None:
