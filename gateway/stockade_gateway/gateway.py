@@ -1,28 +1,28 @@
-"""What the gateway's features share, and where they register what they add."""
+"""TRANSITIONAL: builds objects from their constructors' annotations, until `wiring/` names them all."""
 
 import asyncio
+import inspect
+import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import grpc.aio
 from fastapi import APIRouter
 from pydantic import BaseModel
-from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 from starlette.types import ASGIApp
 
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.locks import SharedLocks
-from stockade_gateway.lookups import Lookups
-from stockade_gateway.settings import GatewaySettings
-from stockade_protos.audit.v1.ingest_pb2 import Event
-from stockade_services import database, rpc
+from stockade_gateway.core.advisory_locks import AdvisoryLocks
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.jobs import Jobs
+from stockade_gateway.core.peers import Peers
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.relay import Relay
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.core.store import Store
 from stockade_services.events import Retention, Status, new_event
-from stockade_services.outbox import Outbox
+from stockade_services.home import Home
 from stockade_services.tasks import Tasks
-
-if TYPE_CHECKING:
-    from stockade_gateway.sandboxes.hooks import SandboxHook
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -32,38 +32,57 @@ _SILENT_E = ("at", "et", "ov", "ok", "ng", "ut", "ir", "us", "um", "os", "ur", "
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings, engine: AsyncEngine, outbox: Outbox, tasks: Tasks) -> None:
-        self.settings = settings
-        self.home = settings.home
-        self.engine = engine
-        self.outbox = outbox
-        self.tasks = tasks
-        self.locks = SharedLocks(engine)
-        self.url = ""
-        """Where the HTTP face listens. Set before any lifespan is entered."""
+    def __init__(self, settings: GatewaySettings, store: Store, peers: Peers, tasks: Tasks, url: str) -> None:
+        self.settings, self.home, self.url, self.store, self.tasks = (
+            settings,
+            settings.home,
+            url,
+            store,
+            tasks,
+        )
+        self.locks = AdvisoryLocks(store.engine)
+        self._made: dict[Any, Any] = {
+            Gateway: self,
+            GatewaySettings: settings,
+            Home: settings.home,
+            Store: store,
+        }
+        self._made |= {Peers: peers, Tasks: tasks, AdvisoryLocks: self.locks}
+        self._made |= {type(value): value for _, value in settings if isinstance(value, BaseModel)}
+        self.jobs, self.outbox = self.use(Jobs), self.use(Relay)
+        self.engine, self.look_up, self.read, self.channel = (
+            store.engine,
+            store.look_up,
+            store.read,
+            peers.channel,
+        )
 
         self.routers: list[APIRouter] = []
         self.middleware: list[Callable[[ASGIApp], ASGIApp]] = []
         self.servicers: dict[str, Callable[[grpc.aio.Server], object]] = {}
         self.loops: list[tuple[str, float, Callable[[], Awaitable[object]]]] = []
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
-        self.hooks: list[SandboxHook] = []
         self.create_options: dict[str, tuple[Any, str]] = {}
+        self.hooks: list[Any] = []
+        self.removers: dict[str, Any] = {}
+        self.termination_steps: list[Any] = []
+        self.replayers: list[Any] = []
+        self._open: dict[Any, Change] = {}
+        self.pruners: list[Any] = []
 
-        self._lookups = Lookups(engine)
-        self.look_up = self._lookups.run
-        """For a few rows that an index finds. Anything longer goes through `read`."""
-
-        self._use_cases: dict[object, Any] = {}
-        self._channels: dict[str, grpc.aio.Channel] = {}
-        self._sqlite_writer = asyncio.Lock()
-        self._writing_task: asyncio.Task[Any] | None = None
+    def use(self, factory: Callable[..., T], **given: Any) -> T:
+        """The one result of a class or a function. `given` fills those that are a Protocol."""
+        if factory not in self._made:
+            hints = typing.get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
+            needed = [p.name for p in inspect.signature(factory).parameters.values() if p.default is p.empty]
+            self._made[factory] = factory(*[given[n] if n in given else self.use(hints[n]) for n in needed])
+        made: T = self._made[factory]
+        return made
 
     def add_router(self, router: APIRouter) -> None:
         self.routers.append(router)
 
     def add_middleware(self, wrap: Callable[[ASGIApp], ASGIApp]) -> None:
-        """It sees each request before routing, and what it raises is answered like a route's error."""
         self.middleware.append(wrap)
 
     def add_servicer(self, name: str, add: Callable[[grpc.aio.Server], object]) -> None:
@@ -72,8 +91,6 @@ class Gateway:
     def add_loop(
         self, name: str, seconds: float, step: Callable[[], Awaitable[object]], *, alone: bool = False
     ) -> None:
-        """With `alone`, only one of the gateways runs it, and another takes over when that one goes."""
-
         async def step_if_leading() -> None:
             if await self.locks.attempt(f"loop {name}"):
                 await step()
@@ -81,61 +98,25 @@ class Gateway:
         self.loops.append((name, seconds, step_if_leading if alone else step))
 
     def add_lifespan(self, enter: Callable[[], AbstractAsyncContextManager[object]]) -> None:
-        """It is entered after the migrations and before the first request."""
         self.lifespans.append(enter)
 
-    def add_hook(self, hook: "SandboxHook") -> None:
+    def add_hook(self, hook: Any) -> None:
         self.hooks.append(hook)
 
     def add_create_option(self, name: str, annotation: Any, description: str) -> None:
-        """Accept another field when a sandbox is created. Hooks find it in `launch.options`."""
         self.create_options[name] = (annotation, description)
 
-    def use(self, use_case: Callable[["Gateway"], T]) -> T:
-        """The one instance of a class that is constructed from the gateway."""
-        if use_case not in self._use_cases:
-            self._use_cases[use_case] = use_case(self)
-        instance: T = self._use_cases[use_case]
-        return instance
-
     def configured(self, model: type[M]) -> M:
-        """The settings that a plugin declared."""
-        return next(value for _, value in self.settings if isinstance(value, model))
-
-    def channel(self, service: str, address: str = "") -> grpc.aio.Channel:
-        address = address or self.settings.peer(service)
-        if address not in self._channels:
-            self._channels[address] = rpc.connect(address, service)
-        return self._channels[address]
-
-    async def close(self) -> None:
-        self._lookups.close()
-        await self.locks.close()
-        for channel in self._channels.values():
-            await channel.close()
-
-    def read(self) -> AsyncSession:
-        return AsyncSession(self.engine, expire_on_commit=False)
+        return self.use(model)
 
     @asynccontextmanager
-    async def write(self, lock: str = "") -> AsyncIterator[AsyncSession]:
-        """One transaction. On every gateway, those that name the same `lock` take turns."""
-        if self.engine.dialect.name != "sqlite":
-            async with self.read() as session, session.begin():
-                if lock:
-                    await database.lock(await session.connection(), lock)
-                yield session
-            return
-        if self._writing_task is asyncio.current_task():
-            raise RuntimeError("A write inside a write would wait for itself.")
-        # SQLite has one writer. Queueing here is fair, and spares its sleeping busy handler.
-        async with self._sqlite_writer:
-            self._writing_task = asyncio.current_task()
+    async def write(self, lock: str = "") -> AsyncIterator[Change]:
+        async with self.store.change(lock=lock) as change:
+            self._open[asyncio.current_task()] = change
             try:
-                async with self.read() as session, session.begin():
-                    yield session
+                yield change
             finally:
-                self._writing_task = None
+                del self._open[asyncio.current_task()]
 
     async def post(
         self,
@@ -148,8 +129,7 @@ class Gateway:
         reason: str = "",
         action: str = "",
         retention: Retention = Retention.SECURITY,
-    ) -> Event:
-        """Return once the event is safe on this host."""
+    ) -> Any:
         event = new_event(
             name,
             principal.caller,
@@ -160,11 +140,14 @@ class Gateway:
             details=details,
             retention=retention,
         )
-        await self.outbox.post(event)
+        if change := self._open.get(asyncio.current_task()):
+            change.events.append(event)
+        else:
+            async with self.store.change() as change:
+                change.events.append(event)
         return event
 
-    async def record(self, principal: Principal, name: str, **fields: Any) -> Event:
-        """As `post`, but return only once auditd has the event, or raise `Unavailable`."""
+    async def record(self, principal: Principal, name: str, **fields: Any) -> Any:
         event = await self.post(principal, name, **fields)
         await self.outbox.flush()
         return event

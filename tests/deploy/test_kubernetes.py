@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from stockade_deploy.daemon import DAEMONS
-from stockade_gateway.features import load_settings
+from stockade_gateway.wiring.settings import Settings as GatewaySettings
 from stockade_services.config import ServiceSettings
 from stockade_services.home import Home
 
@@ -73,7 +73,7 @@ def test_the_daemons_accept_the_configuration_and_listen_where_the_services_poin
         for kind in ServiceSettings.__subclasses__()
         if kind.__module__.startswith("stockade_") and kind.service != "gateway"
     }
-    gateway = load_settings(home)
+    gateway = GatewaySettings.load(home)
     assert loaded["hostd"].driver == "firecracker"
     ports = {
         each["metadata"]["name"]: {port["port"] for port in each["spec"]["ports"]}

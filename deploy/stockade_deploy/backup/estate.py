@@ -13,9 +13,7 @@ from typing import ClassVar
 from stockade_auditd.settings import Settings as AuditSettings
 from stockade_deploy.backup.databases import Database, Postgres, Sqlite, database_at
 from stockade_deploy.errors import DeployError
-from stockade_gateway import features
-from stockade_gateway.deletions.jobs import Settings as DeletionSettings
-from stockade_gateway.keys.roots import Settings as KeySettings
+from stockade_gateway.wiring.settings import Settings as GatewaySettings
 from stockade_services.config import ServiceSettings
 from stockade_services.home import Home
 
@@ -38,24 +36,17 @@ class Estate:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.audit = AuditSettings.load(home)
-        gateway = features.load_settings(home)
-        keys = next(value for _, value in gateway if isinstance(value, KeySettings))
-        deletions = next(value for _, value in gateway if isinstance(value, DeletionSettings))
-        self.retention_days = deletions.backup_retention_days
+        self.gateway = gateway = GatewaySettings.load(home)
+        self.retention_days = gateway.deletions.backup_retention_days
         state = home.state("gateway")
-        url = (
-            gateway.database_url.get_secret_value()
-            if gateway.database_url
-            else f"sqlite:///{state}/gateway.db"
-        )
         # The gateway's is copied first, so that the log in a backup is never behind it.
         self.databases: dict[str, Database] = {
-            "gateway": database_at(url),
+            "gateway": database_at(gateway.database),
             "auditd": database_at(self.audit.database),
         }
         self.files = {
             "gateway": {
-                ROOT_KEY: keys.root_file or state / ROOT_KEY,
+                ROOT_KEY: gateway.keys.root_file or state / ROOT_KEY,
                 "image-signing.key": state / "image-signing.key",
                 "credentials.json": home.path / "credentials.json",
             },

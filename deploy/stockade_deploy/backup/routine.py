@@ -93,7 +93,9 @@ def _restore_and_check(estate: Estate, files: Mapping[str, Path], directory: Pat
         async def check() -> dict[str, int]:
             async with Auditd.open(settings) as auditd:
                 entries = await recovery.check(auditd)
-            gateway = await check_gateway(urls[estate.dump_of("gateway", files)], directory / ROOT_KEY)
+            gateway = await check_gateway(
+                urls[estate.dump_of("gateway", files)], estate.gateway, directory / ROOT_KEY
+            )
             return {"log_entries": entries, **gateway}
 
         return asyncio.run(check())

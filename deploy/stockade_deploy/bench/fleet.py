@@ -18,17 +18,17 @@ from sqlalchemy import func, insert, make_url, select, text
 from stockade_deploy.bench.figure import Bench, Figure, Series, Target
 from stockade_deploy.errors import DeployError
 from stockade_gateway import features
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.placement import Need
 from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.hosts.tables import HostRow
 from stockade_gateway.identity.orgs import NewOrg, Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.sandboxes.reconciler import Reconciler
 from stockade_gateway.sandboxes.tables import SandboxRow, Status
-from stockade_gateway.settings import GatewaySettings
-from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
 from stockade_services import database
 from stockade_services.home import Home

@@ -11,10 +11,10 @@ from stockade_gateway.apps.config import AppConfig, NewApp
 from stockade_gateway.apps.settings import Settings
 from stockade_gateway.apps.tables import AppRow
 from stockade_gateway.apps.variables import Variables, lock_of, still_there
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.registry import Registry, manifest_of
 from stockade_services.errors import AlreadyExists, Exhausted, InvalidArgument, NotFound
 from stockade_services.ids import new_id

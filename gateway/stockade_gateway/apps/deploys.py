@@ -8,9 +8,9 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.apps.tables import UNFINISHED, AppRow, DeployLogRow, DeployRow, Status
 from stockade_gateway.apps.variables import lock_of, still_there
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_services.errors import Conflict, Exhausted, NotFound
 from stockade_services.ids import new_id
 

@@ -11,10 +11,11 @@ from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stockade_gateway.apps.tables import AppRow, DeployRow, Status
+from stockade_gateway.core import principal as principals
+from stockade_gateway.core.principal import requester
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import offered_key, source_ip
-from stockade_gateway.identity import principal as principals
-from stockade_gateway.identity.authentication import Authenticator, visitor
+from stockade_gateway.identity.authentication import Authenticator
+from stockade_gateway.identity.dependencies import offered_key, source_ip
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.ingress import ports
 from stockade_gateway.ingress.forwarding import Forwarding
@@ -80,7 +81,7 @@ class Traffic:
             anyone = principals.Principal(
                 org.id, org.slug, "anonymous", app.id, source_ip=source_ip(connection)
             )
-            if current := visitor.get():
+            if current := requester.get():
                 current.principal = anyone
             return anyone
         authenticator = self._gateway.use(Authenticator)

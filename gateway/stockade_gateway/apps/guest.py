@@ -9,6 +9,7 @@ from contextlib import aclosing, suppress
 from stockade.text import decode_text
 from stockade_gateway.apps.config import AppConfig
 from stockade_gateway.apps.detection import TELLING_FILES
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import (
     BackgroundCommand,
@@ -19,7 +20,6 @@ from stockade_gateway.guests.commands import (
     interrupted,
 )
 from stockade_gateway.guests.files import Files
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.ingress.ports import Ports
 from stockade_gateway.ingress.tunnel import until_first_ends
 from stockade_gateway.templates.building.log import Lines

@@ -17,16 +17,16 @@ from stockade_gateway.apps.lease import Lease, LeaseLost
 from stockade_gateway.apps.settings import Settings
 from stockade_gateway.apps.tables import AppRow, DeployRow, Status
 from stockade_gateway.apps.variables import Variables
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.egress.models import PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.ingress.tunnel import until_first_ends
 from stockade_gateway.sandboxes.copies import Copies
 from stockade_gateway.sandboxes.lifecycle import LifecycleChange, Sandboxes, SandboxRequest
 from stockade_gateway.sandboxes.snapshots import Snapshots
-from stockade_gateway.tables import now
 from stockade_services.errors import NotFound, StockadeError, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.tasks import to_completion

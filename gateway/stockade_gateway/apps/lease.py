@@ -10,8 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.apps.tables import AppRow, DeployLogRow, DeployRow
 from stockade_gateway.apps.variables import lock_of
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.tables import now
 from stockade_gateway.templates.building.log import MAX_OUTPUT_LINES, Lines
 
 LEASE = timedelta(seconds=30)

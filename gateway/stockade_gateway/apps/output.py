@@ -7,10 +7,10 @@ from stockade_gateway.apps.deploys import Deploys
 from stockade_gateway.apps.guest import SERVER_TAG
 from stockade_gateway.apps.tables import AppRow, Status
 from stockade_gateway.apps.variables import Variables
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Commands
 from stockade_gateway.http.sse import with_pauses
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.templates.building.log import Lines
 from stockade_services.errors import Conflict
 

@@ -5,7 +5,6 @@ from stockade_gateway.apps.door import AppDoor
 from stockade_gateway.apps.removal import AppRemoval
 from stockade_gateway.apps.settings import Settings
 from stockade_gateway.apps.supervisor import Supervisor
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.restores.replay import Replay
 
@@ -18,5 +17,5 @@ def install(gateway: Gateway) -> None:
     supervisor = gateway.use(Supervisor)
     gateway.add_loop("app-deploys", 0.1, supervisor.start_jobs)  # It waits for work by itself.
     gateway.add_loop("app-upkeep", gateway.configured(Settings).supervise_seconds, supervisor.tidy)
-    gateway.use(Deletions).on_termination(gateway.use(AppRemoval).forget_org)
+    gateway.termination_steps.append(gateway.use(AppRemoval).forget_org)
     gateway.use(Replay).on("app.deleted", gateway.use(AppRemoval).replay)

@@ -9,13 +9,14 @@ from sqlalchemy import delete, select
 from stockade_gateway.apps.deploys import history
 from stockade_gateway.apps.tables import AppRow, DeployLogRow, DeployRow, VariableRow
 from stockade_gateway.apps.variables import lock_of, still_there
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes
 from stockade_gateway.sandboxes.snapshots import Snapshots
-from stockade_gateway.sandboxes.turns import Turns
+from stockade_protos.snapshot.v1.store_pb2 import KIND_SNAPSHOT
 from stockade_services.errors import NotFound
 
 _ASKER = ("org_id", "org_slug", "actor_type", "actor_id", "subject", "source_ip", "request_id")
@@ -25,7 +26,7 @@ _FROM_DATABASE = "Deleted from the gateway's database."
 class AppRemoval:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._turns = gateway.use(Turns)
+        self._locks = gateway.use(Locks)
         self._steps: list[Callable[[str], Awaitable[None]]] = []
 
     def on_delete(self, step: Callable[[str], Awaitable[None]]) -> None:
@@ -34,17 +35,17 @@ class AppRemoval:
 
     async def delete(self, principal: Principal, app: AppRow) -> str | None:
         """It stops answering at once. Returns the id of the receipt."""
-        async with self._turns.take(lock_of(app.id)):
+        async with self._locks.take(lock_of(app.id)):
             async with self._gateway.write(lock=lock_of(app.id)) as session:
                 row = await still_there(session, app.id)
                 row.deleted_by = {name: getattr(principal, name) for name in _ASKER}
-            return await self._turns.carry_out(self._finish(principal, app))
+            return await self._locks.carry_out(self._finish(principal, app))
 
     async def finish_interrupted(self) -> None:
         async with self._gateway.read() as session:
             apps = (await session.scalars(select(AppRow).where(AppRow.deleted_by.is_not(None)))).all()
         for app in apps:
-            if app.deleted_by and not self._turns.is_taken(lock_of(app.id)):
+            if app.deleted_by and not self._locks.is_taken(lock_of(app.id)):
                 await self._finish(Principal(**app.deleted_by), app)
 
     async def replay(self, system: Principal, event: Mapping[str, Any]) -> bool:
@@ -73,7 +74,7 @@ class AppRemoval:
         for snapshot_id in sorted({deploy.snapshot_id for deploy in deploys if deploy.snapshot_id}):
             with suppress(NotFound):
                 await self._gateway.use(Snapshots).delete(principal, snapshot_id)
-            remains += artifacts.snapshot(snapshot_id, label="build")
+            remains += artifacts.bundle(KIND_SNAPSHOT, snapshot_id, label="build", key_owner=snapshot_id)
         async with self._gateway.write(lock=lock_of(app.id)) as session:
             if await session.get(AppRow, app.id) is None:
                 return None
@@ -100,6 +101,10 @@ class AppRemoval:
                     await sandboxes.delete(principal, row.id)
                     remains += [artifacts.machine(row.id, row.host_id)] if row.host_id else []
                     remains += (
-                        artifacts.snapshot(row.image_id, label="hibernated_image") if row.image_id else []
+                        artifacts.bundle(
+                            KIND_SNAPSHOT, row.image_id, label="hibernated_image", key_owner=row.image_id
+                        )
+                        if row.image_id
+                        else []
                     )
         return remains

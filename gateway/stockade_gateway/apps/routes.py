@@ -15,10 +15,10 @@ from stockade_gateway.apps.removal import AppRemoval
 from stockade_gateway.apps.tables import AppRow
 from stockade_gateway.apps.variables import Variables
 from stockade_gateway.apps.views import MASK, App, Deploy, DeployWithLog, Variable, describe
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.http.paging import PageDep, by_age
 from stockade_gateway.http.sse import EVENT_STREAM, Stream
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.sandboxes.routes import set_receipt
 from stockade_gateway.templates.build_routes import log_stream
 from stockade_services.errors import InvalidArgument, NotSupported

@@ -15,13 +15,13 @@ from stockade_gateway.apps.removal import AppRemoval
 from stockade_gateway.apps.settings import Settings
 from stockade_gateway.apps.tables import UNFINISHED, AppRow, DeployRow, Status
 from stockade_gateway.apps.variables import lock_of
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.sandboxes import tables as sandboxes
+from stockade_gateway.sandboxes import model as sandboxes
 from stockade_gateway.sandboxes.lifecycle import LifecycleChange, Sandboxes
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
-from stockade_gateway.tables import now
 from stockade_services.errors import NotFound, StockadeError
 from stockade_services.logs import get_logger
 

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
 
 
 class AppRow(Base):

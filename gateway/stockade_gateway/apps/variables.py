@@ -8,10 +8,10 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.apps.config import MAX_VARIABLES
 from stockade_gateway.apps.tables import AppRow, VariableRow
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_services.errors import Conflict, Corrupt, InvalidArgument, NotFound, TooLarge
 from stockade_services.ids import new_id

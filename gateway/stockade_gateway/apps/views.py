@@ -9,8 +9,8 @@ from stockade_gateway.apps.deploys import Deploys
 from stockade_gateway.apps.door import url_of
 from stockade_gateway.apps.tables import UNFINISHED, AppRow, Status
 from stockade_gateway.apps.variables import Variables
+from stockade_gateway.core.bodies import View
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import View
 from stockade_gateway.sandboxes.catalog import Catalog
 
 MASK = "••••••••"

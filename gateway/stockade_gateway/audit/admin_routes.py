@@ -7,9 +7,9 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
 from stockade_gateway.audit.routes import Id, Log, Reader
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import AnyKey
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.http.paging import PageDep, by_age
+from stockade_gateway.identity.dependencies import AnyKey
 from stockade_protos.audit.v1 import retention_pb2, webhook_pb2
 from stockade_protos.common.v1.common_pb2 import Caller
 

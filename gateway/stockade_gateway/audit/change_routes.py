@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import GatewayDep, Operator
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.identity.dependencies import GatewayDep, Operator
 
 router = APIRouter(prefix="/v1/audit", tags=["audit"])
 

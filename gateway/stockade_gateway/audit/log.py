@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterable
 
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal, Scope
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub
 from stockade_protos.audit.v1.retention_pb2_grpc import RetentionServiceStub

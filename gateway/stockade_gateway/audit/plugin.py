@@ -1,6 +1,6 @@
 from stockade_gateway.audit import admin_routes, change_routes, routes
-from stockade_gateway.audit.servicer import AuditServicer
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.rpc.audit import AuditServicer
 from stockade_protos.gateway.v1.audit_pb2_grpc import add_AuditServiceServicer_to_server
 
 

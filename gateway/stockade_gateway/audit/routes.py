@@ -10,11 +10,11 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AfterValidator, BaseModel, Field
 
 from stockade_gateway.audit.log import AuditLog
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep, Operator
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.http.paging import MAX_LIMIT
 from stockade_gateway.http.sse import Stream
-from stockade_gateway.identity.principal import Principal
+from stockade_gateway.identity.dependencies import AnyKey, GatewayDep, Operator
 from stockade_protos.audit.v1 import log_pb2 as pb
 
 router = APIRouter(prefix="/v1/audit", tags=["audit"])

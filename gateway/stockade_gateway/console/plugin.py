@@ -8,9 +8,9 @@ from fastapi import APIRouter, Form, Request, Response
 from stockade_gateway.console import views
 from stockade_gateway.console.rendering import COOKIE, ROOT, PageRoute, Viewer, go_to, page, templates
 from stockade_gateway.console.sessions import LIFETIME, Sessions
+from stockade_gateway.core.principal import Scope
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import GatewayDep, source_ip
-from stockade_gateway.identity.principal import Scope
+from stockade_gateway.identity.dependencies import GatewayDep, source_ip
 from stockade_services.errors import PermissionDenied, Unauthenticated
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)

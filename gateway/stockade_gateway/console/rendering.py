@@ -12,9 +12,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
 from stockade_gateway.console.sessions import Sessions
-from stockade_gateway.http.dependencies import GatewayDep, source_ip
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.http.errors import explain
-from stockade_gateway.identity.principal import Principal
+from stockade_gateway.identity.dependencies import GatewayDep, source_ip
 from stockade_services import pages
 from stockade_services.errors import StockadeError, Unauthenticated
 

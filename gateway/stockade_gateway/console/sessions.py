@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from sqlalchemy import delete
 
 from stockade_gateway.console.tables import SessionRow
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_services.errors import Unauthenticated
 
 LIFETIME = timedelta(hours=8)

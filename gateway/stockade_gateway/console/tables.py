@@ -5,7 +5,8 @@ from datetime import datetime
 from sqlalchemy import LargeBinary, String
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base, UtcDateTime
+from stockade_gateway.core.tables import Base
+from stockade_services.database import UtcDateTime
 
 
 class SessionRow(Base):

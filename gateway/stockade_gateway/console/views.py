@@ -12,13 +12,13 @@ from stockade_gateway.apps.catalog import Apps
 from stockade_gateway.apps.views import describe
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.console.rendering import ROOT, PageRoute, Viewer, page
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.databases.lifecycle import Databases
 from stockade_gateway.evidence.plugin import Month, download
 from stockade_gateway.evidence.reports import Reports
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import GatewayDep
 from stockade_gateway.identity.authentication import Authenticator
-from stockade_gateway.identity.principal import Principal, Scope
+from stockade_gateway.identity.dependencies import GatewayDep
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.requests import Filter
 from stockade_gateway.templates.findings import Findings

@@ -6,18 +6,18 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.databases.catalog import DatabaseCatalog
 from stockade_gateway.databases.server import Server
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import ArchivedRow, DatabaseRow
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
-from stockade_gateway.sandboxes.turns import Turns
-from stockade_gateway.tables import now
 from stockade_protos.snapshot.v1 import store_pb2
 from stockade_protos.snapshot.v1.store_pb2_grpc import StoreServiceStub
 from stockade_services.errors import Conflict, NotFound, Unavailable
@@ -37,7 +37,7 @@ class Archive:
 
     async def ship(self, database: DatabaseRow, server: Server) -> None:
         """Store the finished segments. The guest keeps each until its row is written."""
-        async with self._gateway.use(Turns).take(f"WAL of {database.id}"):
+        async with self._gateway.use(Locks).take(f"WAL of {database.id}"):
             for name in await server.spooled():
                 try:
                     stored_bytes = await self._upload(database, name, server.segment(name))

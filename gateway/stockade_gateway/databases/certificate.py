@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from stockade_gateway.tables import now
+from stockade_gateway.core.tables import now
 
 _LIFE, _RENEW_BEFORE = timedelta(days=3650), timedelta(days=365)
 _PEM = serialization.Encoding.PEM

@@ -5,12 +5,12 @@ import hashlib
 import hmac
 import secrets
 
+from stockade_gateway.core.locks import Locks
 from stockade_gateway.databases.catalog import DatabaseCatalog
 from stockade_gateway.databases.server import Server
 from stockade_gateway.databases.tables import DatabaseRow
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.keys.keyring import Keyring
-from stockade_gateway.sandboxes.turns import Turns
 from stockade_services.keys import seal, unseal
 
 ROLE, DATABASE = "owner", "main"
@@ -49,7 +49,7 @@ class Credentials:
 
     async def apply(self, database_id: str, server: Server) -> None:
         """Give the server the stored password, unless it has it, and end the owner's sessions."""
-        async with self._gateway.use(Turns).take(f"password of {database_id}"):
+        async with self._gateway.use(Locks).take(f"password of {database_id}"):
             while not (database := await self._catalog.row(database_id)).password_applied:
                 await server.set_password(
                     scram_verifier(await self.password(database) or "", secrets.token_bytes(16))

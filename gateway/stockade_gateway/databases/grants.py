@@ -3,15 +3,15 @@
 from sqlalchemy import delete, select
 
 from stockade_gateway.apps.catalog import Apps
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.databases.catalog import DatabaseCatalog
 from stockade_gateway.databases.credentials import DATABASE, ROLE, Credentials
 from stockade_gateway.databases.relays import Relays
 from stockade_gateway.databases.requests import Grant, NewGrant
 from stockade_gateway.databases.tables import GrantRow
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access
-from stockade_gateway.tables import now
 from stockade_services.errors import Conflict, Exhausted
 
 MAX_PER_GRANTEE = 8

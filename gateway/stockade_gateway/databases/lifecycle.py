@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 from sqlalchemy import func, select
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.databases.archive import Archive
 from stockade_gateway.databases.catalog import LIVING, DatabaseCatalog
 from stockade_gateway.databases.credentials import DATABASE, ROLE, Credentials
@@ -20,10 +22,8 @@ from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import DatabaseRow, Phase, new_database
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_gateway.sandboxes.tables import Status
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.model import Status
 from stockade_gateway.templates.registry import Registry, manifest_of
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_services.errors import Conflict, Exhausted, InvalidArgument, PermissionDenied

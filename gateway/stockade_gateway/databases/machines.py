@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.databases.archive import Archive
 from stockade_gateway.databases.catalog import DatabaseCatalog
 from stockade_gateway.databases.credentials import Credentials
@@ -9,10 +11,8 @@ from stockade_gateway.databases.server import MOUNT_PATH, Server
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import DatabaseRow, Phase
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes, SandboxRequest
-from stockade_gateway.tables import now
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_services.errors import StockadeError, TimedOut, Unavailable
 

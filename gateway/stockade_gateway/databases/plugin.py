@@ -7,13 +7,12 @@ from stockade_gateway.databases.relays import Relays
 from stockade_gateway.databases.remains import Remains
 from stockade_gateway.databases.removal import MACHINES, DatabaseRemoval
 from stockade_gateway.databases.replay import DatabaseReplay
-from stockade_gateway.databases.servicer import DatabaseServicer
 from stockade_gateway.databases.sessions import Sessions
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.supervisor import Supervisor
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.restores.replay import Replay
+from stockade_gateway.rpc.databases import DatabaseServicer
 from stockade_protos.gateway.v1.database_pb2_grpc import add_DatabaseServiceServicer_to_server
 
 __all__ = ["Settings", "install"]
@@ -32,8 +31,8 @@ def install(gateway: Gateway) -> None:
     gateway.add_loop("databases", 1, gateway.use(Supervisor).step)
     gateway.add_loop("database grants", 1, gateway.use(Relays).step)
     gateway.add_loop("databases in use", min(30, idle_seconds / 4), gateway.use(Sessions).note_use)
-    gateway.use(Deletions).register(MACHINES, gateway.use(Remains).remove)
-    gateway.use(Deletions).on_termination(gateway.use(DatabaseRemoval).delete_all)
+    gateway.removers[MACHINES] = gateway.use(Remains).remove
+    gateway.termination_steps.append(gateway.use(DatabaseRemoval).delete_all)
     replay, again = gateway.use(Replay), gateway.use(DatabaseReplay)
     replay.on("database.deleted", again.deleted)
     replay.on("database.credentials_reset", again.credentials_reset)

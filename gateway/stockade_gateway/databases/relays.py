@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import select
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.databases.guest.relay import CALL
 from stockade_gateway.databases.sessions import Origin, Sessions
 from stockade_gateway.databases.tables import GrantRow
@@ -16,9 +17,9 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Command, Events, collect
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.ingress.tunnel import Tunnel
-from stockade_gateway.sandboxes.tables import SandboxRow, Status
+from stockade_gateway.sandboxes.model import Status
+from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_protos.host.v1.guest_pb2 import TunnelHeader, TunnelRequest
 from stockade_services.errors import Conflict, StockadeError
 from stockade_services.tasks import Tasks

@@ -2,15 +2,15 @@
 
 from sqlalchemy import ColumnElement, select
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.databases.machines import PURPOSE, Machines
 from stockade_gateway.databases.supervisor import Supervisor
 from stockade_gateway.databases.tables import DatabaseRow
 from stockade_gateway.deletions.artifacts import Artifact
 from stockade_gateway.deletions.tables import DeletionRow
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes
-from stockade_gateway.sandboxes.tables import Status
+from stockade_gateway.sandboxes.model import Status
 from stockade_gateway.volumes.lifecycle import owned_prefix
 from stockade_services.errors import Unavailable
 

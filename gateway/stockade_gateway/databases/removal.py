@@ -2,12 +2,12 @@
 
 from sqlalchemy import delete, select
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.databases.catalog import LIVING, DatabaseCatalog
 from stockade_gateway.databases.tables import ArchivedRow, DatabaseRow, GrantRow, Phase
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_protos.snapshot.v1.store_pb2 import KIND_BACKUP
 

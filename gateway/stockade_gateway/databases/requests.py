@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AwareDatetime, BaseModel, Field, StrictBool, model_validator
 
-from stockade_gateway.http.bodies import Body, View
+from stockade_gateway.core.bodies import Body, View
 
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=64)]

@@ -13,8 +13,8 @@ from stockade_gateway.databases.requests import (
     NewDatabase,
     NewGrant,
 )
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.http.paging import PageDep, by_age
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 
 router = APIRouter(prefix="/v1/databases", tags=["databases"])
 

@@ -6,10 +6,10 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import BackgroundCommand, Command, Commands, collect, interrupted
 from stockade_gateway.guests.files import Files
-from stockade_gateway.identity.principal import Principal
 from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import NotFound, StockadeError, TooLarge
 

@@ -10,6 +10,8 @@ from datetime import timedelta
 
 from sqlalchemy import update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.databases import wire
 from stockade_gateway.databases.catalog import DatabaseCatalog
 from stockade_gateway.databases.server import PORT
@@ -17,10 +19,8 @@ from stockade_gateway.databases.tables import DatabaseRow, Phase
 from stockade_gateway.databases.wire import Wire
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.ingress.tunnel import Tunnel, until_first_ends
 from stockade_gateway.sandboxes.access import Access
-from stockade_gateway.tables import now
 from stockade_services.errors import InvalidArgument, NotFound, StockadeError, Unavailable
 from stockade_services.events import Retention
 

@@ -11,6 +11,8 @@ from datetime import timedelta
 
 from sqlalchemy import or_, select, update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.databases.archive import Archive
 from stockade_gateway.databases.catalog import LIVING, DatabaseCatalog
 from stockade_gateway.databases.credentials import Credentials
@@ -21,11 +23,9 @@ from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import DatabaseRow, Phase
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.model import Status
 from stockade_gateway.sandboxes.power import Power
-from stockade_gateway.sandboxes.tables import Status
-from stockade_gateway.tables import now
 from stockade_services import errors
 from stockade_services.logs import get_logger
 

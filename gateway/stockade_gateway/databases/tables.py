@@ -6,7 +6,7 @@ from enum import StrEnum
 from sqlalchemy import BigInteger, ForeignKey, Integer, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base, now
+from stockade_gateway.core.tables import Base, now
 from stockade_services.ids import new_id
 
 

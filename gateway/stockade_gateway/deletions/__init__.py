@@ -1,1 +1,1 @@
-"""Durable deletion jobs, and the receipts that say what went, when and how."""
+"""Deletions, and the receipts that say what went, when and how."""

@@ -1,14 +1,15 @@
 """What a deletion says of itself."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Select, or_, select
+from sqlalchemy import ColumnElement, Select, delete, func, or_, select
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.deletions.tables import DeletionRow
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_services.errors import NotFound
 
 DeletionStatus = Literal["pending", "complete"]
@@ -57,12 +58,12 @@ class Receipt(BaseModel):
         )
 
 
+@dataclass
 class Receipts:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
 
     async def get(self, principal: Principal, deletion_id: str) -> Receipt:
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             row = await session.scalar(_visible_to(principal).where(DeletionRow.id == deletion_id))
         if row is None:
             raise NotFound("There is no such deletion.", code="deletion_not_found")
@@ -76,8 +77,27 @@ class Receipts:
             query = query.where(DeletionRow.resource_id == resource_id)
         if status is not None:
             query = query.where(DeletionRow.completed_at.is_(None) == (status == "pending"))
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return [Receipt.of(row) for row in await session.scalars(query)]
+
+    async def count(self, org_id: str) -> tuple[int, int]:
+        """How many deletions of an org's resources were begun, and how many are complete."""
+        both = select(func.count(), func.count(DeletionRow.completed_at)).filter_by(org_id=org_id)
+        async with self._store.read() as session:
+            begun, complete = (await session.execute(both.where(DeletionRow.resource_type != "org"))).one()
+        return begun, complete
+
+    async def pending(self, org_id: str) -> list[str]:
+        """The ids of the org's resources whose deletion is not complete."""
+        query = select(DeletionRow.resource_id).filter_by(org_id=org_id, completed_at=None)
+        async with self._store.read() as session:
+            return list(await session.scalars(query))
+
+    async def prune(self, before: datetime) -> None:
+        """An org's own receipt stays, as a repeat of its termination returns it."""
+        old = delete(DeletionRow).where(DeletionRow.completed_at < before, DeletionRow.resource_type != "org")
+        async with self._store.change() as change:
+            await change.execute(old)
 
 
 def _visible_to(principal: Principal) -> Select[DeletionRow]:

@@ -1,4 +1,4 @@
-"""A deletion is its own job and its own receipt."""
+"""A deletion's receipt, which is filled in as its artifacts go."""
 
 from datetime import datetime
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
 
 
 class DeletionRow(Base):
@@ -27,9 +27,4 @@ class DeletionRow(Base):
     recoverable_until: Mapped[datetime | None]
     attempts: Mapped[int]
     waiting_for: Mapped[str | None]
-    due_at: Mapped[datetime | None] = mapped_column(index=True)
-    """When to work on it next. None once it is complete and its event is in the outbox."""
     alerted: Mapped[bool]
-    requested_event_id: Mapped[str]
-    completed_event_id: Mapped[str | None]
-    """The ids are kept so that an event that is posted again after a crash is stored once."""

@@ -13,8 +13,8 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
+from stockade_gateway.core.bodies import invalid
 from stockade_gateway.e2b.face import ControlRoute, Message, SandboxAbsent, problem_of, seen_from_inside
-from stockade_gateway.http.bodies import invalid
 from stockade_gateway.http.limits import MAX_BODY_BYTES
 from stockade_gateway.http.sse import Stream, with_pauses
 from stockade_services.errors import InvalidArgument, StockadeError, TooLarge

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 from starlette.exceptions import HTTPException
 
-from stockade_gateway.http.bodies import Body
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.http.errors import explain
 from stockade_services.errors import InvalidArgument, StockadeError
 

@@ -14,10 +14,10 @@ from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.e2b.visits import HEADERS, Visit, Visitor, enter, visit_by_token
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.files import CHUNK_BYTES, Files
-from stockade_gateway.http.dependencies import GatewayDep, source_ip
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import Stream
 from stockade_gateway.identity.authentication import Authenticator
+from stockade_gateway.identity.dependencies import GatewayDep, source_ip
 from stockade_protos.host.v1 import guest_pb2 as pb
 from stockade_services.errors import InvalidArgument
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, Field
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import Message, unsupported
 from stockade_gateway.egress.models import PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.requests import Name
 from stockade_gateway.sandboxes.tables import SandboxRow

@@ -2,7 +2,6 @@ from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter
 
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.e2b import (
     code_routes,
     file_routes,
@@ -56,7 +55,7 @@ def install(gateway: Gateway) -> None:
     gateway.add_hook(Environment())
     gateway.add_loop("e2b tokens", _SWEEP_SECONDS, gateway.use(Tokens).sweep)
     gateway.add_loop("e2b uploads", _SWEEP_SECONDS, gateway.use(TemplateFiles).sweep)
-    gateway.use(Deletions).on_termination(gateway.use(TemplateFiles).forget_org)
+    gateway.termination_steps.append(gateway.use(TemplateFiles).forget_org)
 
 
 def _refusals() -> APIRouter:

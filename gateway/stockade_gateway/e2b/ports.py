@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.e2b.visits import HEADERS, enter
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import source_ip
+from stockade_gateway.identity.dependencies import source_ip
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.ports import Settings
 from stockade_gateway.ingress.visit import Visit

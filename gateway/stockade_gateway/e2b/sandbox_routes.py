@@ -8,22 +8,23 @@ from urllib.parse import parse_qsl, unquote
 from fastapi import Header, Query, Request, Response
 from pydantic import Field
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.e2b import options, views
 from stockade_gateway.e2b.face import Message, new_router
 from stockade_gateway.e2b.options import Kept, NetworkUpdate, NewSandbox, Seconds
 from stockade_gateway.e2b.visits import ASLEEP
 from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
-from stockade_gateway.identity.principal import Principal
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.copies import Copies
 from stockade_gateway.sandboxes.lifecycle import Filter, LifecycleChange, Sandboxes, SandboxRequest
+from stockade_gateway.sandboxes.model import Status
 from stockade_gateway.sandboxes.power import Power
 from stockade_gateway.sandboxes.requests import ForkRequest, Name
 from stockade_gateway.sandboxes.snapshots import Snapshots
-from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow, Status
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_gateway.volumes.requests import Mount
 from stockade_protos.host.v1.guest_pb2 import GetUsageRequest
 from stockade_services.errors import Conflict, InvalidArgument
@@ -214,7 +215,8 @@ async def update_network(
     choice = await options.egress_for(gateway, principal, body, internet=body.allow_internet_access)
     await gateway.use(SandboxEgress).change(principal, sandbox_id, choice)
     kept = Kept.of(row).model_copy(update=body.model_dump())
-    await gateway.use(Sandboxes).remember(sandbox_id, options.SETTINGS_KEY, kept.model_dump())
+    async with gateway.write() as change:
+        await gateway.use(Sandboxes).remember(change, sandbox_id, options.SETTINGS_KEY, kept.model_dump())
 
 
 @router.get("/sandboxes/{sandbox_id}/metrics")

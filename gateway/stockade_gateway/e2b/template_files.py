@@ -9,13 +9,13 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, delete, func, select, update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions.artifacts import bundle
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.e2b.tables import UploadRow
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage, blob_ref

@@ -14,8 +14,8 @@ from stockade_gateway.e2b.sandbox_routes import find_snapshot
 from stockade_gateway.e2b.template_files import TemplateFiles
 from stockade_gateway.e2b.template_steps import Definition
 from stockade_gateway.e2b.tokens import Purpose, Tokens
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser, source_ip
 from stockade_gateway.http.limits import streams_body
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser, source_ip
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds

@@ -15,13 +15,14 @@ from enum import StrEnum
 from sqlalchemy import delete, select
 from sqlalchemy.exc import IntegrityError
 
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.e2b.tables import GrantRow, UploadRow
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal, Scope
 from stockade_gateway.keys.keyring import Keyring
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow
+from stockade_gateway.sandboxes.model import ALIVE
+from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_gateway.volumes.tables import VolumeRow
 from stockade_services.errors import Exhausted, StockadeError, Unauthenticated
 

@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 from fastapi import Request
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.options import Kept
 from stockade_gateway.e2b.ports import domain_of
 from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.e2b.visits import ASLEEP
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.tables import SandboxRow
 
 ENVD_VERSION = "0.6.4"

@@ -7,17 +7,17 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import SandboxAbsent
 from stockade_gateway.e2b.options import Kept
 from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host
-from stockade_gateway.http.dependencies import GatewayDep, source_ip
 from stockade_gateway.identity.authentication import Authenticator
-from stockade_gateway.identity.principal import Principal
+from stockade_gateway.identity.dependencies import GatewayDep, source_ip
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_gateway.sandboxes.tables import Status
+from stockade_gateway.sandboxes.model import Status
 from stockade_services.errors import InvalidArgument
 
 ASLEEP = (Status.PAUSED, Status.HIBERNATED)

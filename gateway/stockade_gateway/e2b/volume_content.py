@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Command, Commands, collect
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.lifecycle import Sandboxes, SandboxRequest
-from stockade_gateway.sandboxes.turns import Turns
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.requests import Mount
 from stockade_gateway.volumes.tables import State, VolumeRow
@@ -52,7 +52,7 @@ async def mounted(
 ) -> AsyncIterator[Mounted]:
     """In a sandbox that has it mounted, or else in one that lives for this call and stores it at its end."""
     volumes = gateway.use(Volumes)
-    async with gateway.use(Turns).take(f"content of {volume_id}"):
+    async with gateway.use(Locks).take(f"content of {volume_id}"):
         host = _host_of(await volumes.get(principal, volume_id), writing)
         if host is None:
             sandboxes = gateway.use(Sandboxes)

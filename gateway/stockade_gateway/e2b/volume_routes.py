@@ -8,16 +8,16 @@ from typing import Annotated
 from fastapi import Depends, Query, Request
 from pydantic import Field
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import Message, new_router
 from stockade_gateway.e2b.file_routes import file_response
 from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.e2b.volume_content import Mounted, mounted
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.files import Files
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser, offered_key, source_ip
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import Stream
-from stockade_gateway.identity.principal import Principal
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser, offered_key, source_ip
 from stockade_gateway.volumes.catalog import no_such_volume
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.requests import NewVolume

@@ -10,6 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.egress.assignments import binding_of, resolve_binding
 from stockade_gateway.egress.catalog import Catalog
 from stockade_gateway.egress.drafts import render_file
@@ -17,11 +20,8 @@ from stockade_gateway.egress.models import DENY_ALL, Destination, Effective, Egr
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.sandboxes.tables import SandboxRow
-from stockade_gateway.tables import now
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub
 from stockade_services import fixed_rules

@@ -12,15 +12,16 @@ from weakref import WeakValueDictionary
 from pydantic import BaseModel
 from sqlalchemy import select, update
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.egress.catalog import Catalog, Resolved
 from stockade_gateway.egress.models import DENY_ALL, Effective, Policy
 from stockade_gateway.egress.tables import OrgEgressRow
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Hosts
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, Status
+from stockade_gateway.sandboxes.model import ALIVE, Status
+from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_gateway.secrets.injection import Injection
 from stockade_protos.host.v1.host_pb2 import SetEgressRequest
 from stockade_protos.net.v1 import policy_pb2
@@ -169,4 +170,7 @@ class Assignments:
 
     async def _remember(self, row: SandboxRow, resolved: Resolved, *, in_force: bool) -> None:
         applied = Applied(effective=resolved.effective, fingerprint=resolved.fingerprint, in_force=in_force)
-        await self._gateway.use(Sandboxes).remember(row.id, APPLIED, applied.model_dump(mode="json"))
+        async with self._gateway.write() as change:
+            await self._gateway.use(Sandboxes).remember(
+                change, row.id, APPLIED, applied.model_dump(mode="json")
+            )

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.egress.models import (
     MAX_REASON_LENGTH,
     MAX_SECRETS,
@@ -15,8 +17,6 @@ from stockade_gateway.egress.models import (
     Policy,
     PolicyRequest,
 )
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_services.egress_rules import MAX_ENTRIES, BadEntry, Entry, Mode
 from stockade_services.errors import InvalidArgument
 from stockade_services.fixed_rules import PRIVATE_NETWORKS

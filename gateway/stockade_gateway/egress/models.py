@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag
 
-from stockade_gateway.http.bodies import Body
+from stockade_gateway.core.bodies import Body
 from stockade_services.egress_rules import MAX_ENTRIES, MAX_ENTRY_LENGTH, Entry, Mode, Rules
 
 INLINE = "inline"

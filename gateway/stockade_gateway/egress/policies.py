@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from sqlalchemy import delete, func, select, update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.egress.assignments import Assignments, binding_of
 from stockade_gateway.egress.catalog import Catalog, lock
 from stockade_gateway.egress.drafts import draft_ceiling, draft_policy
@@ -23,9 +25,8 @@ from stockade_gateway.egress.models import (
 )
 from stockade_gateway.egress.tables import OrgEgressRow, PolicyRow
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.model import ALIVE
+from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_services.errors import Conflict, Exhausted, InvalidArgument
 
 MAX_POLICIES = 1000

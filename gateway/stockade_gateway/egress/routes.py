@@ -6,16 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 from pydantic import Field
 
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.egress.advice import Advice, CheckRequest, Suggestion, Verdict
 from stockade_gateway.egress.models import CeilingRequest, EgressChoice, OrgEgress, Policy, PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.sandboxes import EgressChange, SandboxEgress, SandboxEgressView, view_of
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep, Operator, OrgAdmin, SandboxUser
 from stockade_gateway.http.paging import PageDep
 from stockade_gateway.identity.authentication import Authenticator
+from stockade_gateway.identity.dependencies import AnyKey, GatewayDep, Operator, OrgAdmin, SandboxUser
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal, Scope
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
 
 router = APIRouter(prefix="/v1", tags=["egress"])

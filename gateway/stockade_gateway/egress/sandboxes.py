@@ -5,6 +5,9 @@ from typing import Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from stockade_gateway.core.bodies import invalid
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.egress.assignments import (
     APPLIED,
     BINDING,
@@ -21,12 +24,9 @@ from stockade_gateway.egress.models import DENY_ALL, INLINE, PACKAGES, Effective
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host
-from stockade_gateway.http.bodies import invalid
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.sandboxes.tables import SandboxRow
-from stockade_gateway.sandboxes.turns import Turns
 from stockade_gateway.secrets.injection import TRUST_ENV, Injection
 from stockade_services.errors import Conflict, NotFound, TimedOut, Unavailable
 
@@ -71,8 +71,9 @@ class SandboxEgress(SandboxHook):
         sandboxes = self._gateway.use(Sandboxes)
         before = binding_of((await sandboxes.get(principal, sandbox_id)).settings)
         binding = await self.choose(principal, choice, 1 if isinstance(before, str) else before.version + 1)
-        async with self._gateway.use(Turns).take(sandbox_id):  # A wake writes back the settings that it read.
-            await sandboxes.remember(sandbox_id, BINDING, _stored(binding))
+        # A wake writes back the settings that it read.
+        async with self._gateway.use(Locks).take(sandbox_id), self._gateway.write() as change:
+            await sandboxes.remember(change, sandbox_id, BINDING, _stored(binding))
         try:
             cut = await self._gateway.use(Assignments).apply(principal, sandbox_id, "request")
         except (Conflict, NotFound, TimedOut, Unavailable) as error:

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, Field
 
 from stockade_gateway.audit.routes import Time
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.evidence.reports import Reports
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep
+from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 
 router = APIRouter(prefix="/v1/evidence", tags=["evidence"])
 

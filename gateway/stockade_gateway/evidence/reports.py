@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from stockade_gateway.audit.log import AuditLog
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_protos.audit.v1 import evidence_pb2 as pb
 from stockade_protos.audit.v1.evidence_pb2_grpc import EvidenceServiceStub
 from stockade_protos.common.v1.common_pb2 import Caller

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictInt
 
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.guests.commands import (
     BackgroundCommand,
     Command,
@@ -21,10 +22,9 @@ from stockade_gateway.guests.commands import (
     collect,
     interrupted,
 )
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import EVENT_STREAM, Stream, event_stream, late_error, with_pauses
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_protos.host.v1 import guest_pb2
 
 QUIET_SECONDS = 1.0

@@ -10,10 +10,10 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, StrictBool, model_validator
 
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import Body
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.requests import Env
 from stockade_protos.host.v1 import guest_pb2

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
+from stockade_gateway.core.bodies import View
 from stockade_gateway.guests.command_routes import Frames
-from stockade_gateway.http.bodies import View
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.http.sse import EVENT_STREAM, event_stream
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.sandboxes.access import Access
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Conflict, NotFound

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.guests.command_routes import RAW_BODY, Frames
 from stockade_gateway.guests.commands import Path, User
 from stockade_gateway.guests.files import Files
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import EVENT_STREAM, Stream, event_stream
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_protos.host.v1 import guest_pb2
 
 router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}/fs", tags=["files"])

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import Unavailable

@@ -2,7 +2,7 @@ from functools import partial
 
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests import command_routes, console_routes, file_routes
-from stockade_gateway.guests.servicers import CommandServicer, FileServicer
+from stockade_gateway.rpc.guests import CommandServicer, FileServicer
 from stockade_protos.gateway.v1.guest_pb2_grpc import (
     add_CommandServiceServicer_to_server,
     add_FileServiceServicer_to_server,

@@ -1,19 +1,27 @@
 """One host: how to call it, what it last said, and what it may be given."""
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.hosts.tables import HostRow, HostState
-from stockade_gateway.settings import HostAddresses
-from stockade_gateway.tables import now
+from enum import StrEnum
+
+from stockade_gateway.core.peers import Peers
+from stockade_gateway.core.settings import HostAddresses
+from stockade_gateway.core.tables import now
+from stockade_gateway.hosts.tables import HostRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.host.v1.guest_pb2_grpc import GuestServiceStub
 from stockade_protos.host.v1.host_pb2_grpc import HostServiceStub
 
 
+class HostState(StrEnum):
+    ACTIVE = "active"
+    DRAINING = "draining"
+    REMOVED = "removed"
+
+
 class Host:
-    def __init__(self, gateway: Gateway, addresses: HostAddresses) -> None:
+    def __init__(self, peers: Peers, addresses: HostAddresses) -> None:
         self.addresses = addresses
-        self.hostd = gateway.channel("hostd", addresses.hostd)
-        self.snapshotd = gateway.channel("snapshotd", addresses.snapshotd)
+        self.hostd = peers.channel("hostd", addresses.hostd)
+        self.snapshotd = peers.channel("snapshotd", addresses.snapshotd)
         self.machines = HostServiceStub(self.hostd)
         self.guest = GuestServiceStub(self.hostd)
         self.id = ""

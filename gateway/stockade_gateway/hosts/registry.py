@@ -6,19 +6,22 @@ from contextlib import suppress
 from datetime import timedelta
 
 from sqlalchemy import select, update
-from sqlalchemy.ext.asyncio import AsyncSession
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.hosts.host import Host
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.peers import Peers
+from stockade_gateway.core.settings import GatewaySettings, HostAddresses
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
+from stockade_gateway.hosts.events import HostAdded, HostRemoved
+from stockade_gateway.hosts.host import Host, HostState
 from stockade_gateway.hosts.placement import Need, choose
-from stockade_gateway.hosts.tables import HostRow, HostState
+from stockade_gateway.hosts.tables import HostRow
+from stockade_gateway.identity.model import OrgInfo
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.tables import OrgRow
-from stockade_gateway.settings import HostAddresses
-from stockade_gateway.tables import now
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Conflict, StockadeError, Unavailable
 from stockade_services.logs import get_logger
+from stockade_services.tasks import Tasks
 
 __all__ = ["Host", "Hosts"]
 
@@ -32,12 +35,19 @@ Listener = Callable[[Host, Sequence[host_pb2.Sandbox]], Awaitable[object]]
 
 
 class Hosts:
-    def __init__(self, gateway: Gateway) -> None:
-        settings = gateway.settings
+    def __init__(
+        self, store: Store, settings: GatewaySettings, peers: Peers, tasks: Tasks, orgs: Orgs
+    ) -> None:
         local = HostAddresses(hostd=settings.peer("hostd"), snapshotd=settings.peer("snapshotd"))
-        self._gateway = gateway
+        self._store, self._settings, self._peers, self._tasks, self._orgs = (
+            store,
+            settings,
+            peers,
+            tasks,
+            orgs,
+        )
         self._configured = {one.hostd: one for one in settings.hosts or ([] if settings.fleet else [local])}
-        self._by_address = {address: Host(gateway, one) for address, one in self._configured.items()}
+        self._by_address = {address: Host(peers, one) for address, one in self._configured.items()}
         self._by_id: dict[str, Host] = {}
         self._dedicated_orgs: set[str | None] = set()
         self._watchers: dict[Host, asyncio.Task[None]] = {}
@@ -68,7 +78,7 @@ class Hosts:
     def is_silent(self, host_id: str) -> bool:
         """Whether no gateway has heard from it for too long."""
         heard_at = self._by_id[host_id].heard_at if host_id in self._by_id else self._started_at
-        return now() - heard_at > timedelta(seconds=self._gateway.settings.lost_after_seconds)
+        return now() - heard_at > timedelta(seconds=self._settings.lost_after_seconds)
 
     async def any(self) -> Host:
         """Some host that answers. `place` is for machines."""
@@ -86,9 +96,9 @@ class Hosts:
         """The hosts that answer and may run this org's machines. With no org, all that answer."""
         if not org_id:
             return [host for host in self.all() if host.connected]
-        return self._open_to(await self._gateway.use(Orgs).get(org_id, terminated=True))
+        return self._open_to(await self._orgs.get(org_id, terminated=True))
 
-    async def place(self, org: OrgRow, need: Need) -> Host:
+    async def place(self, org: OrgInfo, need: Need) -> Host:
         if hosts := self._open_to(org):
             host = choose(hosts, need)
             if await self._is_current(host):
@@ -100,7 +110,7 @@ class Hosts:
             return choose(hosts, need)
         raise self._none_open(org)
 
-    async def claim(self, session: AsyncSession, host: Host, org_id: str) -> bool:
+    async def claim(self, change: Change, host: Host, org_id: str) -> bool:
         """Keeps a host's terms as they are until this transaction has put a sandbox on it.
 
         Returns whether the host is dedicated to the org.
@@ -108,7 +118,7 @@ class Hosts:
         terms = (
             select(HostRow.state, HostRow.dedicated_org_id).filter_by(id=host.id).with_for_update(read=True)
         )
-        state, dedicated_org_id = (await session.execute(terms)).one()
+        state, dedicated_org_id = (await change.execute(terms)).one()
         if state != HostState.ACTIVE or dedicated_org_id not in (None, org_id):
             raise Unavailable(
                 "The chosen host has just closed. Try again.", code="no_open_host", retry_after=1
@@ -122,7 +132,7 @@ class Hosts:
 
     async def refresh(self) -> None:
         async with self._refreshing:
-            async with self._gateway.read() as session:
+            async with self._store.read() as session:
                 rows = (await session.scalars(select(HostRow))).all()
             # Removed ones first, so that an address goes to the host that has it now.
             for row in sorted(rows, key=lambda row: row.state != HostState.REMOVED):
@@ -135,18 +145,16 @@ class Hosts:
                 host.connected = False
             for host in current:
                 if self._listener and host not in self._watchers:
-                    self._watchers[host] = self._gateway.tasks.spawn(
-                        self._watch(host, self._listener), name="watch"
-                    )
+                    self._watchers[host] = self._tasks.spawn(self._watch(host, self._listener), name="watch")
 
     async def share(self) -> None:
         """Tell the other gateways which hosts this one hears, and learn what has changed."""
         heard = [host.id for host in self.all() if host.connected and not self.is_silent(host.id)]
-        if heard and self._gateway.locks.shared:
+        if heard and self._store.shared:
             # A row that is locked is being refreshed by another gateway already.
             free = select(HostRow.id).where(HostRow.id.in_(heard)).with_for_update(skip_locked=True)
-            async with self._gateway.write() as session:
-                await session.execute(update(HostRow).where(HostRow.id.in_(free)).values(heard_at=now()))
+            async with self._store.change() as change:
+                await change.execute(update(HostRow).where(HostRow.id.in_(free)).values(heard_at=now()))
         await self.refresh()
 
     def _adopt(self, row: HostRow) -> None:
@@ -156,14 +164,14 @@ class Hosts:
         if host is None or host.id not in ("", row.id) or host.addresses != addresses:
             if host and host.id == row.id and self._by_address.get(host.addresses.hostd) is host:
                 del self._by_address[host.addresses.hostd]
-            host = Host(self._gateway, addresses)
+            host = Host(self._peers, addresses)
         host.adopt(row)
         self._by_id[row.id] = self._by_address[row.hostd] = host
 
-    def _open_to(self, org: OrgRow) -> list[Host]:
+    def _open_to(self, org: OrgInfo) -> list[Host]:
         """An org that has hosts of its own never spills onto shared ones."""
         owner = org.id if org.id in self._dedicated_orgs else None
-        region, emulation, active = org.region, self._gateway.settings.emulation_allowed, HostState.ACTIVE
+        region, emulation, active = org.region, self._settings.emulation_allowed, HostState.ACTIVE
         return [
             host
             for host in self._by_address.values()
@@ -174,9 +182,9 @@ class Hosts:
             and (emulation or host.info.boundary != "qemu-emulated")
         ]
 
-    def _none_open(self, org: OrgRow) -> StockadeError:
+    def _none_open(self, org: OrgInfo) -> StockadeError:
         boundaries = {host.info.boundary for host in self.all() if host.connected}
-        if boundaries == {"qemu-emulated"} and not self._gateway.settings.emulation_allowed:
+        if boundaries == {"qemu-emulated"} and not self._settings.emulation_allowed:
             return Conflict(
                 "Every host emulates its guests, which is not a security boundary. "
                 "An operator can add a host with KVM, or set allow_emulation in [gateway].",
@@ -190,9 +198,9 @@ class Hosts:
         )
 
     async def _is_current(self, host: Host) -> bool:
-        if not self._gateway.locks.shared:
+        if not self._store.shared:
             return True
-        return host.matches(await self._gateway.look_up(lambda session: session.get_one(HostRow, host.id)))
+        return host.matches(await self._store.look_up(lambda session: session.get_one(HostRow, host.id)))
 
     async def _watch(self, host: Host, listener: Listener) -> None:
         while True:
@@ -208,7 +216,7 @@ class Hosts:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _listen(self, host: Host, listener: Listener) -> None:
-        patience = min(self._gateway.settings.lost_after_seconds, 20)
+        patience = min(self._settings.lost_after_seconds, 20)
         async with asyncio.timeout(patience) as silence:
             async for message in host.machines.Watch(host_pb2.WatchRequest()):
                 silence.reschedule(None)
@@ -232,19 +240,16 @@ class Hosts:
             log.error("another host answers at this host's address", host=host.id, found=host_id)
             await asyncio.sleep(10)
             return False
-        async with self._gateway.write(lock="hosts") as session:
-            replaced = update(HostRow).where(HostRow.hostd == addresses.hostd, HostRow.id != host_id)
-            await session.execute(replaced.values(state=HostState.REMOVED))
-            row = await session.get(HostRow, host_id) or HostRow(
-                id=host_id, state=HostState.ACTIVE, region=""
-            )
-            row.hostd, row.snapshotd, row.configured, row.heard_at = (
-                addresses.hostd,
-                addresses.snapshotd,
-                True,
-                now(),
-            )
-            session.add(row)
+        async with self._store.change(lock="hosts") as change:
+            replaced = select(HostRow).where(HostRow.hostd == addresses.hostd, HostRow.id != host_id)
+            for old in await change.scalars(replaced.where(HostRow.state != HostState.REMOVED)):
+                old.state = HostState.REMOVED
+                change.record(HostRemoved.of(old), reason="replaced")
+            if (row := await change.get(HostRow, host_id)) is None:
+                change.add(row := HostRow(id=host_id, state=HostState.ACTIVE, region=""))
+                change.record(HostAdded.of(row), reason="configured")
+            row.hostd, row.snapshotd = addresses.hostd, addresses.snapshotd
+            row.configured, row.heard_at = True, change.now
         await self.refresh()
         return host.id == host_id
 

@@ -1,22 +1,13 @@
-"""/healthz, /readyz and /v1/hosts."""
-
-from typing import Literal
+"""/v1/hosts."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from stockade_gateway.core.bodies import View
 from stockade_gateway.hosts.administration import HostAdministration, HostTerms, NewHost
+from stockade_gateway.hosts.host import HostState
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.hosts.tables import HostState
-from stockade_gateway.http.bodies import View
-from stockade_gateway.http.dependencies import GatewayDep, Operator
-from stockade_services.errors import Unavailable
-
-router = APIRouter(tags=["hosts"])
-
-
-class Health(BaseModel):
-    status: Literal["ok"] = "ok"
+from stockade_gateway.identity.dependencies import Operator
 
 
 class HostFacts(View):
@@ -56,49 +47,35 @@ def _status(host: Host) -> HostStatus:
     )
 
 
-@router.get("/healthz")
-async def health() -> Health:
-    """The gateway runs."""
-    return Health()
+def routes(hosts: Hosts, administration: HostAdministration) -> APIRouter:
+    router = APIRouter(tags=["hosts"])
 
+    @router.get("/v1/hosts")
+    async def list_hosts(_: Operator) -> list[HostStatus]:
+        await hosts.refresh()
+        return [_status(host) for host in hosts.all()]
 
-@router.get("/readyz")
-async def readiness(gateway: GatewayDep) -> Health:
-    """A host has reported in."""
-    if not any(host.connected for host in gateway.use(Hosts).all()):
-        raise Unavailable("No host has reported in.", code="hostd_unavailable", retry_after=1)
-    return Health()
+    @router.post("/v1/hosts", status_code=201)
+    async def add_host(operator: Operator, body: NewHost) -> HostStatus:
+        """Its hostd and snapshotd must answer."""
+        return _status(await administration.add(operator, body))
 
+    @router.patch("/v1/hosts/{host_id}")
+    async def change_host(operator: Operator, host_id: str, body: HostTerms) -> HostStatus:
+        return _status(await administration.change(operator, host_id, body))
 
-@router.get("/v1/hosts")
-async def list_hosts(gateway: GatewayDep, _: Operator) -> list[HostStatus]:
-    await gateway.use(Hosts).refresh()
-    return [_status(host) for host in gateway.use(Hosts).all()]
+    @router.put("/v1/hosts/{host_id}/drain")
+    async def drain_host(operator: Operator, host_id: str) -> HostStatus:
+        """Close it to new machines, and move its sandboxes. It is done when `sandboxes` is 0."""
+        return _status(await administration.set_draining(operator, host_id, True))
 
+    @router.delete("/v1/hosts/{host_id}/drain")
+    async def reopen_host(operator: Operator, host_id: str) -> HostStatus:
+        return _status(await administration.set_draining(operator, host_id, False))
 
-@router.post("/v1/hosts", status_code=201)
-async def add_host(gateway: GatewayDep, operator: Operator, body: NewHost) -> HostStatus:
-    """Its hostd and snapshotd must answer."""
-    return _status(await gateway.use(HostAdministration).add(operator, body))
+    @router.delete("/v1/hosts/{host_id}", status_code=204)
+    async def remove_host(operator: Operator, host_id: str) -> None:
+        """It must have been drained."""
+        await administration.remove(operator, host_id)
 
-
-@router.patch("/v1/hosts/{host_id}")
-async def change_host(gateway: GatewayDep, operator: Operator, host_id: str, body: HostTerms) -> HostStatus:
-    return _status(await gateway.use(HostAdministration).change(operator, host_id, body))
-
-
-@router.put("/v1/hosts/{host_id}/drain")
-async def drain_host(gateway: GatewayDep, operator: Operator, host_id: str) -> HostStatus:
-    """Close it to new machines, and move its sandboxes. It is done when `sandboxes` is 0."""
-    return _status(await gateway.use(HostAdministration).set_draining(operator, host_id, True))
-
-
-@router.delete("/v1/hosts/{host_id}/drain")
-async def reopen_host(gateway: GatewayDep, operator: Operator, host_id: str) -> HostStatus:
-    return _status(await gateway.use(HostAdministration).set_draining(operator, host_id, False))
-
-
-@router.delete("/v1/hosts/{host_id}", status_code=204)
-async def remove_host(gateway: GatewayDep, operator: Operator, host_id: str) -> None:
-    """It must have been drained."""
-    await gateway.use(HostAdministration).remove(operator, host_id)
+    return router

@@ -1,18 +1,11 @@
 """What operators have said about each host."""
 
 from datetime import datetime
-from enum import StrEnum
 
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base
-
-
-class HostState(StrEnum):
-    ACTIVE = "active"
-    DRAINING = "draining"
-    REMOVED = "removed"
+from stockade_gateway.core.tables import Base
 
 
 class HostRow(Base):

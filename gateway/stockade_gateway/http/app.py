@@ -1,17 +1,18 @@
-"""Assembles the HTTP face from what the features registered."""
+"""Assembles the HTTP face from its routers and middleware."""
 
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
+from starlette.types import ASGIApp
 
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.http import errors
 from stockade_gateway.http.limits import Limits
 from stockade_gateway.http.requests import RequestLog, Requests
@@ -21,7 +22,10 @@ from stockade_services.errors import StockadeError
 _ERROR = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
 
 
-def build_app(gateway: Gateway) -> FastAPI:
+def build_app(
+    routers: Iterable[APIRouter], middleware: Iterable[Callable[[ASGIApp], ASGIApp]], request_log: RequestLog
+) -> FastAPI:
+    """`middleware` sees each request before routing, and what it raises is answered like a route's error."""
     app = FastAPI(
         title="Stockade",
         summary="Run code in microVMs, with a record that an auditor can check.",
@@ -31,8 +35,8 @@ def build_app(gateway: Gateway) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         middleware=[
-            Middleware(Requests, gateway.use(RequestLog)),
-            *(Middleware(wrap) for wrap in gateway.middleware),
+            Middleware(Requests, request_log),
+            *(Middleware(wrap) for wrap in middleware),
             Middleware(Limits),
         ],
         exception_handlers={
@@ -42,8 +46,7 @@ def build_app(gateway: Gateway) -> FastAPI:
             405: _wrong_method,
         },
     )
-    app.state.gateway = gateway
-    for router in gateway.routers:
+    for router in routers:
         app.include_router(router)
     generate = app.openapi
     app.openapi = cache(lambda: _with_our_errors(generate()))  # type: ignore[method-assign]

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import Response
 
-from stockade_gateway.http.bodies import invalid
+from stockade_gateway.core.bodies import invalid
 from stockade_services import database, logs
 from stockade_services.errors import KINDS, InvalidArgument, StockadeError, Unavailable
 

@@ -5,10 +5,9 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.principal import Principal, Requester, requester
+from stockade_gateway.core.store import Store
 from stockade_gateway.http.errors import error_response, explain
-from stockade_gateway.identity.authentication import Visitor, visitor
-from stockade_gateway.identity.principal import Principal
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import logs
 from stockade_services.events import Retention, new_event
@@ -22,8 +21,8 @@ log = logs.get_logger()
 class RequestLog:
     """Gathers the metadata of requests, so that none of them waits for the disk."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._outbox = gateway.outbox
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._events: list[Event] = []
         self._anonymous = 0
 
@@ -41,7 +40,8 @@ class RequestLog:
             self._events.append(summary)
         events, self._events, self._anonymous = self._events, [], 0
         if events:
-            await self._outbox.post(*events)
+            async with self._store.change() as change:
+                change.events += events
 
 
 def _event(principal: Principal, status: int, details: dict[str, object]) -> Event:
@@ -64,8 +64,8 @@ class Requests:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The id is always ours: it ties audit events together, so a caller must not be able to borrow one.
         request_id = logs.begin_request()
-        who = Visitor(Principal(source_ip=scope["client"][0] if scope.get("client") else ""))
-        visitor.set(who)
+        who = Requester(Principal(source_ip=scope["client"][0] if scope.get("client") else ""))
+        requester.set(who)
         began = time.monotonic()
         status = 0
 

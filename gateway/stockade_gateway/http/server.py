@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from stockade_gateway.settings import GatewaySettings
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_services.config import ConfigError
 from stockade_services.serving import STOP_GRACE
 from stockade_services.tls import require_tls_off_loopback

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import ColumnElement, func, or_, select
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal, Scope
-from stockade_gateway.identity.tables import KeyRow
-from stockade_gateway.tables import now
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
+from stockade_gateway.identity.events import KeyCreated, KeyRevoked
+from stockade_gateway.identity.model import KeyInfo
+from stockade_gateway.identity.tables import KeyRow, OrgRow
 from stockade_services.errors import Exhausted, InvalidArgument, NotFound
 from stockade_services.ids import new_id
 
@@ -25,7 +28,7 @@ _TOKEN = re.compile(r"(?:stk|e2b)_([0-9a-f]{48})")
 
 @dataclass(frozen=True)
 class MintedKey:
-    row: KeyRow
+    row: KeyInfo
     token: str = field(repr=False)
 
 
@@ -60,11 +63,32 @@ def mint(
     return MintedKey(row, token)
 
 
+def add_key(change: Change, by: Principal, key: KeyInfo) -> None:
+    change.add(key)
+    created = KeyCreated(
+        key.id,
+        name=key.name,
+        scopes=key.scopes,
+        expires_at=key.expires_at,
+        minted_by_operator=by.actor_type == "operator",
+    )
+    change.record(created, by=by)
+
+
+async def revoke_keys(change: Change, which: ColumnElement[bool], reason: str = "") -> None:
+    """Each is recorded in its own org's log. An operator's own key is in the platform's."""
+    usable = select(KeyRow, OrgRow.slug).outerjoin(OrgRow).where(which, KeyRow.revoked_at.is_(None))
+    for key, slug in (await change.execute(usable.order_by(KeyRow.id).with_for_update(of=KeyRow))).all():
+        key.revoked_at = change.now
+        by = change.actor.in_org(key.org_id or "", slug or "")
+        change.record(KeyRevoked(key.id, name=key.name), reason=reason, by=by)
+
+
+@dataclass
 class ApiKeys:
     """The keys of the principal's org."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
 
     async def create(
         self, principal: Principal, name: str, scopes: Sequence[Scope], expires_in_days: float | None = None
@@ -77,45 +101,33 @@ class ApiKeys:
             raise InvalidArgument(f"expires_in_days must be above 0 and at most {MAX_DAYS}.")
         expires_at = now() + timedelta(days=expires_in_days) if expires_in_days else None
         key = mint(principal, name, scopes, org_id=principal.org_id, expires_at=expires_at)
-        async with self._gateway.write(lock=f"keys {principal.org_id}") as session:
+        async with self._store.change(principal, lock=f"keys {principal.org_id}") as change:
             usable = select(func.count()).where(
                 KeyRow.org_id == principal.org_id,
                 KeyRow.revoked_at.is_(None),
                 or_(KeyRow.expires_at.is_(None), KeyRow.expires_at > now()),
             )
-            if (await session.execute(usable)).scalar_one() >= MAX_KEYS:
+            if (await change.execute(usable)).scalar_one() >= MAX_KEYS:
                 raise Exhausted(f"An org can have {MAX_KEYS} usable keys. Revoke one first.")
-            session.add(key.row)
-        await self.announce(principal, key.row)
+            add_key(change, principal, key.row)
         return key
 
-    async def announce(self, principal: Principal, key: KeyRow) -> None:
-        """Call this before the key is shown, so that no key works without a record."""
-        details = {
-            "name": key.name,
-            "scopes": key.scopes,
-            "expires_at": key.expires_at and key.expires_at.isoformat(),
-            "minted_by_operator": principal.actor_type == "operator",
-        }
-        await self._gateway.post(principal, "key.created", resource=("api_key", key.id), details=details)
+    async def get(self, key_id: str) -> KeyInfo | None:
+        """Whoever owns it. For the gateway's own work only."""
+        return await self._store.look_up(lambda session: session.get(KeyRow, key_id))
 
-    async def find(self, principal: Principal) -> Sequence[KeyRow]:
+    async def find(self, principal: Principal) -> Sequence[KeyInfo]:
         """Break-glass keys are among them, so that the org can see and revoke those too."""
         query = select(KeyRow).where(KeyRow.org_id == principal.org_id).order_by(KeyRow.created_at, KeyRow.id)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return (await session.scalars(query)).all()
 
     async def revoke(self, principal: Principal, id_or_prefix: str, reason: str = "") -> None:
-        query = select(KeyRow).where(
-            KeyRow.org_id == principal.org_id, or_(KeyRow.id == id_or_prefix, KeyRow.prefix == id_or_prefix)
+        named = (KeyRow.org_id == principal.org_id) & or_(
+            KeyRow.id == id_or_prefix, KeyRow.prefix == id_or_prefix
         )
-        async with self._gateway.write() as session:
-            key = await session.scalar(query.with_for_update())
-            if key is None:
+        async with self._store.change(principal) as change:
+            key_id = await change.scalar(select(KeyRow.id).where(named))
+            if key_id is None:
                 raise NotFound("This org has no key with that id or prefix.", code="key_not_found")
-            if key.revoked_at:
-                return
-            key.revoked_at = now()
-        await self._gateway.post(
-            principal, "key.revoked", resource=("api_key", key.id), reason=reason, details={"name": key.name}
-        )
+            await revoke_keys(change, KeyRow.id == key_id, reason)

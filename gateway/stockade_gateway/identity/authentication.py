@@ -1,18 +1,19 @@
 """Turns a key into a principal, and records each refusal."""
 
 from collections import Counter
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from sqlalchemy import Executable, bindparam, select
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.principal import BreakGlass, Principal, Scope, requester
+from stockade_gateway.core.relay import Relay
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
 from stockade_gateway.identity.api_keys import digest_of
-from stockade_gateway.identity.principal import BreakGlass, Principal, Scope
+from stockade_gateway.identity.events import AuthDenied, AuthFailed, BreakGlassUsed
 from stockade_gateway.identity.rates import Rates
 from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
-from stockade_gateway.tables import now
 from stockade_services import logs
 from stockade_services.errors import PermissionDenied, Unauthenticated
 
@@ -43,24 +44,16 @@ _BY_ID = _KEYS.where(KeyRow.id == bindparam("wanted"))
 
 
 @dataclass
-class Visitor:
-    """Who the request in hand turned out to be."""
-
-    principal: Principal
-
-
-visitor: ContextVar[Visitor | None] = ContextVar("visitor", default=None)
-
-
 class Authenticator:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._refusals: Counter[tuple[str, str]] = Counter()
+    _store: Store
+    _relay: Relay
+    _rates: Rates
+    _refusals: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     async def authenticate(
         self, token: str | None, source_ip: str, *, break_glass: bool = False
     ) -> Principal:
-        """`break_glass` says whether this door is one that a break-glass key may use."""
+        """`break_glass` says whether this route is one that a break-glass key may use."""
         if not token:
             await self.refuse(Principal(source_ip=source_ip), "missing_key")
         return await self._admit(_BY_DIGEST, digest_of(token) or "", source_ip, break_glass)
@@ -71,7 +64,7 @@ class Authenticator:
 
     async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
         stranger = Principal(source_ip=source_ip, request_id=logs.request_id.get())
-        key = await self._gateway.look_up(
+        key = await self._store.look_up(
             lambda session: session.connection().execute(query, {"wanted": wanted}).first()
         )
         if key is None:
@@ -92,17 +85,17 @@ class Authenticator:
             await self.refuse(principal, "key_revoked")
         if key.expires_at and key.expires_at <= now():
             await self.refuse(principal, "key_expired")
-        if current := visitor.get():
+        if current := requester.get():
             current.principal = principal
         if key.org_id and not key.operator_id:
-            await self._gateway.use(Rates).spend(key.org_id, key.requests_per_second)
+            await self._rates.spend(key.org_id, key.requests_per_second)
         if principal.break_glass:
             if not break_glass:
-                await self._post_refusal(principal, "auth.denied", "break_glass_only")
+                await self._record_refusal(principal, AuthDenied(principal.actor_id), "break_glass_only")
                 raise PermissionDenied(
                     "A break-glass key works only under /v1/sandboxes.", code="break_glass_only"
                 )
-            await self._gateway.record(principal, "break_glass.used", resource=("break_glass", key.id))
+            await self._relay.record_first(principal, BreakGlassUsed(key.id))
         return principal
 
     async def authorize(self, principal: Principal, scope: Scope | None) -> Principal:
@@ -113,7 +106,9 @@ class Authenticator:
             else:
                 principal.require_operator()
         except PermissionDenied as error:
-            await self._post_refusal(principal, "auth.denied", error.code, {"needed": scope or "operator"})
+            await self._record_refusal(
+                principal, AuthDenied(principal.actor_id, needed=scope or "operator"), error.code
+            )
             raise
         return principal
 
@@ -121,35 +116,17 @@ class Authenticator:
         counted, self._refusals = self._refusals, Counter()
         for org, count in counted.items():
             if count > REFUSALS_RECORDED_SINGLY:
-                await self._gateway.post(
-                    Principal.system(*org),
-                    "auth.failed",
-                    action="auth.authenticate",
-                    resource=("api_key", ""),
-                    status="denied",
-                    reason="summary",
-                    details={"count": count - REFUSALS_RECORDED_SINGLY},
-                )
+                summary = AuthFailed("", count=count - REFUSALS_RECORDED_SINGLY)
+                await self._store.record(Principal.system(*org), summary, reason="summary")
 
     async def refuse(self, principal: Principal, reason: str, message: str | None = None) -> NoReturn:
-        await self._post_refusal(principal, "auth.failed", reason)
+        await self._record_refusal(principal, AuthFailed(principal.actor_id), reason)
         raise Unauthenticated(message or _REFUSALS[reason], code=reason)
 
-    async def _post_refusal(
-        self, principal: Principal, name: str, reason: str, details: dict[str, str] | None = None
+    async def _record_refusal(
+        self, principal: Principal, event: AuthFailed | AuthDenied, reason: str
     ) -> None:
         org = (principal.org_id, principal.org_slug)
         self._refusals[org] += 1
         if self._refusals[org] <= REFUSALS_RECORDED_SINGLY:
-            await self._gateway.post(
-                principal,
-                name,
-                action="auth.authenticate" if name == "auth.failed" else "auth.authorize",
-                resource=(
-                    "operator" if principal.actor_type == "operator" else "api_key",
-                    principal.actor_id,
-                ),
-                status="denied",
-                reason=reason,
-                details=details,
-            )
+            await self._store.record(principal, event, reason=reason)

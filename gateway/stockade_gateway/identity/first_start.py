@@ -2,32 +2,26 @@
 
 from sqlalchemy import select
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.home_files import write_home_file
-from stockade_gateway.identity.operators import Operators, draft_operator
+from stockade_gateway.core.home_files import write_home_file
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.core.store import Store
+from stockade_gateway.identity.operators import add_operator
 from stockade_gateway.identity.orgs import NewOrg, Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OperatorRow
 
 
-async def ensure_first_credentials(gateway: Gateway) -> None:
-    system = Principal.system()
-    operator, operator_key = draft_operator(system, gateway.settings.first_operator)
-    org, org_key = gateway.use(Orgs).draft(system, NewOrg(name="default"))
-    async with gateway.write(lock="operators") as session:
-        if await session.scalar(select(OperatorRow.id).limit(1)):
+async def ensure_first_credentials(store: Store, orgs: Orgs, settings: GatewaySettings) -> None:
+    async with store.change(lock="operators") as change:
+        if await change.scalar(select(OperatorRow.id).limit(1)):
             return
-        session.add_all([operator, org])
-        await session.flush()
-        session.add_all([operator_key.row, org_key.row])
+        operator, operator_key = await add_operator(change, settings.first_operator)
+        org, org_key = await orgs.add(change, NewOrg(name="default"))
         # Before the commit: a crash the other way round would leave an install to which nobody has a key.
         write_home_file(
-            gateway.home.path / "credentials.json",
+            settings.home.path / "credentials.json",
             org_id=org.id,
             org=org.slug,
             api_key=org_key.token,
             operator=operator.name,
             operator_key=operator_key.token,
         )
-    await gateway.use(Operators).announce(system, operator)
-    await gateway.use(Orgs).announce(system, org, org_key)

@@ -1,83 +1,81 @@
 """Operators: named people who run the install, and reach a tenant's sandboxes only on the record."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
+from typing import Protocol
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.api_keys import MintedKey, mint
-from stockade_gateway.identity.principal import Principal, Scope
-from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
-from stockade_gateway.sandboxes.tables import SandboxRow
-from stockade_gateway.tables import now
-from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, NotFound
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.relay import Relay
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
+from stockade_gateway.identity.api_keys import MintedKey, mint, revoke_keys
+from stockade_gateway.identity.events import BreakGlassOpened, OperatorCreated, OperatorRemoved
+from stockade_gateway.identity.model import OrgInfo
+from stockade_gateway.identity.tables import KeyRow, OperatorRow
+from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, NotFound, Unauthenticated
 from stockade_services.ids import new_id
 
 MAX_BREAK_GLASS_SECONDS = 4 * 3600
 
 
-def draft_operator(by: Principal, name: str) -> tuple[OperatorRow, MintedKey]:
-    operator = OperatorRow(id=new_id("op_"), name=name, created_at=now())
-    return operator, mint(by, name, operator_id=operator.id)
+class SandboxOwners(Protocol):
+    async def owner_of(self, sandbox_id: str) -> str | None: ...
 
 
+async def add_operator(change: Change, name: str) -> tuple[OperatorRow, MintedKey]:
+    if await change.scalar(select(OperatorRow.id).where(OperatorRow.name == name)):
+        raise AlreadyExists(
+            f"An operator is or was called '{name}'. Names are never reused, so choose another."
+        )
+    operator = OperatorRow(id=new_id("op_"), name=name, created_at=change.now)
+    key = mint(change.actor, name, operator_id=operator.id)
+    change.add(operator)
+    await change.flush()
+    change.add(key.row)
+    change.record(OperatorCreated(operator.id, name=name))
+    return operator, key
+
+
+@dataclass
 class Operators:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _relay: Relay
+    _sandboxes: SandboxOwners
 
     async def create(self, by: Principal, name: str) -> tuple[OperatorRow, MintedKey]:
-        operator, key = draft_operator(by, name)
-        async with self._gateway.write(lock="operators") as session:
-            if await session.scalar(select(OperatorRow.id).where(OperatorRow.name == name)):
-                raise AlreadyExists(
-                    f"An operator is or was called '{name}'. Names are never reused, so choose another."
-                )
-            session.add(operator)
-            await session.flush()
-            session.add(key.row)
-        await self.announce(by, operator)
-        return operator, key
-
-    async def announce(self, by: Principal, operator: OperatorRow) -> None:
-        await self._gateway.post(
-            by, "operator.created", resource=("operator", operator.id), details={"name": operator.name}
-        )
+        async with self._store.change(by, lock="operators") as change:
+            return await add_operator(change, name)
 
     async def all(self) -> Sequence[OperatorRow]:
         query = select(OperatorRow).where(OperatorRow.removed_at.is_(None)).order_by(OperatorRow.name)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return (await session.scalars(query)).all()
 
     async def remove(self, by: Principal, name: str) -> None:
         """Their break-glass keys end with them."""
-        async with self._gateway.write(lock="operators") as session:
-            active = (
-                await session.scalars(select(OperatorRow).where(OperatorRow.removed_at.is_(None)))
-            ).all()
+        async with self._store.change(by, lock="operators") as change:
+            active = (await change.scalars(select(OperatorRow).filter_by(removed_at=None))).all()
             operator = next((row for row in active if name in (row.name, row.id)), None)
             if operator is None:
                 raise NotFound("There is no such operator.", code="operator_not_found")
             if len(active) == 1:
                 raise Conflict("This is the last operator. Add another first.", code="last_operator")
-            operator.removed_at = now()
-            theirs = update(KeyRow).where(KeyRow.operator_id == operator.id, KeyRow.revoked_at.is_(None))
-            await session.execute(theirs.values(revoked_at=now()))
-        await self._gateway.post(
-            by, "operator.removed", resource=("operator", operator.id), details={"name": operator.name}
-        )
+            operator.removed_at = change.now
+            change.record(OperatorRemoved(operator.id, name=operator.name))
+            await revoke_keys(change, KeyRow.operator_id == operator.id, "operator_removed")
 
     async def break_glass(
-        self, operator: Principal, org: OrgRow, reason: str, seconds: float, sandbox_id: str | None
+        self, operator: Principal, org: OrgInfo, reason: str, seconds: float, sandbox_id: str | None
     ) -> MintedKey:
         """A key to the org's sandboxes that acts under the operator's own name."""
         if not reason.strip():
             raise InvalidArgument("Give a reason. The org will read it in its own log.")
-        if sandbox_id is not None:
-            async with self._gateway.read() as session:
-                sandbox = await session.get(SandboxRow, sandbox_id)
-            if sandbox is None or sandbox.org_id != org.id:
-                raise NotFound(f"The org {org.slug} has no such sandbox.", code="sandbox_not_found")
+        if sandbox_id is not None and await self._sandboxes.owner_of(sandbox_id) != org.id:
+            raise NotFound(f"The org {org.slug} has no such sandbox.", code="sandbox_not_found")
         expires_at = now() + timedelta(seconds=seconds)
         key = mint(
             operator,
@@ -88,15 +86,13 @@ class Operators:
             expires_at=expires_at,
         )
         key.row.sandbox_id = sandbox_id
-        details = {"reason": reason, "expires_at": expires_at.isoformat(), "sandbox_id": sandbox_id}
-        resource = ("break_glass", key.row.id)
-        await self._gateway.outbox.flush()
-        async with self._gateway.write() as session:
-            session.add(key.row)
-        await self._gateway.post(
-            operator, "break_glass.opened", resource=resource, details={**details, "org_id": org.id}
+        opened = BreakGlassOpened(
+            key.row.id, reason=reason, expires_at=expires_at, sandbox_id=sandbox_id, org_id=org.id
         )
-        await self._gateway.record(
-            operator.in_org(org.id, org.slug), "break_glass.opened", resource=resource, details=details
-        )
+        # The key commits with its record, and is shown only once auditd has that.
+        logs = (operator.in_org(org.id, org.slug),)
+        async with self._relay.logged_first(operator, opened, *logs, lock="operators") as change:
+            if (await change.get_one(OperatorRow, operator.actor_id)).removed_at:
+                raise Unauthenticated("This operator has been removed.", code="key_revoked")
+            change.add(key.row)
         return key

@@ -3,17 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
 from sqlalchemy import or_, select
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.identity.api_keys import ApiKeys, MintedKey, mint
-from stockade_gateway.identity.principal import Principal, Scope
-from stockade_gateway.identity.tables import OrgRow
-from stockade_gateway.tables import now
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.core.store import Store
+from stockade_gateway.identity.api_keys import MintedKey, add_key, mint, revoke_keys
+from stockade_gateway.identity.events import OrgChanged, OrgCreated
+from stockade_gateway.identity.model import OrgInfo
+from stockade_gateway.identity.tables import KeyRow, OrgRow
 from stockade_services.errors import AlreadyExists, NotFound
 from stockade_services.ids import new_id
 
@@ -40,17 +44,23 @@ def _slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", letters)[:63].strip("-") or new_id("org-")[:12]
 
 
-def _limits(org: OrgRow) -> dict[str, object]:
+def _limits(org: OrgInfo) -> dict[str, object]:
     return {name: getattr(org, name) for name in OrgLimits.model_fields}
 
 
+@dataclass
 class Orgs:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _settings: GatewaySettings
+    _slugs: dict[str, str] = field(default_factory=dict)
 
-    def draft(self, operator: Principal, request: NewOrg) -> tuple[OrgRow, MintedKey]:
-        """An org and its first key, not yet stored."""
-        settings = self._gateway.settings
+    async def create(self, operator: Principal, request: NewOrg) -> tuple[OrgInfo, MintedKey]:
+        async with self._store.change(operator, lock="orgs") as change:
+            return await self.add(change, request)
+
+    async def add(self, change: Change, request: NewOrg) -> tuple[OrgInfo, MintedKey]:
+        """An org and its first key."""
+        settings = self._settings
         org = OrgRow(
             id=new_id("org_"),
             slug=_slug(request.name),
@@ -60,58 +70,59 @@ class Orgs:
             allow_persistent=bool(request.allow_persistent),
             requests_per_second=request.requests_per_second or settings.requests_per_second,
             region=request.region or "",
-            created_at=now(),
+            created_at=change.now,
         )
-        return org, mint(operator, "first", Scope, org_id=org.id)
-
-    async def create(self, operator: Principal, request: NewOrg) -> tuple[OrgRow, MintedKey]:
-        org, key = self.draft(operator, request)
-        async with self._gateway.write(lock="orgs") as session:
-            if await session.scalar(select(OrgRow.id).where(OrgRow.slug == org.slug)):
-                raise AlreadyExists(f"An org is or was called '{org.slug}'. Choose another name.")
-            session.add(org)
-            await session.flush()
-            session.add(key.row)
-        await self.announce(operator, org, key)
+        if await change.scalar(select(OrgRow.id).where(OrgRow.slug == org.slug)):
+            raise AlreadyExists(f"An org is or was called '{org.slug}'. Choose another name.")
+        change.add(org)
+        await change.flush()
+        inside = change.actor.in_org(org.id, org.slug)
+        for by in (change.actor, inside):
+            change.record(OrgCreated(org.id, slug=org.slug, limits=_limits(org)), by=by)
+        key = mint(change.actor, "first", Scope, org_id=org.id)
+        add_key(change, inside, key.row)
         return org, key
 
-    async def announce(self, operator: Principal, org: OrgRow, key: MintedKey) -> None:
-        inside = operator.in_org(org.id, org.slug)
-        details = {"slug": org.slug, **_limits(org)}
-        for log in (operator, inside):
-            await self._gateway.post(log, "org.created", resource=("org", org.id), details=details)
-        await self._gateway.use(ApiKeys).announce(inside, key.row)
-
-    async def get(self, id_or_slug: str, *, terminated: bool = False) -> OrgRow:
+    async def get(self, id_or_slug: str, *, terminated: bool = False) -> OrgInfo:
         """A terminated org is found only when `terminated` allows it."""
         query = select(OrgRow).where(or_(OrgRow.id == id_or_slug, OrgRow.slug == id_or_slug))
-        org = await self._gateway.look_up(lambda session: session.scalar(query))
+        org = await self._store.look_up(lambda session: session.scalar(query))
         if org is None or (org.terminated_at and not terminated):
             raise NotFound("There is no such org. `stockade org ls` shows them.", code="org_not_found")
         return org
 
-    async def all(self) -> Sequence[OrgRow]:
-        query = select(OrgRow).where(OrgRow.terminated_at.is_(None)).order_by(OrgRow.created_at, OrgRow.id)
-        async with self._gateway.read() as session:
-            return (await session.scalars(query)).all()
+    async def within(self, change: Change, org_id: str) -> OrgInfo:
+        """As that change sees it."""
+        return await change.get_one(OrgRow, org_id)
 
-    async def system(self, org_id: str) -> Principal:
-        """The gateway acting by itself in an org."""
-        org = await self.get(org_id, terminated=True)
-        return Principal.system(org.id, org.slug)
+    async def all(self, *, terminated: bool = False) -> Sequence[OrgInfo]:
+        query = select(OrgRow).order_by(OrgRow.created_at, OrgRow.id)
+        async with self._store.read() as session:
+            return (await session.scalars(query if terminated else query.filter_by(terminated_at=None))).all()
 
-    async def change(self, operator: Principal, id_or_slug: str, limits: OrgLimits) -> OrgRow:
-        org_id = (await self.get(id_or_slug)).id
-        async with self._gateway.write() as session:
-            org = await session.get_one(OrgRow, org_id, with_for_update=True)
+    async def system(self, org_id: str, change: Change | None = None) -> Principal:
+        """The gateway acting by itself in an org, or on the platform. Pass any change that is open."""
+        if org_id and org_id not in self._slugs:
+            org = await (self.within(change, org_id) if change else self.get(org_id, terminated=True))
+            self._slugs[org_id] = org.slug
+        return Principal.system(org_id, self._slugs.get(org_id, ""))
+
+    async def change(self, operator: Principal, id_or_slug: str, limits: OrgLimits) -> OrgInfo:
+        found = await self.get(id_or_slug)
+        async with self._store.change(operator.in_org(found.id, found.slug)) as change:
+            org = await change.get_one(OrgRow, found.id, with_for_update=True)
             previous = _limits(org)
             for name, value in limits.model_dump(exclude_none=True).items():
                 setattr(org, name, value)
-        if _limits(org) != previous:
-            await self._gateway.post(
-                operator.in_org(org.id, org.slug),
-                "org.changed",
-                resource=("org", org.id),
-                details={**_limits(org), "previous": previous},
-            )
+            if _limits(org) != previous:
+                change.record(OrgChanged(org.id, limits=_limits(org), previous=previous))
         return org
+
+    async def shut_out(self, change: Change, org_id: str) -> bool:
+        """Mark it terminated and revoke its keys. False if it was terminated already."""
+        org = await change.get_one(OrgRow, org_id)
+        if org.terminated_at:
+            return False
+        org.terminated_at = change.now
+        await revoke_keys(change, KeyRow.org_id == org_id, "org_terminated")
+        return True

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import func, update
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
 from stockade_gateway.identity.tables import OrgRow
 from stockade_services.errors import Exhausted
 
@@ -20,8 +20,8 @@ DRAW_SECONDS = 0.1
 
 
 class Rates:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._drawn: Counter[str] = Counter()
         self._drawing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._busy_until: dict[str, float] = {}
@@ -37,7 +37,7 @@ class Rates:
             self._drawn[org_id] -= 1
 
     async def _draw(self, org_id: str, seconds: float) -> bool:
-        if not self._gateway.locks.shared:
+        if not self._store.shared:
             moment = time.monotonic()
             until = max(self._busy_until.get(org_id, 0), moment) + seconds
             if allowed := until <= moment + BURST_SECONDS:
@@ -48,5 +48,5 @@ class Rates:
         draw = (
             update(OrgRow).where(OrgRow.id == org_id, moved <= clock + BURST_SECONDS).values(busy_until=moved)
         )
-        async with self._gateway.engine.begin() as connection:
-            return await connection.scalar(draw.returning(OrgRow.id)) is not None
+        async with self._store.change() as change:
+            return await change.scalar(draw.returning(OrgRow.id)) is not None

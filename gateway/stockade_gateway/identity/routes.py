@@ -6,15 +6,13 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from stockade_gateway.http.bodies import Body, View
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep, Operator, OrgAdmin
+from stockade_gateway.core.bodies import Body, View
+from stockade_gateway.core.principal import Scope
 from stockade_gateway.http.paging import PageDep, by_age
 from stockade_gateway.identity.api_keys import MAX_DAYS, MAX_NAME, ApiKeys, MintedKey
+from stockade_gateway.identity.dependencies import AnyKey, Operator, OrgAdmin
 from stockade_gateway.identity.operators import MAX_BREAK_GLASS_SECONDS, Operators
 from stockade_gateway.identity.orgs import NewOrg, OrgLimits, Orgs
-from stockade_gateway.identity.principal import Scope
-
-router = APIRouter(prefix="/v1", tags=["identity"])
 
 KeyName = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Days = Annotated[float, Field(gt=0, le=MAX_DAYS, strict=True)]
@@ -104,104 +102,91 @@ def _shown(key: MintedKey) -> ShownKey:
     return ShownKey(**dict(Key.model_validate(key.row)), api_key=key.token)
 
 
-@router.get("/me")
-async def who_am_i(principal: AnyKey) -> Me:
-    return Me(
-        type=principal.actor_type,
-        id=principal.actor_id,
-        name=principal.subject,
-        scopes=sorted(principal.scopes),
-        org=OrgName(id=principal.org_id, slug=principal.org_slug) if principal.org_id else None,
-    )
+def routes(keys: ApiKeys, orgs: Orgs, operators: Operators) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["identity"])
 
+    @router.get("/me")
+    async def who_am_i(principal: AnyKey) -> Me:
+        return Me(
+            type=principal.actor_type,
+            id=principal.actor_id,
+            name=principal.subject,
+            scopes=sorted(principal.scopes),
+            org=OrgName(id=principal.org_id, slug=principal.org_slug) if principal.org_id else None,
+        )
 
-@router.post("/keys", status_code=201)
-async def create_key(gateway: GatewayDep, admin: OrgAdmin, body: NewKey) -> ShownKey:
-    return _shown(await gateway.use(ApiKeys).create(admin, body.name, body.scopes, body.expires_in_days))
+    @router.post("/keys", status_code=201)
+    async def create_key(admin: OrgAdmin, body: NewKey) -> ShownKey:
+        return _shown(await keys.create(admin, body.name, body.scopes, body.expires_in_days))
 
+    @router.get("/keys")
+    async def list_keys(admin: OrgAdmin, page: PageDep) -> list[Key]:
+        return [Key.model_validate(row) for row in page.respond(await keys.find(admin), by_age)]
 
-@router.get("/keys")
-async def list_keys(gateway: GatewayDep, admin: OrgAdmin, page: PageDep) -> list[Key]:
-    return [Key.model_validate(row) for row in page.respond(await gateway.use(ApiKeys).find(admin), by_age)]
+    @router.delete("/keys/{key}", status_code=204)
+    async def revoke_key(admin: OrgAdmin, key: str) -> None:
+        """`key` is the key's id or prefix."""
+        await keys.revoke(admin, key)
 
+    @router.post("/me/tokens", status_code=201)
+    async def create_token(admin: OrgAdmin, body: NewToken) -> ShownToken:
+        """A key with the scope `sandboxes`, in PandaStack's shape."""
+        key = await keys.create(admin, body.label, [Scope.SANDBOXES], body.expires_in_days)
+        return ShownToken(**dict(Key.model_validate(key.row)), token=key.token)
 
-@router.delete("/keys/{key}", status_code=204)
-async def revoke_key(gateway: GatewayDep, admin: OrgAdmin, key: str) -> None:
-    """`key` is the key's id or prefix."""
-    await gateway.use(ApiKeys).revoke(admin, key)
+    @router.get("/me/tokens")
+    async def list_tokens(admin: OrgAdmin, page: PageDep) -> list[Key]:
+        """The keys that have not been revoked."""
+        rows = [row for row in await keys.find(admin) if not row.revoked_at]
+        return [Key.model_validate(row) for row in page.respond(rows, by_age)]
 
+    @router.delete("/me/tokens/{key}", status_code=204)
+    async def revoke_token(admin: OrgAdmin, key: str) -> None:
+        await keys.revoke(admin, key)
 
-@router.post("/me/tokens", status_code=201)
-async def create_token(gateway: GatewayDep, admin: OrgAdmin, body: NewToken) -> ShownToken:
-    """A key with the scope `sandboxes`, in PandaStack's shape."""
-    key = await gateway.use(ApiKeys).create(admin, body.label, [Scope.SANDBOXES], body.expires_in_days)
-    return ShownToken(**dict(Key.model_validate(key.row)), token=key.token)
+    @router.post("/orgs", status_code=201)
+    async def create_org(operator: Operator, body: NewOrg) -> OrgWithKey:
+        org, key = await orgs.create(operator, body)
+        return OrgWithKey(**dict(Org.model_validate(org)), api_key=key.token, key_id=key.row.id)
 
+    @router.get("/orgs")
+    async def list_orgs(_: Operator, page: PageDep) -> list[Org]:
+        return [Org.model_validate(row) for row in page.respond(await orgs.all(), by_age)]
 
-@router.get("/me/tokens")
-async def list_tokens(gateway: GatewayDep, admin: OrgAdmin, page: PageDep) -> list[Key]:
-    """The keys that have not been revoked."""
-    rows = [row for row in await gateway.use(ApiKeys).find(admin) if not row.revoked_at]
-    return [Key.model_validate(row) for row in page.respond(rows, by_age)]
+    @router.get("/orgs/{org}")
+    async def get_org(_: Operator, org: str) -> Org:
+        return Org.model_validate(await orgs.get(org))
 
+    @router.patch("/orgs/{org}")
+    async def change_org(operator: Operator, org: str, body: OrgLimits) -> Org:
+        return Org.model_validate(await orgs.change(operator, org, body))
 
-@router.delete("/me/tokens/{key}", status_code=204)
-async def revoke_token(gateway: GatewayDep, admin: OrgAdmin, key: str) -> None:
-    await gateway.use(ApiKeys).revoke(admin, key)
+    @router.post("/orgs/{org}/keys", status_code=201)
+    async def mint_key_for_org(operator: Operator, org: str, body: NewKey) -> ShownKey:
+        """The org's own log names the operator who minted it."""
+        row = await orgs.get(org)
+        inside = operator.in_org(row.id, row.slug)
+        return _shown(await keys.create(inside, body.name, body.scopes, body.expires_in_days))
 
+    @router.post("/orgs/{org}/break-glass", status_code=201)
+    async def break_glass(operator: Operator, org: str, body: NewBreakGlass) -> ShownKey:
+        """A passing key to an org's sandboxes. Each use is in the org's log under the operator's name."""
+        row = await orgs.get(org)
+        return _shown(
+            await operators.break_glass(operator, row, body.reason, body.expires_in_seconds, body.sandbox_id)
+        )
 
-@router.post("/orgs", status_code=201)
-async def create_org(gateway: GatewayDep, operator: Operator, body: NewOrg) -> OrgWithKey:
-    org, key = await gateway.use(Orgs).create(operator, body)
-    return OrgWithKey(**dict(Org.model_validate(org)), api_key=key.token, key_id=key.row.id)
+    @router.post("/operators", status_code=201)
+    async def create_operator(operator: Operator, body: NewOperator) -> OperatorWithKey:
+        row, key = await operators.create(operator, body.name)
+        return OperatorWithKey(**dict(NamedOperator.model_validate(row)), api_key=key.token)
 
+    @router.get("/operators")
+    async def list_operators(_: Operator, page: PageDep) -> list[NamedOperator]:
+        return [NamedOperator.model_validate(row) for row in page.respond(await operators.all(), by_age)]
 
-@router.get("/orgs")
-async def list_orgs(gateway: GatewayDep, _: Operator, page: PageDep) -> list[Org]:
-    return [Org.model_validate(row) for row in page.respond(await gateway.use(Orgs).all(), by_age)]
+    @router.delete("/operators/{name}", status_code=204)
+    async def remove_operator(operator: Operator, name: str) -> None:
+        await operators.remove(operator, name)
 
-
-@router.get("/orgs/{org}")
-async def get_org(gateway: GatewayDep, _: Operator, org: str) -> Org:
-    return Org.model_validate(await gateway.use(Orgs).get(org))
-
-
-@router.patch("/orgs/{org}")
-async def change_org(gateway: GatewayDep, operator: Operator, org: str, body: OrgLimits) -> Org:
-    return Org.model_validate(await gateway.use(Orgs).change(operator, org, body))
-
-
-@router.post("/orgs/{org}/keys", status_code=201)
-async def mint_key_for_org(gateway: GatewayDep, operator: Operator, org: str, body: NewKey) -> ShownKey:
-    """The org's own log names the operator who minted it."""
-    row = await gateway.use(Orgs).get(org)
-    inside = operator.in_org(row.id, row.slug)
-    return _shown(await gateway.use(ApiKeys).create(inside, body.name, body.scopes, body.expires_in_days))
-
-
-@router.post("/orgs/{org}/break-glass", status_code=201)
-async def break_glass(gateway: GatewayDep, operator: Operator, org: str, body: NewBreakGlass) -> ShownKey:
-    """A passing key to an org's sandboxes. Each use is in the org's log under the operator's name."""
-    row = await gateway.use(Orgs).get(org)
-    operators = gateway.use(Operators)
-    return _shown(
-        await operators.break_glass(operator, row, body.reason, body.expires_in_seconds, body.sandbox_id)
-    )
-
-
-@router.post("/operators", status_code=201)
-async def create_operator(gateway: GatewayDep, operator: Operator, body: NewOperator) -> OperatorWithKey:
-    row, key = await gateway.use(Operators).create(operator, body.name)
-    return OperatorWithKey(**dict(NamedOperator.model_validate(row)), api_key=key.token)
-
-
-@router.get("/operators")
-async def list_operators(gateway: GatewayDep, _: Operator, page: PageDep) -> list[NamedOperator]:
-    return [
-        NamedOperator.model_validate(row) for row in page.respond(await gateway.use(Operators).all(), by_age)
-    ]
-
-
-@router.delete("/operators/{name}", status_code=204)
-async def remove_operator(gateway: GatewayDep, operator: Operator, name: str) -> None:
-    await gateway.use(Operators).remove(operator, name)
+    return router

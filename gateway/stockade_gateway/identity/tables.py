@@ -2,27 +2,14 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, Float, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
+from stockade_gateway.identity.model import KeyInfo, OrgInfo
 
 
-class OrgRow(Base):
+class OrgRow(OrgInfo, Base):
     __tablename__ = "orgs"
-
-    id: Mapped[str] = mapped_column(primary_key=True)
-    slug: Mapped[str] = mapped_column(unique=True)
-    name: Mapped[str]
-    max_ttl_seconds: Mapped[int]
-    max_sandboxes: Mapped[int]
-    allow_persistent: Mapped[bool]
-    region: Mapped[str]
-    """Its machines run only on hosts of this region. Empty for any."""
-    requests_per_second: Mapped[float] = mapped_column(Float)
-    busy_until: Mapped[float] = mapped_column(Float, default=0)
-    created_at: Mapped[datetime]
-    terminated_at: Mapped[datetime | None]
 
 
 class OperatorRow(Base):
@@ -34,20 +21,5 @@ class OperatorRow(Base):
     removed_at: Mapped[datetime | None]
 
 
-class KeyRow(Base):
-    """An org's key has `org_id`, an operator's has `operator_id`, and a break-glass key has both."""
-
+class KeyRow(KeyInfo, Base):
     __tablename__ = "api_keys"
-
-    id: Mapped[str] = mapped_column(primary_key=True)
-    org_id: Mapped[str | None] = mapped_column(ForeignKey("orgs.id"), index=True)
-    operator_id: Mapped[str | None] = mapped_column(ForeignKey("operators.id"))
-    sandbox_id: Mapped[str | None]
-    name: Mapped[str]
-    prefix: Mapped[str]
-    digest: Mapped[str] = mapped_column(unique=True)
-    scopes: Mapped[list[str]] = mapped_column(JSON)
-    created_by: Mapped[str]
-    created_at: Mapped[datetime]
-    expires_at: Mapped[datetime | None]
-    revoked_at: Mapped[datetime | None]

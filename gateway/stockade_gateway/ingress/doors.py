@@ -8,10 +8,11 @@ from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stockade_gateway.core import principal as principals
+from stockade_gateway.core.principal import requester
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import offered_key, source_ip
-from stockade_gateway.identity import principal as principals
-from stockade_gateway.identity.authentication import Authenticator, visitor
+from stockade_gateway.identity.authentication import Authenticator
+from stockade_gateway.identity.dependencies import offered_key, source_ip
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.ports import Settings
 from stockade_gateway.ingress.signed_urls import PATH_PREFIX, TOKEN_NAME, SignedUrls
@@ -84,7 +85,7 @@ class Doors:
 
     async def _signed(self, connection: HTTPConnection, token: str, target: bytes) -> Visit:
         principal, sandbox_id, port = await self._gateway.use(SignedUrls).verify(token, source_ip(connection))
-        if current := visitor.get():
+        if current := requester.get():
             current.principal = principal
         return Visit(principal, sandbox_id, port, target, via="signed_url")
 

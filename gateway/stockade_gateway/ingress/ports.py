@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.ingress.tunnel import Tunnel
 from stockade_gateway.sandboxes.access import Access
 from stockade_protos.host.v1.guest_pb2 import ListPortsRequest

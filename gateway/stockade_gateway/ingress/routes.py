@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, WebSocket
 
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.ingress.ports import Port, Ports
 from stockade_gateway.ingress.signed_urls import SignedUrl, SignedUrls, UrlRequest
 from stockade_gateway.ingress.sockets import carry_tcp

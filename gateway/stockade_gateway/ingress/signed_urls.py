@@ -9,14 +9,14 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field
 
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.identity.principal import Principal, Scope
 from stockade_gateway.identity.tables import KeyRow, OrgRow
 from stockade_gateway.ingress.ports import Settings, check_port
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
-from stockade_gateway.tables import now
 from stockade_services import logs
 from stockade_services.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated
 from stockade_services.tls import is_loopback

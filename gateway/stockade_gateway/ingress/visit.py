@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from starlette.types import Scope
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.identity.api_keys import digest_of
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.ingress.signed_urls import TOKEN_NAME
 
 Headers = list[tuple[bytes, bytes]]

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Path
-from stockade_gateway.http.bodies import Body
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.requests import Env
 from stockade_protos.host.v1 import guest_pb2 as pb

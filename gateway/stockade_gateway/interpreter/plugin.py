@@ -2,7 +2,7 @@ from functools import partial
 
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.interpreter import routes
-from stockade_gateway.interpreter.servicer import InterpreterServicer
+from stockade_gateway.rpc.interpreter import InterpreterServicer
 from stockade_protos.gateway.v1.interpreter_pb2_grpc import add_InterpreterServiceServicer_to_server
 
 

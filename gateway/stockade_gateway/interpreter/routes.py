@@ -8,10 +8,10 @@ from contextlib import aclosing
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
+from stockade_gateway.core.bodies import View
 from stockade_gateway.guests.commands import MAX_BUFFERED_BYTES
-from stockade_gateway.http.bodies import View
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.http.sse import EVENT_STREAM, Stream, event_stream, late_error
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.interpreter.contexts import Code, Contexts, Events, NewContext, Text, steps
 from stockade_protos.host.v1 import guest_pb2 as pb
 

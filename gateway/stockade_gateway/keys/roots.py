@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.keys.tables import OrgKeyRow
 from stockade_services.aws import AwsAccess
 from stockade_services.errors import Conflict, InvalidArgument
+from stockade_services.home import Home
 from stockade_services.keys import FileRootKey, KmsRootKey, RootKey
 
 
@@ -25,9 +25,9 @@ class Settings(BaseModel):
 class Roots:
     """Calls block."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._settings = gateway.configured(Settings)
-        self.file = FileRootKey(self._settings.root_file or gateway.home.state("gateway") / "root.key")
+    def __init__(self, settings: Settings, home: Home) -> None:
+        self._settings = settings
+        self.file = FileRootKey(self._settings.root_file or home.state("gateway") / "root.key")
         self._kms: dict[str, KmsRootKey] = {}
 
     def platform(self) -> RootKey:

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
 
 
 class OrgKeyRow(Base):

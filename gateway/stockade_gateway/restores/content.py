@@ -1,82 +1,21 @@
 """Replays what became of sandboxes, snapshots, volumes, templates and secrets."""
 
-from datetime import datetime
+from sqlalchemy import select, update
 
-from sqlalchemy import Select, select, update
-
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.restores.replay import REASON, Event
-from stockade_gateway.sandboxes.ledger import Ledger
-from stockade_gateway.sandboxes.snapshots import Snapshots
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, SnapshotRow, SnapshotStatus, Status
+from stockade_gateway.restores.replay import Event
 from stockade_gateway.secrets.tables import SecretRow
 from stockade_gateway.secrets.vault import Vault
-from stockade_gateway.tables import now
 from stockade_gateway.templates.tables import GenerationRow, State
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.tables import VolumeRow
-
-LOST = "image_lost"
 
 
 class Content:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._unreachable: dict[str, tuple[Principal, bool]] = {}
-
-    async def sandbox_destroyed(self, system: Principal, event: Event) -> bool:
-        """Its end is on record already, so none is written."""
-        async with self._gateway.write() as session:
-            row = await session.scalar(_living(system, event["resource"]["id"]))
-            if row:
-                ended_at = datetime.fromisoformat(event["occurred_at"])
-                await self._gateway.use(Ledger).end(session, row, event["outcome"]["reason"], ended_at)
-        return row is not None
-
-    async def sandbox_moved(self, system: Principal, event: Event) -> bool:
-        """Notes a hibernation whose image, or a wake whose machine, the database does not know."""
-        sandbox_id, asleep = event["resource"]["id"], event["event"] == "sandbox.hibernated"
-        async with self._gateway.read() as session:
-            row = await session.scalar(_living(system, sandbox_id))
-            image = await session.get(SnapshotRow, str(event["details"].get("snapshot_id")))
-        if row is None:
-            return False
-        left_its_image = row.status == Status.HIBERNATED and (image is None or image.id == row.image_id)
-        if image is None if asleep else left_its_image:
-            self._unreachable[sandbox_id] = system, asleep
-        elif not asleep:
-            self._unreachable.pop(sandbox_id, None)
-        return False
-
-    async def end_the_unreachable(self) -> None:
-        """No key opens such an image. A machine that still runs is destroyed, and recorded, by its host."""
-        ledger = self._gateway.use(Ledger)
-        for sandbox_id, (system, asleep) in self._unreachable.items():
-            async with ledger.editing(sandbox_id) as (session, row):
-                if not row.ended:
-                    row.host_id = None
-                    await (
-                        ledger.end_without_host(session, row, system, LOST)
-                        if asleep
-                        else ledger.end(session, row, LOST)
-                    )
-
-    async def snapshot_deleted(self, system: Principal, event: Event) -> bool:
-        named = select(SnapshotRow.id).filter_by(id=event["resource"]["id"], org_id=system.org_id)
-        async with self._gateway.read() as session:
-            snapshot_id = await session.scalar(named.where(SnapshotRow.status != SnapshotStatus.DELETED))
-        if snapshot_id:
-            await self._gateway.use(Snapshots).discard(system, snapshot_id, REASON)
-        return snapshot_id is not None
-
-    async def snapshot_kept(self, system: Principal, event: Event) -> bool:
-        """Without this it would expire as an orphan."""
-        named = update(SnapshotRow).filter_by(id=event["resource"]["id"], org_id=system.org_id, kept=False)
-        async with self._gateway.write() as session:
-            return bool(
-                await session.scalar(named.values(kept=True, expires_at=None).returning(SnapshotRow.id))
-            )
 
     async def volume_deleted(self, system: Principal, event: Event) -> bool:
         named = select(VolumeRow.id).filter_by(id=event["resource"]["id"], org_id=system.org_id)
@@ -127,9 +66,3 @@ class Content:
         if name:
             await self._gateway.use(Vault).delete(system, name)
         return name is not None
-
-
-def _living(system: Principal, sandbox_id: str) -> Select[SandboxRow]:
-    return (
-        select(SandboxRow).filter_by(id=sandbox_id, org_id=system.org_id).where(SandboxRow.status.in_(ALIVE))
-    )

@@ -10,11 +10,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from stockade_gateway.audit.log import AuditLog
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import EventCounterRow
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.restores.marker import Restored
 from stockade_protos.audit.v1.log_pb2 import ListEventsRequest
@@ -57,6 +58,12 @@ class Replay:
     def on(self, event: str, handler: Handler) -> None:
         self._handlers[event] = handler
 
+    async def renumber_if_restored(self) -> None:
+        """The log has events under numbers that the restored counters would give out again."""
+        if Restored.path(self._gateway.home).exists():
+            async with self._gateway.store.change() as change:
+                await change.execute(delete(EventCounterRow))
+
     async def run_if_restored(self) -> None:
         path = Restored.path(self._gateway.home)
         if not path.exists():
@@ -66,6 +73,10 @@ class Replay:
             await asyncio.sleep(1)
         async with self._gateway.read() as session:
             orgs = [Principal.system(org.id, org.slug) for org in await session.scalars(select(OrgRow))]
+        for replayer in self._gateway.replayers:
+            await replayer.begin()
+            self._handlers |= replayer.handlers()
+            self.last_steps.append(replayer.finish)
         replayed: Counter[str] = Counter()
         for system in (*orgs, Principal.system()):
             replayed += await self._replay(system, restored.taken_at)
@@ -93,7 +104,7 @@ class Replay:
         async for event in self._events(system, [*self._handlers, *SETTINGS_EVENTS], taken_at):
             name = event["event"]
             if name in self._handlers:
-                replayed[name] += await self._handlers[name](system, event)
+                replayed[name] += await self._handlers[name](system, event) is True
             elif taken_at and datetime.fromisoformat(event["occurred_at"]) > taken_at:
                 undone[name] += 1
         if undone:

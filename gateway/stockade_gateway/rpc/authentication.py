@@ -1,10 +1,11 @@
 """Who a gRPC call comes from: the key in its `authorization` metadata."""
 
+from dataclasses import dataclass
 from urllib.parse import unquote
 
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
-from stockade_gateway.identity.principal import Principal, Scope
 from stockade_services import logs
 from stockade_services.serving import Context
 
@@ -23,3 +24,20 @@ async def identify(gateway: Gateway, context: Context) -> Principal:
 async def authenticate(gateway: Gateway, context: Context, scope: Scope | None) -> Principal:
     """Demand a scope or, with none, an operator."""
     return await gateway.use(Authenticator).authorize(await identify(gateway, context), scope)
+
+
+@dataclass
+class Callers:
+    _authenticator: Authenticator
+
+    async def identify(self, context: Context) -> Principal:
+        # As on HTTP, a caller does not choose the id that ties audit events together.
+        logs.begin_request()
+        metadata = {key: str(value) for key, value in tuple(context.invocation_metadata() or ())}
+        scheme, _, token = metadata.get("authorization", "").partition(" ")
+        address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+        return await self._authenticator.authenticate(token if scheme.lower() == "bearer" else None, address)
+
+    async def require(self, context: Context, scope: Scope | None) -> Principal:
+        """Demand a scope or, with none, an operator."""
+        return await self._authenticator.authorize(await self.identify(context), scope)

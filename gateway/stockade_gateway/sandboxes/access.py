@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.model import SandboxInfo, Status
 from stockade_gateway.sandboxes.power import Power
-from stockade_gateway.sandboxes.tables import SandboxRow, Status
-from stockade_gateway.sandboxes.turns import Turns
 from stockade_services.errors import Conflict
 
 P = ParamSpec("P")
@@ -40,15 +40,16 @@ def outlasts_hibernation(use_case: Callable[P, Awaitable[T]]) -> Callable[P, Cor
     return persist
 
 
+@dataclass
 class Access:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _catalog: Catalog
+    _locks: Locks
+    _power: Power
+    _hosts: Hosts
 
-    async def reach(self, principal: Principal, sandbox_id: str) -> tuple[SandboxRow, Host]:
+    async def reach(self, principal: Principal, sandbox_id: str) -> tuple[SandboxInfo, Host]:
         """Check that it is the principal's, wake it if it hibernates, and say where it runs."""
-        row = await self._gateway.use(Catalog).get(principal, sandbox_id)
-        if row.status in (Status.HIBERNATED, Status.CREATING) or self._gateway.use(Turns).is_taken(
-            sandbox_id
-        ):
-            row = await self._gateway.use(Power).wake(principal, sandbox_id)
-        return row, await self._gateway.use(Hosts).wait_for(row.host_id)
+        row = await self._catalog.get(principal, sandbox_id)
+        if row.status in (Status.HIBERNATED, Status.CREATING) or self._locks.is_taken(sandbox_id):
+            row = await self._power.wake(principal, sandbox_id)
+        return row, await self._hosts.wait_for(row.host_id)

@@ -1,11 +1,16 @@
 """Looks sandboxes up. This is where ownership is checked."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 
-from sqlalchemy import asc, bindparam, desc, select, tuple_
+from sqlalchemy import asc, bindparam, desc, func, select, tuple_
+from sqlalchemy.ext.asyncio import AsyncSession
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
+from stockade_gateway.sandboxes.model import ALIVE, SandboxInfo
 from stockade_gateway.sandboxes.requests import Filter
 from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_services.errors import InvalidArgument, NotFound
@@ -17,10 +22,11 @@ _ENDINGS = {
     "crashed": "crashed",
     "create_failed": "failed to start",
 }
+_IDS_PER_QUERY = 5000
 _BY_ID = select(SandboxRow).where(SandboxRow.id == bindparam("wanted"))
 
 
-def gone(row: SandboxRow) -> NotFound:
+def gone(row: SandboxInfo) -> NotFound:
     ending = _ENDINGS.get(row.end_reason or "", f"has ended ({row.end_reason})")
     return NotFound(f"The sandbox {row.id} {ending}. Create a new one.", code="sandbox_not_found")
 
@@ -30,15 +36,39 @@ def may_see(principal: Principal, org_id: str, sandbox_id: str) -> bool:
     return org_id == principal.org_id and only in (None, sandbox_id)
 
 
+@dataclass
 class Catalog:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
 
-    async def row(self, sandbox_id: str) -> SandboxRow | None:
+    async def row(self, sandbox_id: str) -> SandboxInfo | None:
         """Whoever owns it. For the gateway's own work only."""
-        return await self._gateway.look_up(lambda session: session.scalar(_BY_ID, {"wanted": sandbox_id}))
+        return await self._store.look_up(lambda session: session.scalar(_BY_ID, {"wanted": sandbox_id}))
 
-    async def get(self, principal: Principal, sandbox_id: str, *, ended: bool = False) -> SandboxRow:
+    async def rows(self, ids: Sequence[str]) -> dict[str, SandboxInfo]:
+        """As `row`, for many."""
+        if len(ids) == 1:  # As after each start, while its caller waits.
+            return {row.id: row} if (row := await self.row(ids[0])) else {}
+        rows: dict[str, SandboxInfo] = {}
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            query = select(SandboxRow).where(SandboxRow.id.in_(ids[start : start + _IDS_PER_QUERY]))
+            async with self._store.read() as session:
+                rows |= {row.id: row for row in await session.scalars(query)}
+        return rows
+
+    async def alive(self, change: Change | None = None, **equal: str) -> Sequence[SandboxInfo]:
+        """Whoever owns them, such as `alive(host_id=…)`. Pass any change that is open."""
+        query = select(SandboxRow).where(SandboxRow.status.in_(ALIVE)).filter_by(**equal)
+        async with nullcontext(change) if change else self._store.read() as session:
+            return (await session.scalars(query)).all()
+
+    async def owner_of(self, sandbox_id: str) -> str | None:
+        return row.org_id if (row := await self.row(sandbox_id)) else None
+
+    async def count_on(self, session: AsyncSession, host_id: str, but_org: str | None = None) -> int:
+        others = (SandboxRow.host_id == host_id, SandboxRow.org_id != (but_org or ""))
+        return await session.scalar(select(func.count()).where(SandboxRow.status.in_(ALIVE), *others)) or 0
+
+    async def get(self, principal: Principal, sandbox_id: str, *, ended: bool = False) -> SandboxInfo:
         """One that has ended is found only when `ended` allows it."""
         row = None if "\0" in sandbox_id else await self.row(sandbox_id)
         if row is None or not may_see(principal, row.org_id, row.id):
@@ -47,7 +77,7 @@ class Catalog:
             raise gone(row)
         return row
 
-    async def find(self, principal: Principal, wanted: Filter) -> Sequence[SandboxRow]:
+    async def find(self, principal: Principal, wanted: Filter) -> Sequence[SandboxInfo]:
         order = (SandboxRow.created_at, SandboxRow.id)
         equal = {
             "id": principal.break_glass and principal.break_glass.sandbox_id,
@@ -70,7 +100,7 @@ class Catalog:
                 raise InvalidArgument("This cursor is not from one of your lists. Start again without it.")
             place, seen = tuple_(*order), (last.created_at, last.id)
             query = query.where(place < seen if wanted.newest_first else place > seen)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             if not wanted.metadata:
                 return (await session.scalars(query.limit(wanted.limit))).all()
             # Matched here, as SQLite's JSON paths cannot name every label.

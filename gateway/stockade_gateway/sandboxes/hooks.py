@@ -1,13 +1,13 @@
-"""Where features take part in a sandbox's life."""
+"""Where the packages above take part in a sandbox's life."""
 
 from collections.abc import Mapping, MutableMapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.hosts.registry import Host
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_protos.host.v1.host_pb2 import ImageRef, SandboxSpec
 
 Origin = Literal["template", "snapshot", "fork", "wake"]
@@ -29,7 +29,7 @@ class Launch:
     memory_mb: int = 0
     disk_mb: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The request's values for the options that features added."""
+    """The request's values for the fields that other packages add."""
     settings: dict[str, Any] = field(default_factory=dict)
     """JSON that is stored with the sandbox. It arrives filled in for a snapshot, a fork or a wake."""
     from_snapshot: str | None = None
@@ -47,7 +47,7 @@ class Launch:
 
 
 class SandboxHook:
-    """Override what you need, and register it with `gateway.add_hook`."""
+    """Override what you need."""
 
     async def prepare(self, launch: Launch) -> None:
         """Fill in your part, or raise to refuse. The sandbox has no row yet, unless it is waking."""
@@ -55,16 +55,23 @@ class SandboxHook:
     async def started(self, launch: Launch, host: Host) -> None:
         """The guest answers, and the caller has not heard yet. Raising fails the launch."""
 
-    async def released(self, sandbox: SandboxRow) -> None:
+    async def released(self, sandbox: SandboxInfo) -> None:
         """Its machine has gone, as it hibernated or ended. Called until it returns, and perhaps again."""
 
-    async def ended(self, sandbox: SandboxRow) -> None:
+    async def ended(self, sandbox: SandboxInfo) -> None:
         """It has ended for good, or failed to start. Called after `released`, in the same way."""
 
-    async def image_key(self, sandbox: SandboxRow) -> bytes:
+    async def image_key(self, sandbox: SandboxInfo) -> bytes:
         """The key of its image, if that is sealed."""
         return b""
 
-    def describe(self, sandbox: SandboxRow) -> Mapping[str, Any]:
+    def describe(self, sandbox: SandboxInfo) -> Mapping[str, Any]:
         """More fields for the API's description of it."""
         return {}
+
+
+class Hooks(list[SandboxHook]):
+    """In the order in which they are called. They need the use cases that call them, so are added last."""
+
+    def describe(self, sandbox: SandboxInfo) -> dict[str, Any]:
+        return {name: value for hook in self for name, value in hook.describe(sandbox).items()}

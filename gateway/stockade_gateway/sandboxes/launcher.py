@@ -2,25 +2,27 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import func, select
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
 from stockade_gateway.hosts.placement import Need
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.identity.tables import OrgRow
+from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.catalog import gone
-from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.ledger import Ledger, sandbox_event
+from stockade_gateway.sandboxes.events import SandboxMoved, SandboxRefused
+from stockade_gateway.sandboxes.hooks import Hooks, Launch
+from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.lifetime import Lifetime
+from stockade_gateway.sandboxes.model import ALIVE, SandboxInfo, SnapshotInfo, SnapshotStatus, Status
 from stockade_gateway.sandboxes.removal import Removal
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, SnapshotRow, Status
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_protos.host.v1 import host_pb2
-from stockade_services.errors import Exhausted, PermissionDenied, StockadeError
-from stockade_services.events import new_event
+from stockade_services.errors import Exhausted, NotFound, PermissionDenied, StockadeError
 
 START_SECONDS = 900.0
 """A first start from an image includes its bake."""
@@ -40,9 +42,18 @@ def refuse_break_glass(principal: Principal) -> None:
         )
 
 
-def need_of(launch: Launch, source: SnapshotRow | None = None) -> Need:
+def need_of(launch: Launch, source: SnapshotInfo | None = None) -> Need:
     need = Need(launch.cpu, launch.memory_mb, launch.generation)
     return replace(need, compatibility=source.compatibility, near=source.host_id) if source else need
+
+
+async def hand_over(change: Change, snapshot_id: str, host: Host) -> None:
+    """Before a host gets a snapshot's key, so that the snapshot's deletion waits for that host."""
+    row = await change.get_one(SnapshotRow, snapshot_id, with_for_update=True)
+    if row.status != SnapshotStatus.READY:
+        raise NotFound("The snapshot has just been deleted.", code="snapshot_not_found")
+    if row.hosts is not None and host.id not in row.hosts:
+        row.hosts = [*row.hosts, host.id]
 
 
 def new_row(launch: Launch, lifetime: Lifetime, host: Host) -> SandboxRow:
@@ -70,10 +81,14 @@ def new_row(launch: Launch, lifetime: Lifetime, host: Host) -> SandboxRow:
     return row
 
 
+@dataclass
 class Launcher:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._ledger = gateway.use(Ledger)
+    _store: Store
+    _orgs: Orgs
+    _hosts: Hosts
+    _ledger: Ledger
+    _removal: Removal
+    _hooks: Hooks
 
     @asynccontextmanager
     async def admitting(self, launches: Sequence[Launch]) -> AsyncIterator[None]:
@@ -86,7 +101,7 @@ class Launcher:
             raise
 
     async def prepare(self, launch: Launch) -> None:
-        for hook in self._gateway.hooks:
+        for hook in self._hooks:
             await hook.prepare(launch)
         if not launch.image.manifest:
             raise PermissionDenied(
@@ -97,12 +112,10 @@ class Launcher:
         """The rows come first, so that no machine ever exists without one."""
         org_id = rows[0].org_id
         alive = select(func.count()).where(SandboxRow.org_id == org_id, SandboxRow.status.in_(ALIVE))
-        limits = select(OrgRow.max_sandboxes, OrgRow.terminated_at, alive.scalar_subquery()).filter_by(
-            id=org_id
-        )
-        async with self._gateway.write(lock=f"sandboxes {org_id}") as session:
-            most, terminated_at, count = (await session.execute(limits)).one()
-            if terminated_at:
+        async with self._store.change(lock=f"sandboxes {org_id}") as change:
+            org = await self._orgs.within(change, org_id)
+            most, count = org.max_sandboxes, await change.scalar(alive) or 0
+            if org.terminated_at:
                 raise PermissionDenied("This org has been terminated.", code="org_terminated")
             if count + len(rows) > most:
                 raise Exhausted(
@@ -111,8 +124,10 @@ class Launcher:
                     code="sandbox_quota",
                     retry_after=1,
                 )
-            dedicated = await self._gateway.use(Hosts).claim(session, host, org_id)
-            session.add_all(rows)
+            dedicated = await self._hosts.claim(change, host, org_id)
+            if launches[0].origin == "snapshot" and launches[0].from_snapshot:
+                await hand_over(change, launches[0].from_snapshot, host)
+            change.add_all(rows)
         for launch in launches:
             launch.spec.dedicated_host = dedicated
 
@@ -123,57 +138,45 @@ class Launcher:
             yield
         except Exception as error:
             for launch in launches:
-                await self._gateway.use(Removal).abandon(launch.principal, launch.sandbox_id, host)
+                await self._removal.abandon(launch.principal, launch.sandbox_id, host)
             await self.undo(launches)
             if isinstance(error, Exhausted):
                 await self._record_refusal(launches[0], error)
             raise
 
-    async def finish(self, launch: Launch, host: Host, report: host_pb2.Sandbox) -> SandboxRow:
-        for hook in self._gateway.hooks:
+    async def tell_hooks(self, launch: Launch, host: Host) -> None:
+        for hook in self._hooks:
             await hook.started(launch, host)
-        row = await self._ledger.observe(host.id, report)
+
+    async def finish(
+        self, launch: Launch, host: Host, report: host_pb2.Sandbox, from_host: str | None = None
+    ) -> SandboxInfo:
+        async with self._ledger.editing(report.id, launch.principal) as (change, row):
+            await self._ledger.apply(change, row, host.id, report)
+            if from_host not in (
+                None,
+                host.id,
+            ):  # The host's own record of a wake or a fork names only itself.
+                moved = SandboxMoved.of(row, from_host=from_host, to_host=host.id, parent_id=row.parent_id)
+                change.record(moved, reason=launch.origin)
         if row.ended:
             raise gone(row)
         return row
-
-    async def record_move(self, launch: Launch, row: SandboxRow, from_host: str) -> None:
-        """The host's own record of a wake or a fork names only itself."""
-        if row.host_id != from_host:
-            details: dict[str, object] = {
-                "from_host": from_host,
-                "to_host": row.host_id,
-                "parent_id": row.parent_id,
-            }
-            event = sandbox_event(
-                launch.principal,
-                row,
-                "sandbox.moved",
-                f"sandbox.{launch.origin}",
-                reason=launch.origin,
-                details=details,
-            )
-            await self._gateway.outbox.post(event)
 
     async def undo(self, launches: Sequence[Launch]) -> None:
         for launch in launches:
             await launch.undo.aclose()
 
     async def _record_refusal(self, launch: Launch, error: Exception) -> None:
-        if not isinstance(error, StockadeError):
-            return
-        event = new_event(
-            "sandbox.refused",
-            launch.principal.caller,
-            action={"fork": "sandbox.fork", "wake": "sandbox.wake"}.get(launch.origin, "sandbox.create"),
-            resource=("sandbox", launch.sandbox_id),
-            status="denied" if error.http_status < 500 else "failed",
-            reason=error.code,
-            details={
-                "origin": launch.origin,
-                "from_snapshot": launch.from_snapshot,
-                "parent_id": launch.parent_id,
-            },
-        )
-        event.image.template, event.image.generation = launch.template, launch.generation
-        await self._gateway.outbox.post(event)
+        if isinstance(error, StockadeError):
+            refused = SandboxRefused(
+                launch.sandbox_id,
+                origin=launch.origin,
+                from_snapshot=launch.from_snapshot,
+                parent_id=launch.parent_id,
+                image=(launch.template, launch.generation),
+            )
+            denied = error.http_status < 500
+            await self._store.record(
+                launch.principal, refused, status="denied" if denied else "failed", reason=error.code
+            )

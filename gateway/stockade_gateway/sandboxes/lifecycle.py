@@ -4,26 +4,29 @@ import hashlib
 import json
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 from sqlalchemy import select
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.hooks import Launch
 from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, need_of, new_row, refuse_break_glass
 from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.lifetime import Lifetime
+from stockade_gateway.sandboxes.model import SandboxInfo, Status
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.requests import Filter, LifecycleChange, SandboxRequest
 from stockade_gateway.sandboxes.snapshots import Snapshots
-from stockade_gateway.sandboxes.tables import SandboxRow, Status
-from stockade_gateway.sandboxes.turns import Turns
+from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Conflict, InvalidArgument, NotFound, Unavailable
 from stockade_services.ids import new_id
@@ -33,15 +36,21 @@ __all__ = ["Filter", "LifecycleChange", "SandboxRequest", "Sandboxes"]
 MAX_IDEMPOTENCY_KEY = 255
 
 
+@dataclass
 class Sandboxes:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._launcher = gateway.use(Launcher)
-        self._ledger = gateway.use(Ledger)
-        self._turns = gateway.use(Turns)
-        self.get = gateway.use(Catalog).get
-        self.find = gateway.use(Catalog).find
-        self.delete = gateway.use(Removal).delete
+    _store: Store
+    _locks: Locks
+    _orgs: Orgs
+    _hosts: Hosts
+    _catalog: Catalog
+    _ledger: Ledger
+    _removal: Removal
+    _launcher: Launcher
+    _snapshots: Snapshots
+    _access: Access
+
+    def __post_init__(self) -> None:
+        self.get, self.find, self.delete = self._catalog.get, self._catalog.find, self._removal.delete
 
     async def create(
         self,
@@ -52,7 +61,7 @@ class Sandboxes:
         settings: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         purpose: str = "sandbox",
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         """`options` are for the hooks, and `settings` are stored with the sandbox."""
         spec = host_pb2.SandboxSpec(
             id=new_id("sbx"), env=request.env, metadata=request.metadata, purpose=purpose
@@ -67,20 +76,20 @@ class Sandboxes:
             from_snapshot=request.from_snapshot,
         )
         if idempotency_key is None:
-            return await self._turns.carry_out(self._create(launch, request, None, None))
-        return await self._turns.carry_out(self._create_once(launch, request, idempotency_key))
+            return await self._locks.carry_out(self._create(launch, request, None, None))
+        return await self._locks.carry_out(self._create_once(launch, request, idempotency_key))
 
     @outlasts_hibernation
-    async def change(self, principal: Principal, sandbox_id: str, change: LifecycleChange) -> SandboxRow:
-        return await self._turns.carry_out(self._change(principal, sandbox_id, change))
+    async def change(self, principal: Principal, sandbox_id: str, wanted: LifecycleChange) -> SandboxInfo:
+        return await self._locks.carry_out(self._change(principal, sandbox_id, wanted))
 
-    async def remember(self, sandbox_id: str, name: str, value: Any) -> SandboxRow:
-        """Replace one feature's part of a sandbox's settings."""
-        async with self._ledger.editing(sandbox_id) as (_, row):
-            row.settings = {**row.settings, name: value}
+    async def remember(self, change: Change, sandbox_id: str, name: str, value: Any) -> SandboxInfo:
+        """Replace one package's part of a sandbox's settings."""
+        row = await change.get_one(SandboxRow, sandbox_id, with_for_update=True)
+        row.settings = {**row.settings, name: value}
         return row
 
-    async def _create_once(self, launch: Launch, request: SandboxRequest, key: str) -> SandboxRow:
+    async def _create_once(self, launch: Launch, request: SandboxRequest, key: str) -> SandboxInfo:
         if not 0 < len(key) <= MAX_IDEMPOTENCY_KEY or not key.isprintable():
             raise InvalidArgument(f"An Idempotency-Key is 1 to {MAX_IDEMPOTENCY_KEY} printable characters.")
         # The request holds the environment. Only hashes of the key are stored, so the key salts it.
@@ -88,9 +97,9 @@ class Sandboxes:
         digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
         key = hashlib.sha256(key.encode()).hexdigest()
         org_id = launch.principal.org_id
-        async with self._turns.take(f"{org_id} {key}"):
+        async with self._locks.take(f"{org_id} {key}"):
             query = select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key)
-            earlier = await self._gateway.look_up(lambda session: session.scalar(query))
+            earlier: SandboxInfo | None = await self._store.look_up(lambda session: session.scalar(query))
             if earlier is not None:
                 refuse_break_glass(launch.principal)
                 if earlier.request_digest != digest:
@@ -107,40 +116,39 @@ class Sandboxes:
             )
         return earlier
 
-    async def _confirmed(self, principal: Principal, row: SandboxRow) -> SandboxRow:
+    async def _confirmed(self, principal: Principal, row: SandboxInfo) -> SandboxInfo:
         """By its host. The first call may have died before it asked for the machine, or noted a failure."""
         if row.ended or row.host_id is None:
             return row
-        host = await self._gateway.use(Hosts).wait_for(row.host_id)
+        host = await self._hosts.wait_for(row.host_id)
         call = host_pb2.GetSandboxRequest(caller=principal.caller, sandbox_id=row.id)
         try:
             report = (await host.machines.GetSandbox(call)).sandbox
         except NotFound:
             if row.started_at is None:
-                await self._gateway.use(Removal).abandon(principal, row.id, host)
+                await self._removal.abandon(principal, row.id, host)
             return await self.get(principal, row.id, ended=True)
         return await self._ledger.observe(host.id, report)
 
     async def _create(
         self, launch: Launch, request: SandboxRequest, idempotency_key: str | None, digest: str | None
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         began = time.monotonic()
         principal, launcher = launch.principal, self._launcher
-        async with self._turns.take(launch.sandbox_id):
+        async with self._locks.take(launch.sandbox_id):
             async with launcher.admitting([launch]):
                 refuse_break_glass(principal)
-                org = await self._gateway.use(Orgs).get(principal.org_id)
+                org = await self._orgs.get(principal.org_id)
                 lifetime = Lifetime.default(org).changed(request, org)
                 launch.spec.lifetime.CopyFrom(lifetime.message())
                 snapshot, source = None, None
                 if request.from_snapshot:
-                    snapshots = self._gateway.use(Snapshots)
-                    source = await snapshots.get(principal, request.from_snapshot)
+                    source = await self._snapshots.get(principal, request.from_snapshot)
                     launch.template, launch.generation = source.template, source.generation
                     launch.settings = source.settings | launch.settings
-                    snapshot = await snapshots.access(source)
+                    snapshot = await self._snapshots.access(source)
                 await launcher.prepare(launch)
-                host = await self._gateway.use(Hosts).place(org, need_of(launch, source))
+                host = await self._hosts.place(org, need_of(launch, source))
                 row = new_row(launch, lifetime, host)
                 row.idempotency_key, row.request_digest = idempotency_key, digest
                 await launcher.enrol([launch], [row], host)
@@ -151,22 +159,23 @@ class Sandboxes:
                 )
                 reply = await host.machines.CreateSandbox(call, timeout=START_SECONDS)
                 reply.sandbox.stage_ms["gateway_admit"] = (admitted - began) * 1000
+                await launcher.tell_hooks(launch, host)
                 return await launcher.finish(launch, host, reply.sandbox)
 
-    async def _change(self, principal: Principal, sandbox_id: str, change: LifecycleChange) -> SandboxRow:
+    async def _change(self, principal: Principal, sandbox_id: str, wanted: LifecycleChange) -> SandboxInfo:
         await self.get(principal, sandbox_id)
-        org = await self._gateway.use(Orgs).get(principal.org_id)
-        async with self._turns.take(f"lifetime {sandbox_id}"):
-            row, host = await self._gateway.use(Access).reach(principal, sandbox_id)
-            lifetime = Lifetime.of(row).changed(change, org)
+        org = await self._orgs.get(principal.org_id)
+        async with self._locks.take(f"lifetime {sandbox_id}"):
+            seen, host = await self._access.reach(principal, sandbox_id)
+            lifetime = Lifetime.of(seen).changed(wanted, org)
             call = host_pb2.SetLifetimeRequest(
                 caller=principal.caller,
                 sandbox_id=sandbox_id,
                 lifetime=lifetime.message(),
-                keep_deadline=change.ttl_seconds is None and lifetime.ttl_seconds == row.ttl_seconds,
+                keep_deadline=wanted.ttl_seconds is None and lifetime.ttl_seconds == seen.ttl_seconds,
             )
             reply = await host.machines.SetLifetime(call)
-            async with self._ledger.editing(sandbox_id) as (session, row):
+            async with self._ledger.editing(sandbox_id) as (change, row):
                 lifetime.store(row)
-                await self._ledger.apply(session, row, host.id, reply.sandbox)
+                await self._ledger.apply(change, row, host.id, reply.sandbox)
             return row

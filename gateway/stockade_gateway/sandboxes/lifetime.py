@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
-from stockade_gateway.identity.tables import OrgRow
+from stockade_gateway.identity.model import OrgInfo
+from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.sandboxes.requests import DEFAULT_TTL_SECONDS, LifecycleChange
-from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import InvalidArgument, PermissionDenied
 
@@ -20,20 +20,20 @@ class Lifetime:
     on_idle: str = "destroy"
 
     @classmethod
-    def default(cls, org: OrgRow) -> Self:
+    def default(cls, org: OrgInfo) -> Self:
         return cls(min(DEFAULT_TTL_SECONDS, org.max_ttl_seconds))
 
     @classmethod
-    def of(cls, row: SandboxRow) -> Self:
+    def of(cls, row: SandboxInfo) -> Self:
         return cls(row.ttl_seconds, row.idle_seconds, row.on_expiry, row.on_idle)
 
-    def within(self, org: OrgRow) -> Self:
+    def within(self, org: OrgInfo) -> Self:
         """For a lifetime that is inherited, as the org's limits may have tightened since."""
         if self.ttl_seconds is None and org.allow_persistent:
             return self
         return replace(self, ttl_seconds=min(self.ttl_seconds or org.max_ttl_seconds, org.max_ttl_seconds))
 
-    def changed(self, change: LifecycleChange, org: OrgRow) -> Self:
+    def changed(self, change: LifecycleChange, org: OrgInfo) -> Self:
         ttl = change.ttl_seconds or self.ttl_seconds
         if change.persistent:
             if not org.allow_persistent:
@@ -57,7 +57,7 @@ class Lifetime:
             on_idle=change.on_idle or self.on_idle,
         )
 
-    def store(self, row: SandboxRow) -> None:
+    def store(self, row: SandboxInfo) -> None:
         for name, value in asdict(self).items():
             setattr(row, name, value)
 

@@ -1,42 +1,50 @@
 """Pause and resume, hibernate and wake."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.hosts.registry import Host, Hosts
+from stockade_gateway.identity.model import OrgInfo
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.sandboxes.catalog import Catalog, gone
 from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, need_of, outcome_is_unknown
+from stockade_gateway.sandboxes.jobs import ExpireSandbox, UndoWake
+from stockade_gateway.sandboxes.launcher import (
+    START_SECONDS,
+    Launcher,
+    hand_over,
+    need_of,
+    outcome_is_unknown,
+)
 from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.lifetime import Lifetime
+from stockade_gateway.sandboxes.model import SandboxInfo, SnapshotInfo, SnapshotKind, Status
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.requests import LifecycleChange
 from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
-from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotKind, SnapshotRow, Status
-from stockade_gateway.sandboxes.turns import Turns
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.tables import SnapshotRow
 from stockade_protos.host.v1 import host_pb2
-from stockade_services.errors import Conflict, NotFound, Unavailable
+from stockade_services.errors import Conflict, NotFound, StockadeError, Unavailable
 
 
+@dataclass
 class Power:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._catalog = gateway.use(Catalog)
-        self._hosts = gateway.use(Hosts)
-        self._launcher = gateway.use(Launcher)
-        self._ledger = gateway.use(Ledger)
-        self._removal = gateway.use(Removal)
-        self._snapshots = gateway.use(Snapshots)
-        self._turns = gateway.use(Turns)
+    _locks: Locks
+    _orgs: Orgs
+    _hosts: Hosts
+    _catalog: Catalog
+    _ledger: Ledger
+    _removal: Removal
+    _launcher: Launcher
+    _snapshots: Snapshots
 
-    async def pause(self, principal: Principal, sandbox_id: str) -> SandboxRow:
+    async def pause(self, principal: Principal, sandbox_id: str) -> SandboxInfo:
         """One that hibernates is left so: it does not run either."""
         await self._catalog.get(principal, sandbox_id)
-        async with self._turns.take(sandbox_id):
+        async with self._locks.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
             if row.status == Status.HIBERNATED:
                 return row
@@ -47,7 +55,7 @@ class Power:
             except (Conflict, NotFound) as refusal:
                 return await self._hibernated_already(principal, sandbox_id, host, refusal)
 
-    async def resume(self, principal: Principal, sandbox_id: str) -> SandboxRow:
+    async def resume(self, principal: Principal, sandbox_id: str) -> SandboxInfo:
         """Makes it run, whether it was paused or hibernated."""
         row = await self.wake(principal, sandbox_id)
         host = await self._hosts.wait_for(row.host_id)
@@ -62,49 +70,61 @@ class Power:
         reason: str = "client_request",
         stop_clock: bool = False,
         only_on: str | None = None,
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         """Its deadline holds meanwhile, unless `stop_clock` or `on_expiry` says otherwise."""
         await self._catalog.get(principal, sandbox_id)
-        return await self._turns.carry_out(
+        return await self._locks.carry_out(
             self._hibernate(principal, sandbox_id, reason, stop_clock, only_on)
         )
 
     async def wake(
         self, principal: Principal, sandbox_id: str, *, ttl_seconds: int | None = None
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         """Harmless when it is awake. `ttl_seconds` is the new deadline of one that was not."""
         await self._catalog.get(principal, sandbox_id)
-        return await self._turns.carry_out(self._wake(principal, sandbox_id, ttl_seconds))
+        return await self._locks.carry_out(self._wake(principal, sandbox_id, ttl_seconds))
 
-    async def expire(self, sandbox_id: str) -> None:
+    async def expire(self, job: ExpireSandbox) -> float | None:
         """End a hibernated sandbox that is past its deadline. It has no host to do that."""
-        row = await self._catalog.row(sandbox_id)
-        if row is None:
-            return
-        system = await self._gateway.use(Orgs).system(row.org_id)
-        async with self._ledger.editing(sandbox_id) as (session, row):
-            if row.status == Status.HIBERNATED and _is_overdue(row):
-                await self._ledger.end_without_host(session, row, system, "ttl_expired")
-        await self._removal.settle_soon(sandbox_id)
+        async with self._ledger.editing(job.sandbox_id) as (change, row):
+            if row.status != Status.HIBERNATED or row.expires_at is None:
+                return None
+            if not _is_overdue(row):  # Or a wake is under way, which may yet fail.
+                return max(1, (row.expires_at - now()).total_seconds())
+            await self._ledger.end_without_host(
+                change, row, await self._orgs.system(row.org_id, change), "ttl_expired"
+            )
+        return None
+
+    async def undo_wake(self, job: UndoWake) -> None:
+        """A guest that could not be made ready must not run on. Hibernating it again loses nothing."""
+        async with self._locks.take(job.sandbox_id):
+            await self._put_back(job)
+
+    async def _put_back(self, job: UndoWake) -> None:
+        row = await self._catalog.row(job.sandbox_id)
+        if row and row.host_id and not row.ended and row.revision == job.revision:
+            system, host = await self._orgs.system(row.org_id), await self._hosts.wait_for(row.host_id)
+            await self._save(system, row, host, "wake_failed", job.stop_clock)
 
     async def _hibernate(
         self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool, only_on: str | None
-    ) -> SandboxRow:
-        async with self._turns.take(sandbox_id):
+    ) -> SandboxInfo:
+        async with self._locks.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
             if row.status == Status.HIBERNATED or only_on not in (None, row.host_id):
                 return row
             host = await self._hosts.wait_for(row.host_id)
             try:
-                row = await self._store(principal, row, host, reason, stop_clock)
+                row = await self._save(principal, row, host, reason, stop_clock)
             except (Conflict, NotFound) as refusal:
                 row = await self._hibernated_already(principal, sandbox_id, host, refusal)
             await self._removal.settle_soon(sandbox_id)
             return row
 
-    async def _store(
-        self, principal: Principal, row: SandboxRow, host: Host, reason: str, stop_clock: bool
-    ) -> SandboxRow:
+    async def _save(
+        self, principal: Principal, row: SandboxInfo, host: Host, reason: str, stop_clock: bool
+    ) -> SandboxInfo:
         call = host_pb2.HibernateSandboxRequest(
             caller=principal.caller,
             sandbox_id=row.id,
@@ -117,16 +137,16 @@ class Power:
         ) as image:
             call.snapshot.CopyFrom(image)
             reply = await host.machines.HibernateSandbox(call, timeout=STORE_SECONDS)
-            async with self._ledger.editing(row.id) as (session, row):
-                await self._ledger.apply(session, row, host.id, reply.sandbox)
-                (await session.get_one(SnapshotRow, image.ref.id)).size_bytes = reply.snapshot.stored_bytes
+            async with self._ledger.editing(row.id) as (change, row):
+                await self._ledger.apply(change, row, host.id, reply.sandbox)
+                (await change.get_one(SnapshotRow, image.ref.id)).size_bytes = reply.snapshot.stored_bytes
             if row.ended:
                 raise gone(row)
         return row
 
     async def _hibernated_already(
         self, principal: Principal, sandbox_id: str, host: Host, refusal: Conflict | NotFound
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         """Raises the host's refusal, unless its cause is an earlier hibernation whose answer was lost."""
         if refusal.code not in ("sandbox_hibernated", "sandbox_not_found"):
             raise refusal
@@ -141,13 +161,13 @@ class Power:
             raise Unavailable(message, code="sandbox_hibernating", retry_after=1)
         raise refusal
 
-    async def _wake(self, principal: Principal, sandbox_id: str, ttl_seconds: int | None) -> SandboxRow:
-        async with self._turns.take(sandbox_id):
+    async def _wake(self, principal: Principal, sandbox_id: str, ttl_seconds: int | None) -> SandboxInfo:
+        async with self._locks.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
             if row.status != Status.HIBERNATED:
                 return row
             if _is_overdue(row):
-                await self.expire(sandbox_id)
+                await self.expire(ExpireSandbox(sandbox_id=sandbox_id))
                 raise gone(await self._catalog.get(principal, sandbox_id, ended=True))
             if row.unsettled:
                 await self._removal.settle(sandbox_id)
@@ -163,9 +183,9 @@ class Power:
                 parent_id=row.parent_id,
             )
             async with self._launcher.admitting([launch]):
-                async with self._gateway.read() as session:
-                    image = await session.get_one(SnapshotRow, row.image_id)
-                org = await self._gateway.use(Orgs).get(row.org_id)
+                image = await self._snapshots.row(row.image_id or "")
+                assert image, "A hibernated sandbox has an image."
+                org = await self._orgs.get(row.org_id)
                 lifetime = _set_lifetime(launch, org, row, image, ttl_seconds)
                 access = await self._snapshots.access(image)
                 await self._launcher.prepare(launch)
@@ -175,10 +195,11 @@ class Power:
                     if row.host_id
                     else self._hosts.place(org, need_of(launch, image))
                 )
-                async with self._ledger.editing(sandbox_id) as (session, row):
+                async with self._ledger.editing(sandbox_id) as (change, row):
                     if row.ended:
                         raise gone(row)
-                    launch.spec.dedicated_host = await self._hosts.claim(session, host, row.org_id)
+                    launch.spec.dedicated_host = await self._hosts.claim(change, host, row.org_id)
+                    await hand_over(change, image.id, host)
                     row.host_id, row.settings = host.id, launch.settings
                     if host.id != image.host_id:
                         row.revision = 0  # Revisions compare only within one host.
@@ -186,9 +207,18 @@ class Power:
             call = host_pb2.CreateSandboxRequest(
                 caller=principal.caller, spec=launch.spec, image=launch.image, snapshot=access, wake=True
             )
-            row = await self._launcher.finish(launch, host, await self._restore(launch, host, call))
-            await self._launcher.record_move(launch, row, image.host_id)
-            return row
+            report = await self._restore(launch, host, call)
+            try:
+                await self._launcher.tell_hooks(launch, host)
+            except Exception:
+                undo = UndoWake(sandbox_id=sandbox_id, revision=report.revision, stop_clock=image.kept)
+                async with self._ledger.editing(sandbox_id, principal) as (change, row):
+                    await self._ledger.apply(change, row, host.id, report)
+                    change.enqueue(undo)
+                with suppress(StockadeError):  # The job tries again.
+                    await self._put_back(undo)
+                raise
+            return await self._launcher.finish(launch, host, report, image.host_id)
 
     async def _restore(
         self, launch: Launch, host: Host, call: host_pb2.CreateSandboxRequest
@@ -204,12 +234,12 @@ class Power:
             raise
 
 
-def _is_overdue(row: SandboxRow) -> bool:
+def _is_overdue(row: SandboxInfo) -> bool:
     return row.host_id is None and row.expires_at is not None and row.expires_at <= now()
 
 
 def _set_lifetime(
-    launch: Launch, org: OrgRow, row: SandboxRow, image: SnapshotRow, ttl_seconds: int | None
+    launch: Launch, org: OrgInfo, row: SandboxInfo, image: SnapshotInfo, ttl_seconds: int | None
 ) -> Lifetime:
     """A wake gets the TTL that is asked for, a fresh one if its clock was stopped, or what is left."""
     lifetime = Lifetime.of(row)

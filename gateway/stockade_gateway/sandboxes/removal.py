@@ -2,67 +2,68 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.catalog import Catalog, may_see
-from stockade_gateway.sandboxes.ledger import Ledger, owe, owed
-from stockade_gateway.sandboxes.tables import (
+from stockade_gateway.sandboxes.events import SnapshotDeleted, SnapshotKept
+from stockade_gateway.sandboxes.hooks import Hooks
+from stockade_gateway.sandboxes.jobs import ExpireSnapshot, SettleSandbox
+from stockade_gateway.sandboxes.ledger import Ledger
+from stockade_gateway.sandboxes.model import (
     ENDED,
-    SandboxRow,
+    SandboxInfo,
+    SnapshotInfo,
     SnapshotKind,
-    SnapshotRow,
     SnapshotStatus,
     Status,
 )
-from stockade_gateway.sandboxes.turns import Turns
-from stockade_gateway.tables import now
-from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_protos.host.v1 import host_pb2
+from stockade_protos.snapshot.v1.store_pb2 import KIND_SNAPSHOT
 from stockade_services.errors import StockadeError
-from stockade_services.events import new_event
 from stockade_services.logs import get_logger
 
 DESTROY_SECONDS = 120.0
 log = get_logger()
 
 
-def snapshot_artifacts(row: SnapshotRow) -> Sequence[artifacts.Artifact]:
-    return artifacts.snapshot(
-        row.id, label="hibernated_image" if row.kind == SnapshotKind.HIBERNATION else "snapshot"
-    )
+def snapshot_artifacts(row: SnapshotInfo) -> Sequence[artifacts.Artifact]:
+    label = "hibernated_image" if row.kind == SnapshotKind.HIBERNATION else "snapshot"
+    return artifacts.bundle(KIND_SNAPSHOT, row.id, label=label, key_owner=row.id, hosts=row.hosts)
 
 
-def mark_deleted(principal: Principal, row: SnapshotRow, deletion_id: str, reason: str) -> list[Event]:
-    """Returns the event to record, unless the snapshot never came to be."""
-    details = {"sandbox_id": row.sandbox_id, "kind": row.kind, "deletion_id": deletion_id}
-    event = new_event(
-        "snapshot.deleted",
-        principal.caller,
-        action="snapshot.delete",
-        resource=("snapshot", row.id),
-        reason=reason,
-        details=details,
-    )
-    existed = row.status == SnapshotStatus.READY
+def mark_deleted(change: Change, row: SnapshotRow, deletion_id: str, reason: str) -> None:
+    """It is recorded, unless the snapshot never came to be."""
+    if row.status == SnapshotStatus.READY:
+        deleted = SnapshotDeleted(row.id, sandbox_id=row.sandbox_id, kind_=row.kind, deletion_id=deletion_id)
+        change.record(deleted, reason=reason)
     row.status, row.deleted_at, row.deletion_id = SnapshotStatus.DELETED, now(), deletion_id
     row.name, row.settings = None, {}
-    return [event] if existed else []
+    change.cancel(ExpireSnapshot(snapshot_id=row.id))
 
 
+@dataclass
 class Removal:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._catalog = gateway.use(Catalog)
-        self._ledger = gateway.use(Ledger)
-        self._turns = gateway.use(Turns)
+    _store: Store
+    _locks: Locks
+    _orgs: Orgs
+    _hosts: Hosts
+    _deletions: Deletions
+    _catalog: Catalog
+    _ledger: Ledger
+    _hooks: Hooks
 
     async def delete(
         self,
@@ -72,13 +73,13 @@ class Removal:
         keep_snapshots: bool = False,
         forks: bool = False,
         reason: str = "client_kill",
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         """Returns once the machine has gone. `deletion_id` names the receipt for the rest.
 
         It works in any state. A repeat never takes the snapshots that the first call kept.
         """
         await self._catalog.get(principal, sandbox_id, ended=True)
-        return await self._turns.carry_out(
+        return await self._locks.carry_out(
             self._delete_all(principal, sandbox_id, keep_snapshots, forks, reason)
         )
 
@@ -87,11 +88,11 @@ class Removal:
         report = None
         with suppress(StockadeError):
             report = await self.destroy(principal, sandbox_id, host, "create_failed")
-        async with self._ledger.editing(sandbox_id) as (session, row):
+        async with self._ledger.editing(sandbox_id) as (change, row):
             if report:
-                await self._ledger.apply(session, row, host.id, report)
+                await self._ledger.apply(change, row, host.id, report)
             if not row.ended:
-                await self._ledger.end(session, row, "create_failed")
+                await self._ledger.end(change, row, "create_failed")
         await self.settle_soon(sandbox_id)
 
     async def destroy(
@@ -103,14 +104,17 @@ class Removal:
         return reply.sandbox if reply.HasField("sandbox") else None
 
     async def settle(self, sandbox_id: str) -> None:
-        """Do what is owed since its machine went: the record, the receipt and the hooks."""
-        async with self._turns.take(f"end {sandbox_id}"):
+        """Do what is owed since its machine went: the receipt and the hooks."""
+        async with self._locks.take(f"end {sandbox_id}"):
             row = await self._catalog.row(sandbox_id)
             if row and row.unsettled:
                 await self._settle(row)
 
+    async def run_settle(self, job: SettleSandbox) -> None:
+        await self.settle(job.sandbox_id)
+
     async def settle_soon(self, sandbox_id: str) -> None:
-        """Try now. The sweeper tries again until it works."""
+        """Spares the caller a wait for the job, which stays in case this fails."""
         try:
             await self.settle(sandbox_id)
         except Exception:
@@ -118,9 +122,9 @@ class Removal:
 
     async def _delete_all(
         self, principal: Principal, sandbox_id: str, keep_snapshots: bool, forks: bool, reason: str
-    ) -> SandboxRow:
+    ) -> SandboxInfo:
         if forks:
-            async with self._gateway.read() as session:
+            async with self._store.read() as session:
                 living = await _living_forks(session, sandbox_id)
             for fork in reversed(living):
                 if may_see(principal, principal.org_id, fork):
@@ -129,8 +133,8 @@ class Removal:
 
     async def _delete(
         self, principal: Principal, sandbox_id: str, keep_snapshots: bool, reason: str
-    ) -> SandboxRow:
-        async with self._turns.take(f"end {sandbox_id}"):
+    ) -> SandboxInfo:
+        async with self._locks.take(f"end {sandbox_id}"):
             while not (row := await self._try_to_end(principal, sandbox_id, keep_snapshots, reason)):
                 log.info("a sandbox woke while it was being deleted", sandbox=sandbox_id)
         await self.settle_soon(sandbox_id)
@@ -138,84 +142,68 @@ class Removal:
 
     async def _try_to_end(
         self, principal: Principal, sandbox_id: str, keep_snapshots: bool, reason: str
-    ) -> SandboxRow | None:
+    ) -> SandboxInfo | None:
         seen = await self._catalog.get(principal, sandbox_id, ended=True)
         report = None
         if seen.host_id and not seen.ended:
-            host = await self._gateway.use(Hosts).wait_for(seen.host_id)
+            host = await self._hosts.wait_for(seen.host_id)
             report = await self.destroy(principal, sandbox_id, host, reason)
-        async with self._ledger.editing(sandbox_id) as (session, row):
+        async with self._ledger.editing(sandbox_id, principal) as (change, row):
             if not row.ended:
                 if row.host_id and row.host_id != seen.host_id:
                     return None
                 if report and seen.host_id:
-                    await self._ledger.apply(session, row, seen.host_id, report)
+                    await self._ledger.apply(change, row, seen.host_id, report)
             if not row.ended:
-                await self._ledger.end_without_host(session, row, principal, reason)
-            await self._begin_deletion(
-                session, row, principal, snapshots="keep" if keep_snapshots else "delete"
-            )
+                await self._ledger.end_without_host(change, row, principal, reason)
+            await self._begin_deletion(change, row, snapshots="keep" if keep_snapshots else "delete")
         return row
 
-    async def _begin_deletion(
-        self, session: AsyncSession, row: SandboxRow, principal: Principal, *, snapshots: str
-    ) -> None:
+    async def _begin_deletion(self, change: Change, row: SandboxRow, *, snapshots: str) -> None:
         """`snapshots` is "delete", "keep", or "orphan" for an end that nobody asked for."""
         stored = select(SnapshotRow).where(
             SnapshotRow.sandbox_id == row.id, SnapshotRow.status != SnapshotStatus.DELETED
         )
         doomed, staying = [], []
-        for snapshot in await session.scalars(stored.with_for_update()):
+        for snapshot in await change.scalars(stored.with_for_update()):
             if snapshot.kind != SnapshotKind.SNAPSHOT or (snapshots == "delete" and not snapshot.kept):
                 doomed.append(snapshot)
                 continue
             staying.append(snapshot.id)
             if snapshots == "keep" and not snapshot.kept:
                 snapshot.kept, snapshot.expires_at = True, None
-                resource, details = ("snapshot", snapshot.id), {"sandbox_id": row.id}
-                owe(
-                    row,
-                    new_event(
-                        "snapshot.kept",
-                        principal.caller,
-                        action="snapshot.keep",
-                        resource=resource,
-                        details=details,
-                    ),
-                )
+                change.record(SnapshotKept(snapshot.id, sandbox_id=row.id))
+                change.cancel(ExpireSnapshot(snapshot_id=snapshot.id))
         if row.deletion_id and not doomed:
             return
         remains = [artifact for snapshot in doomed for artifact in snapshot_artifacts(snapshot)]
         if row.host_id:
             remains.append(artifacts.machine(row.id, row.host_id))
-        row.deletion_id = await self._gateway.use(Deletions).begin(
-            session,
-            principal,
+        row.deletion_id = await self._deletions.begin(
+            change,
+            change.actor,
             resource=("sandbox", row.id),
             artifacts=remains,
-            living_forks=await _living_forks(session, row.id),
+            living_forks=await _living_forks(change, row.id),
             kept_snapshots=staying,
         )
         for snapshot in doomed:
-            for event in mark_deleted(principal, snapshot, row.deletion_id, "sandbox_deleted"):
-                owe(row, event)
+            mark_deleted(change, snapshot, row.deletion_id, "sandbox_deleted")
 
-    async def _settle(self, row: SandboxRow) -> None:
+    async def _settle(self, row: SandboxInfo) -> None:
         # No receipt for a decommissioned host's machine: nobody can check that its disk has gone.
         if row.status == Status.DELETED and not row.deletion_id and row.end_reason != "host_decommissioned":
-            system = await self._gateway.use(Orgs).system(row.org_id)
-            async with self._ledger.editing(row.id) as (session, row):
-                await self._begin_deletion(session, row, system, snapshots="orphan")
-        if events := owed(row):
-            await self._gateway.outbox.post(*events)
-        for hook in self._gateway.hooks:
+            async with self._ledger.editing(row.id, await self._orgs.system(row.org_id)) as (change, current):
+                await self._begin_deletion(change, current, snapshots="orphan")
+            row = current
+        for hook in self._hooks:
             await hook.released(row)
         if row.ended:
-            for hook in self._gateway.hooks:
+            for hook in self._hooks:
                 await hook.ended(row)
         async with self._ledger.editing(row.id) as (_, current):
-            if (current.status, current.owed_events) == (row.status, row.owed_events):
-                current.unsettled, current.owed_events = False, None
+            if current.status == row.status:
+                current.unsettled = False
 
 
 async def _living_forks(session: AsyncSession, sandbox_id: str) -> list[str]:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from stockade_gateway.http.bodies import Body
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
-from stockade_gateway.sandboxes.tables import ALIVE
+from stockade_gateway.sandboxes.model import ALIVE
 
 DEFAULT_TTL_SECONDS = 300
 MAX_FORKS = 64
@@ -66,6 +66,14 @@ class SandboxRequest(LifecycleChange):
     from_snapshot: Name | None = None
     metadata: Metadata | None = Field(None, description="Labels. They are copied into the audit log.")
     env: Env | None = Field(None, description="For every command. Kept only in the guest.")
+
+    @classmethod
+    def option_names(cls) -> set[str]:
+        """The fields that a subclass adds, for the hooks."""
+        return cls.model_fields.keys() - SandboxRequest.model_fields.keys()
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in self if name in self.option_names() and value is not None}
 
 
 class ForkRequest(Body):

@@ -1,30 +1,12 @@
-"""Sandboxes and snapshots. A row stays after its end, as provenance."""
+"""Sandboxes and snapshots. A row stays for `finished_days` after its end, as provenance."""
 
-from datetime import datetime
-from enum import StrEnum
-from typing import Any
+from sqlalchemy import Index, UniqueConstraint
 
-from sqlalchemy import JSON, BigInteger, ForeignKey, Index, UniqueConstraint
-from sqlalchemy.orm import Mapped, mapped_column
-
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
+from stockade_gateway.sandboxes.model import SandboxInfo, SnapshotInfo
 
 
-class Status(StrEnum):
-    CREATING = "creating"
-    RUNNING = "running"
-    PAUSED = "paused"
-    HIBERNATED = "hibernated"
-    LOST = "lost"
-    DELETED = "deleted"
-    FAILED = "failed"
-
-
-ENDED = (Status.DELETED, Status.FAILED)
-ALIVE = tuple(status for status in Status if status not in ENDED)
-
-
-class SandboxRow(Base):
+class SandboxRow(SandboxInfo, Base):
     __tablename__ = "sandboxes"
     __table_args__ = (
         UniqueConstraint("org_id", "idempotency_key", name="uq_sandboxes_idempotency"),
@@ -32,96 +14,10 @@ class SandboxRow(Base):
         Index("ix_sandboxes_status", "status", "host_id"),
     )
 
-    id: Mapped[str] = mapped_column(primary_key=True)
-    org_id: Mapped[str] = mapped_column(ForeignKey("orgs.id"))
-    purpose: Mapped[str]
-    status: Mapped[str]
-    template: Mapped[str]
-    generation: Mapped[str]
-    cpu: Mapped[int]
-    memory_mb: Mapped[int]
-    disk_mb: Mapped[int]
-    labels: Mapped[dict[str, str]] = mapped_column(JSON)
-    """The API calls them `metadata`."""
-    settings: Mapped[dict[str, Any]] = mapped_column(JSON)
-    """What features keep with a sandbox, each under its own name. Snapshots and forks inherit it."""
-    from_snapshot: Mapped[str | None]
-    parent_id: Mapped[str | None] = mapped_column(index=True)
-    idempotency_key: Mapped[str | None]
-    request_digest: Mapped[str | None]
 
-    ttl_seconds: Mapped[int | None]
-    """None if it is persistent."""
-    idle_seconds: Mapped[int | None]
-    on_expiry: Mapped[str]
-    on_idle: Mapped[str]
-    expires_at: Mapped[datetime | None]
-
-    host_id: Mapped[str | None]
-    """None while it hibernates, until a wake begins."""
-    revision: Mapped[int] = mapped_column(BigInteger)
-    """Of the host's last report."""
-    boundary: Mapped[str | None]
-    guest_kernel: Mapped[str | None]
-    guest_ip: Mapped[str | None]
-    timings_ms: Mapped[dict[str, float]] = mapped_column(JSON)
-    image_id: Mapped[str | None]
-    """The snapshot that holds it while it hibernates."""
-
-    created_at: Mapped[datetime]
-    started_at: Mapped[datetime | None]
-    ended_at: Mapped[datetime | None]
-    end_reason: Mapped[str | None]
-    deletion_id: Mapped[str | None]
-    unsettled: Mapped[bool] = mapped_column(index=True)
-    """Its machine has gone, and the hooks and `owed_events` have yet to be seen to."""
-    owed_events: Mapped[bytes | None]
-    """Events that were committed with the change that they tell of, as one AppendRequest."""
-
-    @property
-    def persistent(self) -> bool:
-        return self.ttl_seconds is None
-
-    @property
-    def ended(self) -> bool:
-        return self.status in ENDED
-
-
-class SnapshotKind(StrEnum):
-    SNAPSHOT = "snapshot"
-    HIBERNATION = "hibernation"
-    FORK = "fork"
-    """It carries a fork to another host, and is deleted once the children run."""
-
-
-class SnapshotStatus(StrEnum):
-    PENDING = "pending"
-    READY = "ready"
-    DELETED = "deleted"
-
-
-class SnapshotRow(Base):
+class SnapshotRow(SnapshotInfo, Base):
     __tablename__ = "snapshots"
     __table_args__ = (
         Index("ix_snapshots_org", "org_id", "status"),
         Index("ix_snapshots_expiry", "status", "expires_at"),
     )
-
-    id: Mapped[str] = mapped_column(primary_key=True)
-    org_id: Mapped[str] = mapped_column(ForeignKey("orgs.id"))
-    sandbox_id: Mapped[str] = mapped_column(ForeignKey("sandboxes.id"), index=True)
-    kind: Mapped[str]
-    status: Mapped[str]
-    name: Mapped[str | None]
-    template: Mapped[str]
-    generation: Mapped[str]
-    settings: Mapped[dict[str, Any]] = mapped_column(JSON)
-    host_id: Mapped[str]
-    compatibility: Mapped[str]
-    size_bytes: Mapped[int] = mapped_column(BigInteger)
-    kept: Mapped[bool]
-    """Kept on purpose past its sandbox's end or, for a hibernated image, past its sandbox's deadline."""
-    created_at: Mapped[datetime]
-    expires_at: Mapped[datetime | None]
-    deleted_at: Mapped[datetime | None]
-    deletion_id: Mapped[str | None]

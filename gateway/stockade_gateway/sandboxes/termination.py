@@ -1,45 +1,44 @@
-"""The sandboxes' and keys' part in terminating an org."""
+"""The sandboxes' part in terminating an org."""
+
+from dataclasses import dataclass
 
 from sqlalchemy import select, update
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.identity.tables import KeyRow, OrgRow
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.model import SnapshotStatus
 from stockade_gateway.sandboxes.removal import Removal
-from stockade_gateway.sandboxes.requests import Filter
 from stockade_gateway.sandboxes.snapshots import Snapshots
-from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow, SnapshotStatus
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
+from stockade_services.errors import StockadeError
 
 
+@dataclass
 class Termination:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _catalog: Catalog
+    _removal: Removal
+    _snapshots: Snapshots
 
-    async def terminate(self, principal: Principal, org: OrgRow) -> None:
-        """Shut the org's keys out, then delete every sandbox and snapshot. A repeat finishes what is left."""
-        inside = principal.in_org(org.id, org.slug)
-        async with self._gateway.write(lock=f"sandboxes {org.id}") as session:
-            await session.execute(
-                update(OrgRow).filter_by(id=org.id, terminated_at=None).values(terminated_at=now())
-            )
-            await session.execute(
-                update(KeyRow).filter_by(org_id=org.id, revoked_at=None).values(revoked_at=now())
-            )
-        for sandbox in await self._gateway.use(Catalog).find(inside, Filter(purpose=None)):
-            await self._gateway.use(Removal).delete(inside, sandbox.id, reason="org_terminated")
+    async def forget_org(self, principal: Principal) -> None:
+        """Delete every sandbox and snapshot. A repeat finishes what is left."""
+        org_id, failure = principal.org_id, None
+        for sandbox in await self._catalog.alive(org_id=org_id):
+            try:
+                await self._removal.delete(principal, sandbox.id, reason="org_terminated")
+            except StockadeError as error:  # A silent host must not keep those on the others running.
+                failure = error
         stored = select(SnapshotRow.id).where(
-            SnapshotRow.org_id == org.id, SnapshotRow.status != SnapshotStatus.DELETED
+            SnapshotRow.org_id == org_id, SnapshotRow.status != SnapshotStatus.DELETED
         )
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             snapshot_ids = (await session.scalars(stored)).all()
         for snapshot_id in snapshot_ids:
-            await self._gateway.use(Snapshots).discard(inside, snapshot_id, "org_terminated")
-        async with self._gateway.write() as session:
-            await session.execute(
-                update(SandboxRow).filter_by(org_id=org.id).values(labels={}, request_digest=None)
-            )
-            await session.execute(
-                update(SandboxRow).filter_by(org_id=org.id, unsettled=False).values(settings={})
-            )
+            await self._snapshots.discard(principal, snapshot_id, "org_terminated")
+        if failure:
+            raise failure
+        theirs = update(SandboxRow).filter_by(org_id=org_id)
+        async with self._store.change() as change:
+            await change.execute(theirs.values(labels={}, request_digest=None))
+            await change.execute(theirs.filter_by(unsettled=False).values(settings={}))

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import View
+from stockade_gateway.core.bodies import View
+from stockade_gateway.sandboxes.hooks import Hooks
+from stockade_gateway.sandboxes.model import SandboxInfo, Status
 from stockade_gateway.sandboxes.requests import Ending
-from stockade_gateway.sandboxes.tables import SandboxRow, Status
 
 
 class Lifecycle(View):
@@ -44,7 +44,7 @@ class _Stored(Lifecycle):
 
 
 class Sandbox(_Stored):
-    """Features add fields of their own, such as `egress` and `volumes`."""
+    """It has further fields, such as `egress` and `volumes`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -66,11 +66,11 @@ class Snapshot(View):
     expires_at: datetime | None = Field(description="Set once its sandbox has ended, unless it was kept.")
 
 
-def describe(gateway: Gateway, row: SandboxRow) -> Sandbox:
+def describe(hooks: Hooks, row: SandboxInfo) -> Sandbox:
     total = row.timings_ms.get("total")
     return Sandbox(
         **dict(_Stored.model_validate(row)),
-        **{name: value for hook in gateway.hooks for name, value in hook.describe(row).items()},
+        **hooks.describe(row),
         metadata=row.labels,
         host=row.host_id,
         isolation=Isolation(boundary=row.boundary, guest_kernel=row.guest_kernel or "")

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from stockade_gateway.tables import now
+from stockade_gateway.core.tables import now
 
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
 _CERTIFICATE_LIFE = timedelta(days=2 * 365)

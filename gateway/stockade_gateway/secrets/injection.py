@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.secrets.authority import Certified
 from stockade_gateway.secrets.tables import AuthorityRow, SecretRow

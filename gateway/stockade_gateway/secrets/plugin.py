@@ -1,4 +1,3 @@
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.secrets import routes
 from stockade_gateway.secrets.vault import Vault
@@ -6,4 +5,4 @@ from stockade_gateway.secrets.vault import Vault
 
 def install(gateway: Gateway) -> None:
     gateway.add_router(routes.router)
-    gateway.use(Deletions).on_termination(gateway.use(Vault).forget_org)
+    gateway.termination_steps.append(gateway.use(Vault).forget_org)

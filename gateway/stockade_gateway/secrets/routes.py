@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Response
 
 from stockade_gateway.egress.routes import OrgMember
-from stockade_gateway.http.dependencies import GatewayDep, OrgAdmin
 from stockade_gateway.http.paging import PageDep
+from stockade_gateway.identity.dependencies import GatewayDep, OrgAdmin
 from stockade_gateway.secrets.vault import NewSecret, Secret, Vault
 
 router = APIRouter(prefix="/v1/secrets", tags=["secrets"])

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
 
 
 class SecretRow(Base):

@@ -8,16 +8,16 @@ from pydantic import Field, SecretStr
 from sqlalchemy import delete, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.bodies import Body, View
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.egress.assignments import Assignments
 from stockade_gateway.egress.catalog import Catalog, lock
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import Body, View
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.secrets.tables import AuthorityRow, SecretRow
-from stockade_gateway.tables import now
 from stockade_services.egress_rules import BadEntry, Entry
 from stockade_services.errors import Exhausted, InvalidArgument, NotFound
 from stockade_services.ids import new_id

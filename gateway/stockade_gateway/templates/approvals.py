@@ -2,10 +2,10 @@
 
 from sqlalchemy import select, update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.findings import Findings, is_open
 from stockade_gateway.templates.registry import Registry, require_control
 from stockade_gateway.templates.settings import SEVERITIES, Policy, Settings

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.paging import PageDep, by_age
 from stockade_gateway.http.sse import EVENT_STREAM, KEEPALIVE_SECONDS, Stream, with_pauses
 from stockade_gateway.identity.authentication import Authenticator
-from stockade_gateway.identity.principal import Principal, Scope
+from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 from stockade_gateway.templates.build_form import form_schema, read_form
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.rebakes import Rebakes

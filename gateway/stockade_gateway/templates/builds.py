@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, func, select, update
 
+from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal, Scope
-from stockade_gateway.tables import now
 from stockade_gateway.templates.approvals import system
 from stockade_gateway.templates.building import dockerfile
 from stockade_gateway.templates.building.failure import BuildFailed

@@ -5,11 +5,12 @@ from datetime import datetime
 from pydantic import Field
 from sqlalchemy import ColumnElement, func, select, true
 
+from stockade_gateway.core.bodies import View
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import View
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, SnapshotRow, SnapshotStatus
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.model import ALIVE, SnapshotStatus
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_gateway.templates.registry import visible_to
 from stockade_gateway.templates.tables import FindingRow, GenerationRow
 from stockade_gateway.templates.views import Finding

@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from pydantic import Field
 
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep
+from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.principal import Scope
+from stockade_gateway.core.tables import now
 from stockade_gateway.http.paging import PageDep
-from stockade_gateway.identity.principal import Scope
-from stockade_gateway.tables import now
+from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.exposure import Exposure, ExposureReport
 from stockade_gateway.templates.findings import LONGEST_ACCEPTANCE, Findings

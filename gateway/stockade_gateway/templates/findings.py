@@ -6,9 +6,9 @@ from typing import Literal
 
 from sqlalchemy import select
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.registry import require_control, visible_to
 from stockade_gateway.templates.tables import FindingRow, GenerationRow
 from stockade_services.errors import InvalidArgument, NotFound

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sqlalchemy import update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.scans import Scans

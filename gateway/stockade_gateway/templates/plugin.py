@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.rpc.templates import TemplateServicer
 from stockade_gateway.templates import build_routes, finding_routes, routes
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.builds import Builds
@@ -16,7 +16,6 @@ from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.removal import Removal
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
-from stockade_gateway.templates.servicer import TemplateServicer
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.tables import GenerationRow
@@ -37,7 +36,7 @@ def install(gateway: Gateway) -> None:
         "stockade.gateway.v1.TemplateService",
         lambda server: add_TemplateServiceServicer_to_server(TemplateServicer(gateway), server),
     )
-    gateway.use(Deletions).on_termination(gateway.use(Removal).forget_org)
+    gateway.termination_steps.append(gateway.use(Removal).forget_org)
     seconds = gateway.configured(Settings).upkeep_seconds
     gateway.add_loop("official-templates", seconds, partial(_offer_officials, gateway))
     gateway.add_loop("template-patching", seconds, partial(_keep_patched, gateway), alone=True)

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.approvals import system
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import UNFINISHED, Builds

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from sqlalchemy import ColumnElement, select
 
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal, Scope
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import GenerationRow, State
 from stockade_guest.images.manifest import Manifest

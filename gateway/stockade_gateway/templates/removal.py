@@ -5,13 +5,14 @@ from datetime import timedelta
 from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions.artifacts import bundle
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Hosts
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.sandboxes.tables import ALIVE, SandboxRow, SnapshotRow, SnapshotStatus
-from stockade_gateway.tables import now
+from stockade_gateway.sandboxes.model import ALIVE, SnapshotStatus
+from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_gateway.templates.approvals import Approvals, system
 from stockade_gateway.templates.builds import UNFINISHED, Builds
 from stockade_gateway.templates.registry import Registry, is_official

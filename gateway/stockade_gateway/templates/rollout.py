@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import update
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.approvals import Approvals, system
 from stockade_gateway.templates.registry import Registry, manifest_of, require_control, serving
 from stockade_gateway.templates.settings import Settings

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import Field
 
-from stockade_gateway.http.bodies import Body
-from stockade_gateway.http.dependencies import AnyKey, GatewayDep
+from stockade_gateway.core.bodies import Body
 from stockade_gateway.http.paging import PageDep, by_age
+from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.rollout import Rollout

@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from sqlalchemy import or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
-from stockade_gateway.tables import now
 from stockade_gateway.templates.approvals import system
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.scanner import Match, NotScanned, Scanner, Subject, subject_of

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from stockade_gateway.http.bodies import View
+from stockade_gateway.core.bodies import View
 from stockade_gateway.templates.findings import Status, status_of
 from stockade_gateway.templates.registry import serving
 from stockade_gateway.templates.rollout import Rollout

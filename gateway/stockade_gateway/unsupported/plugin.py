@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.dependencies import AnyKey
+from stockade_gateway.identity.dependencies import AnyKey
 from stockade_services.errors import NotSupported
 
 _FEATURES = {

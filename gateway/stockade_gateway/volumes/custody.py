@@ -8,16 +8,16 @@ from contextlib import AbstractAsyncContextManager, suppress
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.deletions.removers import every_host
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_gateway.sandboxes.turns import Turns
-from stockade_gateway.tables import now
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount
 from stockade_gateway.volumes.tables import AttachmentRow, State, VolumeRow
@@ -36,7 +36,7 @@ class Custody:
 
     def turn(self, volume: VolumeRow, sandbox_id: str) -> AbstractAsyncContextManager[None]:
         """Keeps the end of one attachment from overlapping the start of the next."""
-        return self._gateway.use(Turns).take(f"volume {volume.id} of {sandbox_id}")
+        return self._gateway.use(Locks).take(f"volume {volume.id} of {sandbox_id}")
 
     async def reserve(
         self, principal: Principal, volume: VolumeRow, sandbox_id: str, mount: Mount

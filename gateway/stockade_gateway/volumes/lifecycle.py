@@ -6,16 +6,16 @@ from contextlib import suppress
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.locks import Locks
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.jobs import Deletions
+from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
-from stockade_gateway.sandboxes.turns import Turns
-from stockade_gateway.tables import now
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.custody import TRANSFER_SECONDS, Custody
 from stockade_gateway.volumes.requests import ID_PREFIX, Mount, NewVolume, Settings
@@ -82,14 +82,14 @@ class Volumes:
 
     async def attach(self, principal: Principal, sandbox_id: str, mount: Mount) -> VolumeRow:
         _refuse_break_glass(principal)
-        return await self._gateway.use(Turns).carry_out(self._attach(principal, sandbox_id, mount))
+        return await self._gateway.use(Locks).carry_out(self._attach(principal, sandbox_id, mount))
 
     async def detach(
         self, principal: Principal, sandbox_id: str, name: str, *, force: bool = False
     ) -> VolumeRow:
         """Returns once what was written is stored. A repeat is harmless."""
         _refuse_break_glass(principal)
-        return await self._gateway.use(Turns).carry_out(self._detach(principal, sandbox_id, name, force))
+        return await self._gateway.use(Locks).carry_out(self._detach(principal, sandbox_id, name, force))
 
     async def delete(self, principal: Principal, name: str, *, attached_too: bool = False) -> str:
         """Returns the id of the receipt."""
@@ -195,11 +195,11 @@ class Volumes:
                 held.state = state
 
     async def _remember(self, sandbox_id: str) -> None:
-        async with self._gateway.use(Turns).take(f"volumes of {sandbox_id}"):
+        async with self._gateway.use(Locks).take(f"volumes of {sandbox_id}"):
             if await self._gateway.use(Catalog).row(sandbox_id):
-                await self._gateway.use(Sandboxes).remember(
-                    sandbox_id, "volumes", await self.mounts(sandbox_id)
-                )
+                mounts = await self.mounts(sandbox_id)
+                async with self._gateway.write() as change:
+                    await self._gateway.use(Sandboxes).remember(change, sandbox_id, "volumes", mounts)
 
 
 def owned_prefix(owner_id: str) -> str:

@@ -2,13 +2,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from stockade_gateway.deletions.jobs import Deletions
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.rpc.volumes import VolumeServicer
 from stockade_gateway.volumes import routes
 from stockade_gateway.volumes.hook import VolumeHook
 from stockade_gateway.volumes.lifecycle import HOST_COPIES, Volumes
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount, Settings
-from stockade_gateway.volumes.servicer import VolumeServicer
 from stockade_gateway.volumes.sweeper import Sweeper
 from stockade_protos.gateway.v1.volume_pb2_grpc import add_VolumeServiceServicer_to_server
 
@@ -16,7 +15,7 @@ __all__ = ["Settings", "install"]
 
 
 def install(gateway: Gateway) -> None:
-    sweeper, deletions = gateway.use(Sweeper), gateway.use(Deletions)
+    sweeper = gateway.use(Sweeper)
     gateway.add_router(routes.router)
     gateway.add_servicer(
         "stockade.gateway.v1.VolumeService",
@@ -30,5 +29,5 @@ def install(gateway: Gateway) -> None:
     )
     gateway.add_loop("unfinished detaches", gateway.settings.sweep_seconds, sweeper.finish_detaches)
     gateway.add_loop("fenced volumes", gateway.settings.reconcile_seconds, sweeper.discard_fenced_copies)
-    deletions.register(HOST_COPIES, sweeper.remove_host_copies)
-    deletions.on_termination(gateway.use(Volumes).delete_of)
+    gateway.removers[HOST_COPIES] = sweeper.remove_host_copies
+    gateway.termination_steps.append(gateway.use(Volumes).delete_of)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from stockade_gateway.http.bodies import Body, View
+from stockade_gateway.core.bodies import Body, View
 
 MAX_PER_SANDBOX = 4
 ID_PREFIX = "vol_"

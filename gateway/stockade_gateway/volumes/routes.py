@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from stockade_gateway.http.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.http.paging import PageDep, by_age
+from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.requests import Mount, NewVolume, Volume
 

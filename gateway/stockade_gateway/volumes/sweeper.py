@@ -6,14 +6,14 @@ from datetime import timedelta
 
 from sqlalchemy import and_, or_, select
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions.artifacts import Artifact
 from stockade_gateway.deletions.removers import every_host
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.tables import SandboxRow
-from stockade_gateway.tables import now
 from stockade_gateway.volumes.custody import Custody
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.tables import AttachmentRow, State, VolumeRow

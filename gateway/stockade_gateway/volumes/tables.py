@@ -6,7 +6,7 @@ from enum import StrEnum
 from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from stockade_gateway.tables import Base
+from stockade_gateway.core.tables import Base
 
 
 class State(StrEnum):

@@ -70,7 +70,9 @@ def attribute(caller: Identity, request: object) -> None:
     if service != caller.service:
         raise _refusal(caller, "write records as another service")
     # A name has no dot, so no caller can spell another's producer and spoil its sequence.
-    request.producer = f"{caller}.{outbox}"
+    # Gateways are the exception: they relay one database's events, and so share its sequence.
+    if caller.service != "gateway":
+        request.producer = f"{caller}.{outbox}"
     if caller.service in HOST_SERVICES:
         for entry in request.events:
             _attribute_to_host(caller, entry.event)

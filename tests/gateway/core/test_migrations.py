@@ -4,8 +4,9 @@ from pathlib import Path
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from stockade_gateway import features
-from stockade_gateway.tables import Base
+import stockade_gateway
+from stockade_gateway.core.tables import Base
+from stockade_gateway.migrations import migrate
 from stockade_services import database
 
 
@@ -15,13 +16,13 @@ def _differences(connection):
 
 
 async def test_the_migrations_make_exactly_the_tables_that_the_code_expects(database_url):
-    for path in Path(features.__file__).parent.glob("*/tables.py"):
+    for path in Path(stockade_gateway.__file__).parent.glob("*/tables.py"):
         importlib.import_module(f"stockade_gateway.{path.parent.name}.tables")
     async with database.open_engine(database_url) as engine:
         async with engine.connect() as connection:
             assert await connection.run_sync(_differences), "an empty database must not pass"
-        await database.migrate(engine, "gateway", features.migration_directories(), "core_0001")
+        await migrate(engine, "core_0001")
         for _ in range(2):
-            await database.migrate(engine, "gateway", features.migration_directories())
+            await migrate(engine)
         async with engine.connect() as connection:
             assert await connection.run_sync(_differences) == []

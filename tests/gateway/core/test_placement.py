@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from stockade_gateway.core.advisory_locks import AdvisoryLocks
 from stockade_gateway.hosts.placement import Need, choose
-from stockade_gateway.locks import SharedLocks
 from stockade_protos.host.v1.host_pb2 import Host
 from stockade_services.database import open_engine
 
@@ -41,7 +41,7 @@ def test_a_burst_spreads_before_any_host_has_reported_again():
 
 async def test_a_lock_is_one_gateways_until_it_lets_go_or_its_connection_ends(postgres_url):
     async with open_engine(postgres_url) as engine:
-        first, second = SharedLocks(engine), SharedLocks(engine)
+        first, second = AdvisoryLocks(engine), AdvisoryLocks(engine)
         assert await first.attempt("a") and await first.attempt("a") and not await second.attempt("a")
         await first.release("a")
         assert await second.attempt("a") and not await first.attempt("a")

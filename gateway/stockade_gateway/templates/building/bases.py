@@ -4,8 +4,8 @@ import asyncio
 import shutil
 from pathlib import Path
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.images import BaseImage, read_pulled
 from stockade_gateway.templates.building.layers import Workspace

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from stockade_gateway.core.bodies import invalid
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.http.bodies import invalid
 from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.templates.building import dockerfile
 from stockade_gateway.templates.building.assembly import Assembly, pack
 from stockade_gateway.templates.building.bases import Bases

@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from sqlalchemy import insert, update
 
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.tables import now
 from stockade_gateway.templates.tables import BuildLogRow, BuildRow
 
 MAX_OUTPUT_LINES = 20_000

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host
-from stockade_gateway.identity.principal import Principal
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.sandboxes.removal import Removal

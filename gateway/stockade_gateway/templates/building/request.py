@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue
 
-from stockade_gateway.http.bodies import Body
+from stockade_gateway.core.bodies import Body
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z_][\w.-]*$", max_length=128)]
 _Text = Annotated[str, Field(max_length=32_768)]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.tables import now
 from stockade_gateway.templates.storage import ImageStorage, blob_ref
 from stockade_gateway.templates.tables import CachedStepRow
 from stockade_services.errors import Corrupt, NotFound

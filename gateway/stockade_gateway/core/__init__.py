@@ -1,0 +1,1 @@
+"""What every use case stands on: transactions, events, jobs and settings."""

@@ -1,0 +1,123 @@
+"""One transaction: the rows that change, the events that say so, and the jobs that must follow."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import case, delete, func, insert, literal, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
+
+from stockade_gateway.core.events import Event
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.tables import Base, EventCounterRow, JobRow, PendingEventRow, now
+from stockade_protos.audit.v1 import ingest_pb2
+from stockade_services import database, telemetry
+from stockade_services.database import UtcDateTime
+from stockade_services.events import Status
+from stockade_services.ids import new_id
+
+
+class Job(BaseModel):
+    """Work that must follow a change. Its fields are ids, never content, and equal jobs are one job.
+
+    ```
+    class CompleteDeletion(Job, name="deletion"):
+        deletion_id: str
+    ```
+    """
+
+    model_config = ConfigDict(frozen=True)
+    kind: ClassVar[str]
+    """It is stored, so it never changes."""
+
+    def __init_subclass__(cls, name: str) -> None:
+        super().__init_subclass__()
+        cls.kind = name
+
+
+class Change(AsyncSession):
+    """Get one from `Store.change`. Call no other service while it is open."""
+
+    def __init__(self, engine: AsyncEngine, actor: Principal) -> None:
+        super().__init__(engine, expire_on_commit=False)
+        self.actor = actor
+        self.now = now()
+        self.events: list[ingest_pb2.Event] = []
+        self.jobs: dict[Job, tuple[str, datetime]] = {}
+        self._cancelled: set[Job] = set()
+        self._dialect = engine.dialect.name
+
+    def record(
+        self, event: Event, *, status: Status = "completed", reason: str = "", by: Principal | None = None
+    ) -> None:
+        """In the log of the actor's org, or the platform's. `by` is for another actor or another log."""
+        self.events.append(event.message(by or self.actor, status, reason))
+
+    def enqueue(self, job: Job, *, at: datetime | None = None, org_id: str | None = None) -> None:
+        """The job runs at least once after this commits, and no later than `at` if the gateway is up."""
+        due = min(at or self.now, self.jobs[job][1]) if job in self.jobs else at or self.now
+        self.jobs[job] = (self.actor.org_id if org_id is None else org_id, due)
+
+    def cancel(self, job: Job) -> None:
+        """Drop a job that has nothing left to do. A run that has begun goes on."""
+        self.jobs.pop(job, None)
+        self._cancelled.add(job)
+
+    async def lock(self, name: str) -> None:
+        """On every gateway, changes that name the same lock take turns from here to their commit."""
+        await database.lock(await self.connection(), name)
+
+    def upsert(self, row: type[Base]) -> Any:
+        """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`, on either database."""
+        return (sqlite if self._dialect == "sqlite" else postgresql).insert(row)
+
+    async def write_follow_ups(self) -> None:
+        """Last, and in one order, so that these locks are brief and cannot deadlock."""
+        await self.flush()
+        for job in sorted({*self.jobs, *self._cancelled}, key=repr):
+            if job in self.jobs:
+                await self._write_job(job, *self.jobs[job])
+            else:
+                waiting = delete(JobRow).filter_by(kind=job.kind, arguments=job.model_dump_json(), lease=None)
+                await self.execute(waiting)
+        by_org = defaultdict[str, list[ingest_pb2.Event]](list)
+        for event in self.events:
+            by_org[event.tenant.org_id].append(event)
+        for org_id in sorted(by_org):
+            await self._write_events(org_id, by_org[org_id])
+        telemetry.count_events(self.events)
+
+    async def _write_job(self, job: Job, org_id: str, due: datetime) -> None:
+        at, running = literal(due, UtcDateTime), JobRow.lease.is_not(None)
+        new = self.upsert(JobRow).values(
+            kind=job.kind,
+            arguments=job.model_dump_json(),
+            org_id=org_id,
+            created_at=self.now,
+            due_at=due,
+            failures=0,
+        )
+        sooner = {
+            "due_at": case((running | (JobRow.due_at < at), JobRow.due_at), else_=at),
+            "again_at": case((~running | (JobRow.again_at < at), JobRow.again_at), else_=at),
+        }
+        await self.execute(new.on_conflict_do_update(index_elements=["kind", "arguments"], set_=sooner))
+
+    async def _write_events(self, org_id: str, events: list[ingest_pb2.Event]) -> None:
+        known = select(EventCounterRow.producer).limit(1).scalar_subquery()
+        first = self.upsert(EventCounterRow).values(
+            org_id=org_id, producer=func.coalesce(known, new_id("gateway/")), last=len(events)
+        )
+        counted = first.on_conflict_do_update(
+            index_elements=["org_id"], set_={"last": EventCounterRow.last + len(events)}
+        )
+        producer, last = (
+            await self.execute(counted.returning(EventCounterRow.producer, EventCounterRow.last))
+        ).one()
+        entries = (
+            ingest_pb2.SequencedEvent(sequence=sequence, event=event).SerializeToString()
+            for sequence, event in enumerate(events, last - len(events) + 1)
+        )
+        await self.execute(insert(PendingEventRow), [{"producer": producer, "entry": one} for one in entries])

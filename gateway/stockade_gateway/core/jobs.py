@@ -1,0 +1,182 @@
+"""Runs the jobs that changes have queued: durably, one gateway at a time, and again until they finish."""
+
+import asyncio
+import secrets
+import socket
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from sqlalchemy import delete, func, select, update
+
+from stockade_gateway.core.change import Job
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.core.store import Lease, Store, Superseded, current_lease
+from stockade_gateway.core.tables import JobRow, now
+from stockade_services import logs
+from stockade_services.errors import StockadeError
+from stockade_services.tasks import Tasks
+
+J = TypeVar("J", bound=Job)
+Worker = Callable[[J], Awaitable[float | None]]
+"""It must be safe to repeat. It returns None when the job is done, or the seconds until it should run again.
+
+Whatever it raises, it is retried. Once another gateway has taken the job over, its changes no longer commit.
+"""
+
+LEASE = timedelta(seconds=20)
+RENEW_SECONDS = 4.0
+STARTING_PER_ORG = 8
+STARTING_SECONDS = 2.0
+"""A burst starts a few at a time, but a job holds its place no longer than this, so it never blocks one."""
+log = logs.get_logger()
+
+
+@dataclass(frozen=True)
+class FailingJob:
+    kind: str
+    arguments: str
+    org_id: str
+    created_at: datetime
+    failures: int
+    error: str
+
+
+@dataclass
+class _Run:
+    lease: Lease
+    org_id: str
+    began: float
+    task: asyncio.Task[None]
+
+
+class Jobs:
+    def __init__(self, store: Store, settings: GatewaySettings) -> None:
+        self._store = store
+        self._poll_seconds = settings.sweep_seconds
+        self._holder = f"{socket.gethostname()}/{settings.home.instance}/"
+        self._workers: dict[str, tuple[type[Job], Worker[Any], float]] = {}
+        self._runs: dict[str, _Run] = {}
+
+    def work(self, job: type[J], worker: Worker[J], *, longest_wait: float = 15) -> None:
+        """Name a kind of job's one worker. Waits between failures double, up to `longest_wait` seconds."""
+        self._workers[job.kind] = (job, worker, longest_wait)
+
+    async def failing(self, most: int) -> list[FailingJob]:
+        query = select(JobRow).where(JobRow.failures > 0).order_by(JobRow.created_at).limit(most)
+        async with self._store.read() as session:
+            return [
+                FailingJob(row.kind, row.arguments, row.org_id, row.created_at, row.failures, row.error or "")
+                for row in await session.scalars(query)
+            ]
+
+    async def run(self) -> None:
+        """A job that is cut short runs again at the next start, or elsewhere when its lease ends."""
+        news = self._store.jobs_committed
+        await self._free_own_leases()
+        try:
+            async with Tasks() as tasks:
+                if self._store.shared:
+                    tasks.every(RENEW_SECONDS, self._renew, name="job leases")
+                while True:
+                    news.clear()
+                    try:
+                        seconds = await self._start_due(tasks)
+                    except Exception:
+                        log.exception("jobs could not be started")
+                        seconds = 1
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(news.wait(), seconds)
+        finally:
+            with suppress(Exception):
+                await asyncio.wait_for(self._free_own_leases(), 2)
+
+    async def _free_own_leases(self) -> None:
+        """A home has one gateway, and so has a SQLite file. So whoever held these has gone."""
+        own = JobRow.lease.startswith(self._holder if self._store.shared else "", autoescape=True)
+        async with self._store.change() as change:
+            await change.execute(update(JobRow).where(own).values(lease=None, again_at=None, due_at=now()))
+
+    async def _start_due(self, tasks: Tasks) -> float:
+        """Returns how long nothing else will be due."""
+        recent = time.monotonic() - STARTING_SECONDS
+        starting = Counter(run.org_id for run in self._runs.values() if run.began > recent)
+        open_ = (JobRow.kind.in_(self._workers), JobRow.lease.is_(None) | JobRow.lease.not_in(self._runs))
+        place = func.row_number().over(partition_by=JobRow.org_id, order_by=JobRow.due_at).label("place")
+        due = select(JobRow.kind, JobRow.arguments, JobRow.org_id, place).where(
+            *open_, JobRow.due_at <= now()
+        )
+        ranked = due.subquery()
+        heads = select(ranked).where(ranked.c.place <= STARTING_PER_ORG)
+        found = await self._store.look_up(lambda session: session.execute(heads).all())
+        if ready := [job for job in found if job.place + starting[job.org_id] <= STARTING_PER_ORG]:
+            for lease, org_id, failures in await self._claim(ready):
+                task = tasks.spawn(self._attempt(lease, failures), name=f"job {lease.kind}")
+                self._runs[lease.token] = _Run(lease, org_id, time.monotonic(), task)
+        soonest = select(JobRow.due_at).where(*open_).order_by(JobRow.due_at).limit(1)
+        next_at = await self._store.look_up(lambda session: session.scalar(soonest))
+        longest = self._poll_seconds if self._store.shared else 60
+        seconds = (next_at - now()).total_seconds() if next_at else longest
+        return min(max(seconds, STARTING_SECONDS / 8 if found else 0), longest)
+
+    async def _claim(self, jobs: Sequence[Any]) -> list[tuple[Lease, str, int]]:
+        claimed = []
+        async with self._store.change() as change:
+            for job in jobs:
+                still_due = select(JobRow).filter_by(kind=job.kind, arguments=job.arguments)
+                still_due = still_due.where(JobRow.due_at <= now()).with_for_update(skip_locked=True)
+                if row := await change.scalar(still_due):
+                    row.lease, row.due_at, row.again_at = (
+                        self._holder + secrets.token_hex(8),
+                        now() + LEASE,
+                        None,
+                    )
+                    claimed.append((Lease(row.kind, row.arguments, row.lease), row.org_id, row.failures))
+        return claimed
+
+    async def _renew(self) -> None:
+        for run in list(self._runs.values()):
+            renew = update(JobRow).filter_by(**run.lease.row).values(due_at=now() + LEASE)
+            async with self._store.change() as change:
+                held = await change.scalar(renew.returning(JobRow.kind))
+            if not held and run.lease.in_use:
+                run.task.cancel()
+
+    async def _attempt(self, lease: Lease, failures: int) -> None:
+        kind, worker, longest_wait = self._workers[lease.kind]
+        logs.begin_request()
+        current_lease.set(lease)
+        error = None
+        try:
+            try:
+                seconds = await worker(kind.model_validate_json(lease.arguments))
+            except Exception as failure:
+                expected = isinstance(failure, StockadeError)
+                error = failure.code if isinstance(failure, StockadeError) else "internal"
+                seconds = min(0.5 * 2 ** min(failures, 20), longest_wait)
+                if not expected or not failures:
+                    log.warning("a job failed, and will be tried again", job=lease.kind, exc_info=True)
+            lease.in_use = False
+            await self._finish(lease, seconds, error)
+        except Superseded:
+            log.warning("another gateway has taken over a job", job=lease.kind)
+        finally:
+            lease.in_use = False
+            del self._runs[lease.token]
+            self._store.jobs_committed.set()
+
+    async def _finish(self, lease: Lease, seconds: float | None, error: str | None) -> None:
+        async with self._store.change() as change:
+            row = await change.scalar(select(JobRow).filter_by(**lease.row).with_for_update())
+            if row is None:
+                return
+            wanted = [row.again_at, None if seconds is None else now() + timedelta(seconds=seconds)]
+            if due_at := min(filter(None, wanted), default=None):
+                row.due_at, row.lease, row.again_at = due_at, None, None
+                row.failures, row.error = row.failures + 1 if error else 0, error
+            else:
+                await change.execute(delete(JobRow).filter_by(**lease.row))

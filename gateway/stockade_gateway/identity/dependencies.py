@@ -1,0 +1,64 @@
+"""Annotations that give a route a principal whose rights have been checked."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from fastapi import Depends
+from fastapi.openapi.models import HTTPBearer
+from fastapi.security.base import SecurityBase
+from starlette.requests import HTTPConnection
+
+from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.identity.authentication import Authenticator
+
+
+async def _gateway(connection: HTTPConnection) -> Gateway:
+    gateway: Gateway = connection.app.state.gateway
+    return gateway
+
+
+def _authenticator(connection: HTTPConnection) -> Authenticator:
+    authenticator: Authenticator = connection.app.state.authenticator
+    return authenticator
+
+
+def source_ip(connection: HTTPConnection) -> str:
+    return connection.client.host if connection.client else ""
+
+
+def offered_key(connection: HTTPConnection) -> str | None:
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    return token if scheme.lower() == "bearer" else connection.headers.get("x-api-key")
+
+
+class _ApiKey(SecurityBase):
+    """FastAPI's own bearer scheme does not work on WebSocket routes."""
+
+    model = HTTPBearer(description="An org's or an operator's API key.")
+    scheme_name = "apiKey"
+
+    async def __call__(self, connection: HTTPConnection) -> Principal:
+        path = connection.scope["path"]
+        return await _authenticator(connection).authenticate(
+            offered_key(connection),
+            source_ip(connection),
+            break_glass=path == "/v1/me" or path.startswith("/v1/sandboxes"),
+        )
+
+
+GatewayDep = Annotated[Gateway, Depends(_gateway)]
+AnyKey = Annotated[Principal, Depends(_ApiKey())]
+
+
+def _holding(scope: Scope | None) -> Callable[..., Awaitable[Principal]]:
+    async def check(connection: HTTPConnection, principal: AnyKey) -> Principal:
+        return await _authenticator(connection).authorize(principal, scope)
+
+    return check
+
+
+SandboxUser = Annotated[Principal, Depends(_holding(Scope.SANDBOXES))]
+Auditor = Annotated[Principal, Depends(_holding(Scope.AUDIT))]
+OrgAdmin = Annotated[Principal, Depends(_holding(Scope.ADMIN))]
+Operator = Annotated[Principal, Depends(_holding(None))]

@@ -1,0 +1,43 @@
+"""IdentityService."""
+
+from dataclasses import dataclass
+
+from stockade_gateway.core.principal import Scope
+from stockade_gateway.identity.api_keys import ApiKeys
+from stockade_gateway.identity.orgs import NewOrg, Orgs
+from stockade_gateway.identity.routes import NewKey
+from stockade_gateway.rpc.authentication import Callers
+from stockade_gateway.rpc.messages import given, message_of
+from stockade_protos.gateway.v1 import identity_pb2 as pb
+from stockade_protos.gateway.v1.identity_pb2_grpc import IdentityServiceServicer
+from stockade_services.serving import Context
+
+
+@dataclass
+class IdentityServicer(IdentityServiceServicer):
+    _callers: Callers
+    _orgs: Orgs
+    _keys: ApiKeys
+
+    async def CreateOrg(self, request: pb.CreateOrgRequest, context: Context) -> pb.CreateOrgResponse:
+        operator = await self._callers.require(context, None)
+        org, key = await self._orgs.create(operator, NewOrg.parse(**given(request)))
+        return pb.CreateOrgResponse(org=message_of(pb.Org, org), api_key=key.token)
+
+    async def ListOrgs(self, request: pb.ListOrgsRequest, context: Context) -> pb.ListOrgsResponse:
+        await self._callers.require(context, None)
+        return pb.ListOrgsResponse(orgs=[message_of(pb.Org, org) for org in await self._orgs.all()])
+
+    async def CreateKey(self, request: pb.CreateKeyRequest, context: Context) -> pb.CreateKeyResponse:
+        admin = await self._callers.require(context, Scope.ADMIN)
+        wanted = NewKey.parse(**given(request) | {"scopes": list(request.scopes) or [Scope.SANDBOXES]})
+        key = await self._keys.create(admin, wanted.name, wanted.scopes, wanted.expires_in_days)
+        return pb.CreateKeyResponse(key=message_of(pb.Key, key.row), api_key=key.token)
+
+    async def ListKeys(self, request: pb.ListKeysRequest, context: Context) -> pb.ListKeysResponse:
+        admin = await self._callers.require(context, Scope.ADMIN)
+        return pb.ListKeysResponse(keys=[message_of(pb.Key, key) for key in await self._keys.find(admin)])
+
+    async def RevokeKey(self, request: pb.RevokeKeyRequest, context: Context) -> pb.RevokeKeyResponse:
+        await self._keys.revoke(await self._callers.require(context, Scope.ADMIN), request.key_id)
+        return pb.RevokeKeyResponse()

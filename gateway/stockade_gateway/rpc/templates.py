@@ -1,0 +1,99 @@
+"""Templates over gRPC."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from stockade_gateway.core.principal import Scope
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.rpc.authentication import authenticate, identify
+from stockade_gateway.rpc.messages import given, message_of
+from stockade_gateway.templates.approvals import Approvals
+from stockade_gateway.templates.building.request import BuildRequest, Uploads
+from stockade_gateway.templates.builds import Builds
+from stockade_gateway.templates.registry import Registry
+from stockade_gateway.templates.removal import Removal
+from stockade_gateway.templates.rollout import Rollout
+from stockade_gateway.templates.routes import Decision
+from stockade_gateway.templates.settings import Settings
+from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.views import Template
+from stockade_guest.images.official import BUILDER
+from stockade_protos.gateway.v1 import template_pb2 as pb
+from stockade_protos.gateway.v1.template_pb2_grpc import TemplateServiceServicer
+from stockade_services.errors import InvalidArgument, TooLarge
+from stockade_services.serving import Context
+
+
+class TemplateServicer(TemplateServiceServicer):
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def ListTemplates(
+        self, request: pb.ListTemplatesRequest, context: Context
+    ) -> pb.ListTemplatesResponse:
+        templates = await self._gateway.use(Registry).templates(await identify(self._gateway, context))
+        listed = [self._message(rows) for name, rows in templates.items() if name != BUILDER]
+        return pb.ListTemplatesResponse(templates=listed)
+
+    async def GetTemplate(self, request: pb.GetTemplateRequest, context: Context) -> pb.GetTemplateResponse:
+        rows = await self._gateway.use(Registry).generations(
+            await identify(self._gateway, context), request.name
+        )
+        return pb.GetTemplateResponse(template=self._message(rows))
+
+    async def BuildTemplate(
+        self, request_iterator: AsyncIterator[pb.BuildTemplateRequest], context: Context
+    ) -> AsyncIterator[pb.BuildTemplateResponse]:
+        principal = await authenticate(self._gateway, context, Scope.SANDBOXES)
+        builds = self._gateway.use(Builds)
+        with builds.staging() as directory:
+            row = await builds.start(principal, *await self._receive(request_iterator, directory / "upload"))
+        yield pb.BuildTemplateResponse(build=message_of(pb.TemplateBuild, row))
+        async for line in builds.follow(principal, row.id):
+            yield pb.BuildTemplateResponse(line=line)
+        yield pb.BuildTemplateResponse(
+            build=message_of(pb.TemplateBuild, await builds.get(principal, row.id))
+        )
+
+    async def SetGenerationState(
+        self, request: pb.SetGenerationStateRequest, context: Context
+    ) -> pb.SetGenerationStateResponse:
+        principal = await identify(self._gateway, context)
+        reason = Decision.parse(reason=request.reason).reason
+        if request.state == State.APPROVED:
+            await self._gateway.use(Rollout).approve(principal, request.generation, reason)
+        elif request.state in (State.RETIRED, State.REVOKED):
+            await self._gateway.use(Approvals).decide(
+                principal, request.generation, State(request.state), reason
+            )
+        else:
+            raise InvalidArgument("The state is approved, retired or revoked.")
+        return pb.SetGenerationStateResponse()
+
+    async def DeleteTemplate(
+        self, request: pb.DeleteTemplateRequest, context: Context
+    ) -> pb.DeleteTemplateResponse:
+        principal = await authenticate(self._gateway, context, Scope.SANDBOXES)
+        await self._gateway.use(Removal).delete(principal, request.name)
+        return pb.DeleteTemplateResponse()
+
+    def _message(self, generations: Sequence[GenerationRow]) -> pb.Template:
+        view = Template.of(generations, self._gateway.use(Rollout))
+        return message_of(pb.Template, view, official=view.is_global, scan_status=view.scan.status)
+
+    async def _receive(
+        self, parts: AsyncIterator[pb.BuildTemplateRequest], path: Path
+    ) -> tuple[BuildRequest, Uploads]:
+        limit = self._gateway.configured(Settings).max_upload_mb
+        with path.open("wb") as file:
+            async for part in parts:
+                if part.HasField("spec"):
+                    maps = {"build_args": dict(part.spec.build_args), "secrets": dict(part.spec.secrets)}
+                    request = BuildRequest.parse(**given(part.spec) | maps)
+                    upload = path if file.tell() else None
+                    return request, Uploads(context=upload) if request.dockerfile else Uploads(archive=upload)
+                if file.tell() + len(part.data) > limit << 20:
+                    raise TooLarge(f"An upload can be {limit} MiB. Pull a larger image from a registry.")
+                await asyncio.to_thread(file.write, part.data)
+        raise InvalidArgument("The stream ended without a spec.")

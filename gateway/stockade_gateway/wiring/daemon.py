@@ -1,0 +1,127 @@
+"""Starts and stops the gateway."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+
+from fastapi import FastAPI
+
+from stockade_gateway.core.events import Event
+from stockade_gateway.core.home_files import write_home_file
+from stockade_gateway.core.old_outbox import import_outbox
+from stockade_gateway.core.peers import Peers
+from stockade_gateway.core.store import Store
+from stockade_gateway.gateway import Gateway
+from stockade_gateway.hosts.registry import Hosts
+from stockade_gateway.http import server as http
+from stockade_gateway.http.app import build_app
+from stockade_gateway.http.requests import RequestLog
+from stockade_gateway.identity.authentication import Authenticator
+from stockade_gateway.identity.first_start import ensure_first_credentials
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.keys.rotation import Rotation
+from stockade_gateway.migrations import migrate
+from stockade_gateway.restores.replay import Replay
+from stockade_gateway.sandboxes.reports import Reports
+from stockade_gateway.wiring.base import install
+from stockade_gateway.wiring.settings import Settings
+from stockade_services import database
+from stockade_services.announcement import release, service_started
+from stockade_services.serving import Server
+from stockade_services.tasks import Tasks
+
+
+class GatewayConfigured(Event, name="gateway.configured", action="gateway.configure", about="service"):
+    bind: str
+    port: int
+    tls: bool
+    database: str
+    database_location: str | None
+    version: str
+
+
+@asynccontextmanager
+async def daemon(settings: Settings) -> AsyncIterator[None]:
+    with http.bind(settings) as listener:
+        port = listener.getsockname()[1]
+        bound = f"[{settings.bind}]" if ":" in settings.bind else settings.bind
+        reachable = "localhost" if settings.bind in ("0.0.0.0", "::") else bound
+        url = f"{'https' if settings.tls else 'http'}://{reachable}:{port}"
+        async with running(settings, Peers(settings), url, port) as gateway:
+            rpc = Server()
+            for add in gateway.servicers.values():
+                add(rpc.grpc)
+            addresses = (settings.home.address("gateway"), f"{bound}:{settings.grpc_port}")
+            async with (
+                http.serve(app_of(gateway), listener, settings),
+                rpc.listen(*addresses, tls=settings.tls),
+            ):
+                endpoints = settings.home.path / "endpoints.json"
+                write_home_file(endpoints, 0o644, url=url, grpc=f"{reachable}:{rpc.port}", pid=os.getpid())
+                yield
+
+
+def app_of(gateway: Gateway) -> FastAPI:
+    app = build_app(gateway.routers, gateway.middleware, gateway.use(RequestLog))
+    app.state.gateway, app.state.authenticator = gateway, gateway.use(Authenticator)
+    return app
+
+
+@asynccontextmanager
+async def running(settings: Settings, peers: Peers, url: str, port: int) -> AsyncIterator[Gateway]:
+    """All of the gateway but its listeners."""
+    async with AsyncExitStack() as stack:
+        engine = await stack.enter_async_context(database.open_engine(settings.database))
+        await migrate(engine)
+        store = stack.enter_context(closing(Store(engine)))
+        gateway = Gateway(settings, store, peers, Tasks(), url)
+        install(gateway)
+        replay = gateway.use(Replay)
+        await import_outbox(store, settings.home)
+        await replay.renumber_if_restored()
+
+        stack.push_async_callback(peers.close)
+        stack.push_async_callback(gateway.locks.close)
+        (await stack.enter_async_context(Tasks())).spawn(gateway.outbox.run(), name="relay")
+        stack.push_async_callback(_last_events, gateway)
+        await stack.enter_async_context(gateway.tasks)
+
+        await _announce(store, settings, port)
+        await ensure_first_credentials(store, gateway.use(Orgs), settings)
+        await gateway.use(Rotation).announce()
+        # Before hosts are followed, whose machines would be judged by the stale rows.
+        await replay.run_if_restored()
+        await gateway.use(Hosts).follow(gateway.use(Reports).take)
+        for lifespan in gateway.lifespans:
+            await stack.enter_async_context(lifespan())
+        background = await stack.enter_async_context(Tasks())
+        background.spawn(gateway.jobs.run(), name="jobs")
+        for name, seconds, step in gateway.loops:
+            background.every(seconds, step, name=name)
+        yield gateway
+
+
+async def _announce(store: Store, settings: Settings, port: int) -> None:
+    url = store.engine.url
+    configured = GatewayConfigured(
+        "gateway",
+        bind=settings.bind,
+        port=port,
+        tls=settings.tls is not None,
+        database=store.engine.dialect.name,
+        database_location=f"{url.host}:{url.port or 5432}/{url.database}" if url.host else url.database,
+        version=release(),
+    )
+    async with store.change() as change:
+        change.events.append(service_started(settings))
+        change.record(configured)
+
+
+async def _last_events(gateway: Gateway) -> None:
+    """What has been committed is safe. This only spares it a wait for the next start."""
+    with suppress(Exception):
+        async with asyncio.timeout(2):
+            await gateway.use(Authenticator).summarize_refusals()
+            await gateway.use(RequestLog).flush()
+            await gateway.outbox.flush()
