@@ -4,12 +4,14 @@ from datetime import datetime
 
 from pydantic import Field
 
+from stockade_gateway.apps.catalog import Apps
 from stockade_gateway.apps.config import AppConfig
 from stockade_gateway.apps.deploys import Deploys
 from stockade_gateway.apps.door import url_of
 from stockade_gateway.apps.tables import UNFINISHED, AppRow, Status
 from stockade_gateway.apps.variables import Variables
 from stockade_gateway.core.bodies import View
+from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.sandboxes.catalog import Catalog
 
@@ -77,3 +79,14 @@ async def describe(gateway: Gateway, app: AppRow, base_url: str) -> App:
         env={row.key: row.value for row in await gateway.use(Variables).of(app) if row.value is not None},
         created_at=app.created_at,
     )
+
+
+class AppViews:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def find(self, principal: Principal, base_url: str) -> list[App]:
+        return [
+            await describe(self._gateway, app, base_url)
+            for app in await self._gateway.use(Apps).find(principal)
+        ]

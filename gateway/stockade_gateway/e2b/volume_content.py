@@ -12,8 +12,8 @@ from stockade_gateway.guests.commands import Command, Commands, collect
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.lifecycle import Sandboxes, SandboxRequest
 from stockade_gateway.volumes.lifecycle import Volumes
+from stockade_gateway.volumes.model import State, VolumeInfo
 from stockade_gateway.volumes.requests import Mount
-from stockade_gateway.volumes.tables import State, VolumeRow
 from stockade_services.errors import InvalidArgument
 from stockade_services.tasks import to_completion
 
@@ -72,7 +72,7 @@ async def mounted(
     yield Mounted(gateway, principal, *host)
 
 
-def _host_of(volume: VolumeRow, writing: bool) -> tuple[str, str] | None:
+def _host_of(volume: VolumeInfo, writing: bool) -> tuple[str, str] | None:
     for held in volume.attachments:
         if (
             held.mount_path

@@ -20,8 +20,8 @@ from stockade_gateway.http.sse import Stream
 from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser, offered_key, source_ip
 from stockade_gateway.volumes.catalog import no_such_volume
 from stockade_gateway.volumes.lifecycle import Volumes
+from stockade_gateway.volumes.model import VolumeInfo
 from stockade_gateway.volumes.requests import NewVolume
-from stockade_gateway.volumes.tables import VolumeRow
 from stockade_protos.host.v1 import guest_pb2 as pb
 from stockade_services.errors import AlreadyExists, InvalidArgument, NotFound
 
@@ -158,7 +158,7 @@ async def read(gateway: GatewayDep, principal: Holder, volume_id: str, path: str
     return file_response(path, opened)
 
 
-async def _with_token(gateway: Gateway, principal: Principal, row: VolumeRow) -> dict[str, str]:
+async def _with_token(gateway: Gateway, principal: Principal, row: VolumeInfo) -> dict[str, str]:
     token = await gateway.use(Tokens).grant(principal, row.id)
     return {"volumeID": row.id, "name": row.name, "token": token(Purpose.VOLUME)}
 

@@ -6,8 +6,8 @@ from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.rpc.authentication import authenticate
 from stockade_gateway.volumes.lifecycle import Volumes
+from stockade_gateway.volumes.model import VolumeInfo
 from stockade_gateway.volumes.requests import Mount, NewVolume, Volume
-from stockade_gateway.volumes.tables import VolumeRow
 from stockade_protos.gateway.v1 import volume_pb2 as pb
 from stockade_protos.gateway.v1.volume_pb2_grpc import VolumeServiceServicer
 from stockade_services.serving import Context
@@ -62,5 +62,5 @@ class VolumeServicer(VolumeServiceServicer):
         return await authenticate(self._gateway, context, Scope.SANDBOXES)
 
 
-def _message(volume: VolumeRow) -> pb.Volume:
+def _message(volume: VolumeInfo) -> pb.Volume:
     return ParseDict(Volume.model_validate(volume).model_dump(mode="json"), pb.Volume())

@@ -1,6 +1,6 @@
 """Finding volumes."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
 from sqlalchemy import or_, select
@@ -33,6 +33,11 @@ class VolumeCatalog:
         query = query.order_by(VolumeRow.created_at, VolumeRow.id)
         async with self._gateway.read() as session:
             return (await session.scalars(query)).all()
+
+    async def existing(self, ids: Collection[str]) -> set[str]:
+        """Those of the ids that name a volume, whoever owns it."""
+        async with self._gateway.read() as session:
+            return set(await session.scalars(select(VolumeRow.id).where(VolumeRow.id.in_(ids))))
 
     async def of_sandbox(self, sandbox_id: str) -> Sequence[VolumeRow]:
         """In the order in which it got them."""

@@ -19,8 +19,9 @@ from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.volumes.catalog import VolumeCatalog
+from stockade_gateway.volumes.model import State
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount
-from stockade_gateway.volumes.tables import AttachmentRow, State, VolumeRow
+from stockade_gateway.volumes.tables import AttachmentRow, VolumeRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.snapshot.v1 import store_pb2
 from stockade_protos.snapshot.v1.store_pb2_grpc import StoreServiceStub

@@ -18,8 +18,9 @@ from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.custody import TRANSFER_SECONDS, Custody
+from stockade_gateway.volumes.model import State
 from stockade_gateway.volumes.requests import ID_PREFIX, Mount, NewVolume, Settings
-from stockade_gateway.volumes.tables import State, VolumeRow
+from stockade_gateway.volumes.tables import VolumeRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.snapshot.v1.store_pb2 import KIND_VOLUME
 from stockade_services.errors import (

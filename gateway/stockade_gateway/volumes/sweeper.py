@@ -16,7 +16,8 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_gateway.volumes.custody import Custody
 from stockade_gateway.volumes.lifecycle import Volumes
-from stockade_gateway.volumes.tables import AttachmentRow, State, VolumeRow
+from stockade_gateway.volumes.model import State
+from stockade_gateway.volumes.tables import AttachmentRow, VolumeRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import StockadeError, Unavailable
 from stockade_services.logs import get_logger

@@ -1,62 +1,24 @@
 """Volumes, and who has each."""
 
-from datetime import datetime
-from enum import StrEnum
-
-from sqlalchemy import BigInteger, ForeignKey, UniqueConstraint
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy import UniqueConstraint
+from sqlalchemy.orm import relationship
 
 from stockade_gateway.core.tables import Base
+from stockade_gateway.volumes.model import AttachmentInfo, VolumeInfo
 
 
-class State(StrEnum):
-    ATTACHING = "attaching"
-    """A host may have it already."""
-    ATTACHED = "attached"
-    HIBERNATED = "hibernated"
-    """It is stored, and kept for the sandbox: its memory is valid only with this very content."""
-    DETACHING = "detaching"
-
-
-class AttachmentRow(Base):
+class AttachmentRow(AttachmentInfo, Base):
     __tablename__ = "volume_attachments"
 
-    volume_id: Mapped[str] = mapped_column(ForeignKey("volumes.id"), primary_key=True)
-    sandbox_id: Mapped[str] = mapped_column(primary_key=True, index=True)
-    """The sandbox has no row yet when a create reserves its volumes."""
-    read_only: Mapped[bool]
-    mount_path: Mapped[str | None]
-    device: Mapped[str | None]
-    state: Mapped[str]
-    host_id: Mapped[str | None]
-    epoch: Mapped[int] = mapped_column(BigInteger)
-    """The version under which a writer's copy is to be stored."""
-    created_at: Mapped[datetime]
 
-
-class VolumeRow(Base):
+class VolumeRow(VolumeInfo, Base):
     __tablename__ = "volumes"
     __table_args__ = (UniqueConstraint("org_id", "name", name="uq_volumes_name"),)
 
-    id: Mapped[str] = mapped_column(primary_key=True)
-    org_id: Mapped[str] = mapped_column(ForeignKey("orgs.id"))
-    name: Mapped[str]
-    owner_id: Mapped[str | None] = mapped_column(index=True)
-    """The database whose volume it is. The API does not show such a volume."""
-    size_mb: Mapped[int]
-    epoch: Mapped[int] = mapped_column(BigInteger)
-    """Grows whenever a writer is let in or shut out. Only the writer of this epoch can store the volume."""
-    stored_epoch: Mapped[int | None] = mapped_column(BigInteger)
-    """None until it is first written."""
-    stored_bytes: Mapped[int] = mapped_column(BigInteger)
-    created_at: Mapped[datetime]
-    attachments: Mapped[list[AttachmentRow]] = relationship(
-        lazy="selectin", cascade="all, delete-orphan", order_by=AttachmentRow.created_at
+    attachments = relationship(
+        AttachmentRow,
+        uselist=True,
+        lazy="selectin",
+        cascade="all, delete-orphan",
+        order_by=AttachmentRow.created_at,
     )
-
-    @property
-    def size_bytes(self) -> int:
-        return self.size_mb << 20
-
-    def attachment(self, sandbox_id: str) -> AttachmentRow | None:
-        return next((held for held in self.attachments if held.sandbox_id == sandbox_id), None)
