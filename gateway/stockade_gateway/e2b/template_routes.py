@@ -20,8 +20,7 @@ from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.registry import Registry, is_official
-from stockade_gateway.templates.removal import Removal
-from stockade_gateway.templates.tables import BuildRow
+from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_guest.images.manifest import Manifest
 from stockade_services.errors import Conflict, NotFound
 from stockade_services.ids import new_id
@@ -93,7 +92,7 @@ async def start_build(
     gateway: GatewayDep, principal: SandboxUser, template: str, build_id: str, body: Definition
 ) -> None:
     builds, (own_id, cpu, memory_mb, size_mb) = gateway.use(Builds), _parts(build_id)
-    if await builds.find(BuildRow.id == own_id):
+    if await builds.exists(own_id):
         raise Conflict("This build has been started already.")
     user = ""
     if body.base_template:
@@ -162,7 +161,7 @@ async def delete(gateway: GatewayDep, principal: SandboxUser, reference: str) ->
     if snapshot := await find_snapshot(gateway, principal, reference):
         await gateway.use(Snapshots).delete(principal, snapshot.id)
     else:
-        await gateway.use(Removal).delete(principal, template_name(reference))
+        await gateway.use(TemplateRemoval).delete(principal, template_name(reference))
 
 
 def _parts(build_id: str) -> tuple[str, ...]:

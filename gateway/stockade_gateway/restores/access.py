@@ -6,7 +6,8 @@ from stockade_gateway.core.principal import Principal
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.restores.replay import REASON, Event
 from stockade_gateway.templates.approvals import Approvals
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.model import State
+from stockade_gateway.templates.tables import GenerationRow
 
 
 class Revocations:

@@ -8,7 +8,8 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.restores.replay import Event
 from stockade_gateway.secrets.tables import SecretRow
 from stockade_gateway.secrets.vault import Vault
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.model import State
+from stockade_gateway.templates.tables import GenerationRow
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.tables import VolumeRow
 

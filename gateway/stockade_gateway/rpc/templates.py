@@ -11,12 +11,13 @@ from stockade_gateway.rpc.messages import given, message_of
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry
-from stockade_gateway.templates.removal import Removal
+from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.routes import Decision
 from stockade_gateway.templates.settings import Settings
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.tables import GenerationRow
 from stockade_gateway.templates.views import Template
 from stockade_guest.images.official import BUILDER
 from stockade_protos.gateway.v1 import template_pb2 as pb
@@ -75,7 +76,7 @@ class TemplateServicer(TemplateServiceServicer):
         self, request: pb.DeleteTemplateRequest, context: Context
     ) -> pb.DeleteTemplateResponse:
         principal = await authenticate(self._gateway, context, Scope.SANDBOXES)
-        await self._gateway.use(Removal).delete(principal, request.name)
+        await self._gateway.use(TemplateRemoval).delete(principal, request.name)
         return pb.DeleteTemplateResponse()
 
     def _message(self, generations: Sequence[GenerationRow]) -> pb.Template:

@@ -7,9 +7,10 @@ from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.templates.findings import Findings, is_open
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry, require_control
 from stockade_gateway.templates.settings import SEVERITIES, Policy, Settings
-from stockade_gateway.templates.tables import GenerationRow, PolicyRow, State
+from stockade_gateway.templates.tables import GenerationRow, PolicyRow
 from stockade_guest.images.official import BUILDER
 from stockade_services.errors import Conflict
 

@@ -15,7 +15,7 @@ from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 from stockade_gateway.templates.build_form import form_schema, read_form
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.rebakes import Rebakes
-from stockade_gateway.templates.removal import Removal
+from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import BuildRow
 from stockade_gateway.templates.views import Build
@@ -88,4 +88,4 @@ async def rebake(gateway: GatewayDep, principal: Builder, name: str) -> Build:
 @router.delete("/{name}", status_code=204)
 async def delete_template(gateway: GatewayDep, principal: Builder, name: str) -> None:
     """Its running sandboxes and its snapshots go on working, and its images are shredded after the last."""
-    await gateway.use(Removal).delete(principal, name)
+    await gateway.use(TemplateRemoval).delete(principal, name)

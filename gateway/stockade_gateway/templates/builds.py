@@ -20,10 +20,11 @@ from stockade_gateway.templates.building.job import Job, sandbox_options
 from stockade_gateway.templates.building.log import HEARTBEAT_SECONDS, BuildLog
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.intake import Intake
+from stockade_gateway.templates.model import BuildInfo, State
 from stockade_gateway.templates.registry import Registry, is_official
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.settings import Settings
-from stockade_gateway.templates.tables import BuildLogRow, BuildRow, State
+from stockade_gateway.templates.tables import BuildLogRow, BuildRow
 from stockade_guest.images import ImageBuildError
 from stockade_guest.images.recipes import RECIPES
 from stockade_services.errors import Exhausted, InvalidArgument, NotFound, PermissionDenied, StockadeError
@@ -97,6 +98,10 @@ class Builds:
         async with self._gateway.read() as session:
             return (await session.scalars(query)).all()
 
+    async def exists(self, build_id: str) -> bool:
+        """In any org."""
+        return bool(await self.find(BuildRow.id == build_id))
+
     async def get(self, principal: Principal, build_id: str) -> BuildRow:
         for row in await self.find(BuildRow.org_id == principal.org_id, BuildRow.id == build_id):
             return row
@@ -104,7 +109,7 @@ class Builds:
             "There is no such build. `stockade template builds` lists them.", code="build_not_found"
         )
 
-    async def lines(self, build: BuildRow, offset: int = 0) -> Sequence[BuildLogRow]:
+    async def lines(self, build: BuildInfo, offset: int = 0) -> Sequence[BuildLogRow]:
         query = select(BuildLogRow).where(BuildLogRow.build_id == build.id, BuildLogRow.number >= offset)
         async with self._gateway.read() as session:
             return (await session.scalars(query.order_by(BuildLogRow.number))).all()

@@ -14,10 +14,11 @@ from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.exposure import Exposure, ExposureReport
 from stockade_gateway.templates.findings import LONGEST_ACCEPTANCE, Findings
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry, require_control, visible_to
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.tables import GenerationRow
 from stockade_gateway.templates.views import Finding, Generation
 
 router = APIRouter(prefix="/v1", tags=["templates"])

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.templates.model import FindingInfo
 from stockade_gateway.templates.registry import require_control, visible_to
 from stockade_gateway.templates.tables import FindingRow, GenerationRow
 from stockade_services.errors import InvalidArgument, NotFound
@@ -17,7 +18,7 @@ LONGEST_ACCEPTANCE = timedelta(days=366)
 Status = Literal["open", "overdue", "accepted", "withdrawn"]
 
 
-def status_of(finding: FindingRow) -> Status:
+def status_of(finding: FindingInfo) -> Status:
     if finding.withdrawn_at:
         return "withdrawn"
     if finding.accepted_until and finding.accepted_until > now():
@@ -25,7 +26,7 @@ def status_of(finding: FindingRow) -> Status:
     return "overdue" if finding.due_at < now() else "open"
 
 
-def is_open(finding: FindingRow) -> bool:
+def is_open(finding: FindingInfo) -> bool:
     return status_of(finding) in ("open", "overdue")
 
 

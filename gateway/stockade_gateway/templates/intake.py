@@ -13,11 +13,12 @@ from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.templates.approvals import Approvals
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.tables import GenerationRow
 from stockade_guest.images import OfficialImage, cached_official_images
 from stockade_guest.images.debian import SUITE
 from stockade_guest.images.manifest import Manifest

@@ -13,7 +13,7 @@ from stockade_gateway.templates.hook import ImageHook
 from stockade_gateway.templates.intake import Intake
 from stockade_gateway.templates.rebakes import Rebakes
 from stockade_gateway.templates.registry import Registry
-from stockade_gateway.templates.removal import Removal
+from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.settings import Settings
@@ -36,11 +36,11 @@ def install(gateway: Gateway) -> None:
         "stockade.gateway.v1.TemplateService",
         lambda server: add_TemplateServiceServicer_to_server(TemplateServicer(gateway), server),
     )
-    gateway.termination_steps.append(gateway.use(Removal).forget_org)
+    gateway.termination_steps.append(gateway.use(TemplateRemoval).forget_org)
     seconds = gateway.configured(Settings).upkeep_seconds
     gateway.add_loop("official-templates", seconds, partial(_offer_officials, gateway))
     gateway.add_loop("template-patching", seconds, partial(_keep_patched, gateway), alone=True)
-    gateway.add_loop("template-removal", seconds, gateway.use(Removal).collect, alone=True)
+    gateway.add_loop("template-removal", seconds, gateway.use(TemplateRemoval).collect, alone=True)
     gateway.add_loop("abandoned-builds", seconds, gateway.use(Builds).fail_abandoned)
 
 

@@ -11,10 +11,11 @@ from stockade_gateway.templates.approvals import system
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import UNFINISHED, Builds
 from stockade_gateway.templates.findings import is_open
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry, serving
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
-from stockade_gateway.templates.tables import BuildRow, FindingRow, GenerationRow, State
+from stockade_gateway.templates.tables import BuildRow, FindingRow, GenerationRow
 from stockade_services.errors import Conflict, NotFound, StockadeError
 from stockade_services.logs import get_logger
 

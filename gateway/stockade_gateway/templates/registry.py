@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from sqlalchemy import ColumnElement, select
 
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.gateway import Gateway
+from stockade_gateway.templates.model import GenerationInfo, State
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.tables import GenerationRow
 from stockade_guest.images.manifest import Manifest
 from stockade_guest.images.official import BUILDER
 from stockade_guest.images.recipes import RECIPES
 from stockade_protos.host.v1.host_pb2 import ImageRef
 from stockade_services.errors import NotFound, PermissionDenied, StockadeError, Unavailable
+
+G = TypeVar("G", bound=GenerationInfo)
 
 _NEXT_STEP = {
     State.PENDING: "It runs once it is approved: `stockade template approve {id}`.",
@@ -38,13 +42,13 @@ def require_control(principal: Principal, org_id: str) -> None:
         raise PermissionDenied("Only an operator's key changes an official template.", code="operator_only")
 
 
-def serving(generations: Iterable[GenerationRow]) -> GenerationRow | None:
+def serving(generations: Iterable[G]) -> G | None:
     """Of one template's generations, the one that its name means. A successor waits until hosts have it."""
     approved = [row for row in generations if row.state == State.APPROVED]
     return max(approved, key=lambda row: (row.serving_since is not None, row.state_at), default=None)
 
 
-def manifest_of(row: GenerationRow) -> Manifest:
+def manifest_of(row: GenerationInfo) -> Manifest:
     with suppress(ValueError):
         manifest = Manifest.decode(row.manifest)
         if (manifest.generation, manifest.org_id, manifest.template) == (row.id, row.org_id, row.template):

@@ -15,6 +15,7 @@ from stockade_gateway.sandboxes.model import ALIVE, SnapshotStatus
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_gateway.templates.approvals import Approvals, system
 from stockade_gateway.templates.builds import UNFINISHED, Builds
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry, is_official
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import (
@@ -24,7 +25,6 @@ from stockade_gateway.templates.tables import (
     FindingRow,
     GenerationRow,
     PolicyRow,
-    State,
 )
 from stockade_protos.host.v1.host_pb2 import RemoveImageRequest
 from stockade_protos.snapshot.v1.store_pb2 import KIND_BAKE, KIND_BLOB, KIND_GENERATION
@@ -37,7 +37,7 @@ _UNREFERENCED = (
 )
 
 
-class Removal:
+class TemplateRemoval:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._settings = gateway.configured(Settings)

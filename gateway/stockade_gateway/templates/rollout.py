@@ -10,9 +10,10 @@ from stockade_gateway.core.tables import now
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.templates.approvals import Approvals, system
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry, manifest_of, require_control, serving
 from stockade_gateway.templates.settings import Settings
-from stockade_gateway.templates.tables import GenerationRow, State
+from stockade_gateway.templates.tables import GenerationRow
 from stockade_protos.host.v1.host_pb2 import PrepareImageRequest
 from stockade_services.errors import Conflict, Exhausted, StockadeError, Unavailable
 

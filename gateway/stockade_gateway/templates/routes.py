@@ -9,12 +9,12 @@ from stockade_gateway.core.bodies import Body
 from stockade_gateway.http.paging import PageDep, by_age
 from stockade_gateway.identity.dependencies import AnyKey, GatewayDep
 from stockade_gateway.templates.approvals import Approvals
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.sbom import cyclonedx
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.settings import Policy
-from stockade_gateway.templates.tables import State
 from stockade_gateway.templates.views import Generation, Template
 from stockade_guest.images.official import BUILDER
 

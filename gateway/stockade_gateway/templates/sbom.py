@@ -4,12 +4,12 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
+from stockade_gateway.templates.model import GenerationInfo
 from stockade_gateway.templates.registry import manifest_of
-from stockade_gateway.templates.tables import GenerationRow
 from stockade_guest.images.packages import Inventory, Package
 
 
-def cyclonedx(row: GenerationRow, inventory: Inventory) -> dict[str, Any]:
+def cyclonedx(row: GenerationInfo, inventory: Inventory) -> dict[str, Any]:
     components = {_purl(inventory, package): package for package in inventory.packages}
     system = {"type": "operating-system", "name": inventory.os, "version": inventory.os_version}
     return {

@@ -9,14 +9,14 @@ from pydantic import Field
 
 from stockade_gateway.core.bodies import View
 from stockade_gateway.templates.findings import Status, status_of
+from stockade_gateway.templates.model import FindingInfo, GenerationInfo, State
 from stockade_gateway.templates.registry import serving
 from stockade_gateway.templates.rollout import Rollout
-from stockade_gateway.templates.tables import FindingRow, GenerationRow, State
 from stockade_guest.images.manifest import Manifest
 from stockade_guest.images.recipes import RECIPES
 
 
-def _manifest(row: GenerationRow) -> Manifest | None:
+def _manifest(row: GenerationInfo) -> Manifest | None:
     """A damaged manifest must not keep its generation from being listed and revoked."""
     try:
         return Manifest.decode(row.manifest)
@@ -30,7 +30,7 @@ class Scan(View):
     scanned_at: datetime | None
 
     @classmethod
-    def of(cls, row: GenerationRow) -> Self:
+    def of(cls, row: GenerationInfo) -> Self:
         return cls(status=row.scan_status, note=row.scan_note, scanned_at=row.scanned_at)
 
 
@@ -53,7 +53,7 @@ class Generation(View):
     scan: Scan
 
     @classmethod
-    def of(cls, row: GenerationRow) -> Self:
+    def of(cls, row: GenerationInfo) -> Self:
         manifest = _manifest(row)
         same = ("id", "template", "state", "state_reason", "state_by", "state_at", "built_at", "created_at")
         return cls(
@@ -89,7 +89,7 @@ class Template(View):
     scan: Scan
 
     @classmethod
-    def of(cls, generations: Sequence[GenerationRow], rollout: Rollout) -> Self:
+    def of(cls, generations: Sequence[GenerationInfo], rollout: Rollout) -> Self:
         row = serving(generations) or generations[-1]
         manifest = _manifest(row)
         approved = row.state == State.APPROVED
@@ -134,7 +134,7 @@ class Finding(View):
     accepted_until: datetime | None
 
     @classmethod
-    def of(cls, row: FindingRow, template: str) -> Self:
+    def of(cls, row: FindingInfo, template: str) -> Self:
         derived = {"template": template, "aliases": row.aliases.split(), "status": status_of(row)}
         return cls(**{name: getattr(row, name) for name in cls.model_fields.keys() - derived}, **derived)
 
