@@ -19,7 +19,7 @@ from stockade_gateway.identity.dependencies import offered_key, source_ip
 from stockade_gateway.identity.tables import OrgRow
 from stockade_gateway.ingress import ports
 from stockade_gateway.ingress.forwarding import Forwarding
-from stockade_gateway.ingress.visit import Visit
+from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_gateway.sandboxes.access import outlasts_hibernation
 from stockade_services.errors import NotFound, PermissionDenied, Unavailable
 
@@ -62,7 +62,7 @@ class Traffic:
         principal = await self._visitor(HTTPConnection(scope), app, org)
         if deploy is None or deploy.sandbox_id is None:
             raise _not_running()
-        visit = Visit(principal, deploy.sandbox_id, deploy.config["port"], target, prefix, via="app")
+        visit = ProxyRequest(principal, deploy.sandbox_id, deploy.config["port"], target, prefix, via="app")
         self.in_flight[visit.sandbox_id] += 1
         try:
             await self._gateway.use(Forwarding).forward(visit, scope, receive, send)

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
+from stockade_gateway.audit.events import BranchProtectionRecorded, ChangeGated
 from stockade_gateway.core.bodies import Body
-from stockade_gateway.identity.dependencies import GatewayDep, Operator
-
-router = APIRouter(prefix="/v1/audit", tags=["audit"])
+from stockade_gateway.core.events import Event
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
+from stockade_gateway.identity.dependencies import Operator
 
 Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
@@ -73,38 +75,39 @@ class Recorded(BaseModel):
     event_id: str
 
 
-@router.post("/changes", status_code=201)
-async def record_change(gateway: GatewayDep, operator: Operator, body: GateResult) -> Recorded:
-    """Record what the gate said of a commit."""
-    details = body.model_dump(exclude={"format", "head", "boundary", "records"})
-    details["areas"] = sorted(body.boundary)
-    # Only a gate that passed has confirmed them.
-    details["approvers"] = sorted({name for each in body.records for name in each.approvers if body.passed})
-    event = await gateway.record(
-        operator, "change.gated", action="change.gate", resource=("commit", body.head), details=details
-    )
-    return Recorded(event_id=event.event_id)
+def routes(store: Store) -> APIRouter:
+    router = APIRouter(prefix="/v1/audit", tags=["audit"])
 
+    async def record(operator: Principal, event: Event) -> Recorded:
+        async with store.change(operator) as change:
+            change.record(event)
+        return Recorded(event_id=change.events[0].event_id)
 
-@router.post("/branch-protection", status_code=201)
-async def record_branch_protection(
-    gateway: GatewayDep, operator: Operator, body: BranchProtection
-) -> Recorded:
-    """Record how the branch that is deployed from is protected."""
-    checks, reviews = body.required_status_checks or Checks(), body.required_pull_request_reviews or Reviews()
-    details = {
-        "required_checks": sorted({*checks.contexts, *(check.context for check in checks.checks)}),
-        "approving_reviews": reviews.required_approving_review_count,
-        "code_owner_reviews": reviews.require_code_owner_reviews,
-        "binds_admins": body.enforce_admins.enabled,
-        "force_pushes": body.allow_force_pushes.enabled,
-    }
-    branch = body.url.partition("/repos/")[2].removesuffix("/protection") or body.url
-    event = await gateway.record(
-        operator,
-        "branch_protection.recorded",
-        action="branch_protection.record",
-        resource=("branch", branch),
-        details=details,
-    )
-    return Recorded(event_id=event.event_id)
+    @router.post("/changes", status_code=201)
+    async def record_change(operator: Operator, body: GateResult) -> Recorded:
+        """Record what the gate said of a commit."""
+        kept = body.model_dump(exclude={"format", "head", "boundary", "records"})
+        # Only a gate that passed has confirmed them.
+        approvers = sorted({name for each in body.records for name in each.approvers if body.passed})
+        return await record(
+            operator, ChangeGated(body.head, areas=sorted(body.boundary), approvers=approvers, **kept)
+        )
+
+    @router.post("/branch-protection", status_code=201)
+    async def record_branch_protection(operator: Operator, body: BranchProtection) -> Recorded:
+        """Record how the branch that is deployed from is protected."""
+        checks, reviews = (
+            body.required_status_checks or Checks(),
+            body.required_pull_request_reviews or Reviews(),
+        )
+        protection = BranchProtectionRecorded(
+            body.url.partition("/repos/")[2].removesuffix("/protection") or body.url,
+            required_checks=sorted({*checks.contexts, *(check.context for check in checks.checks)}),
+            approving_reviews=reviews.required_approving_review_count,
+            code_owner_reviews=reviews.require_code_owner_reviews,
+            binds_admins=body.enforce_admins.enabled,
+            force_pushes=body.allow_force_pushes.enabled,
+        )
+        return await record(operator, protection)
+
+    return router

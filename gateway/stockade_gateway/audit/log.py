@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterable
 
+from stockade_gateway.audit.events import AuditExported
+from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.relay import Relay
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.orgs import Orgs
 from stockade_protos.audit.v1 import log_pb2
@@ -14,9 +16,9 @@ from stockade_protos.common.v1.common_pb2 import Caller
 
 
 class AuditLog:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        channel = gateway.channel("auditd")
+    def __init__(self, peers: Peers, relay: Relay, authenticator: Authenticator, orgs: Orgs) -> None:
+        self._relay, self._authenticator, self._orgs = relay, authenticator, orgs
+        channel = peers.channel("auditd")
         self.entries = LogServiceStub(channel)
         self.retention = RetentionServiceStub(channel)
         self.webhooks = WebhookServiceStub(channel)
@@ -24,25 +26,22 @@ class AuditLog:
     async def reader(self, principal: Principal) -> Principal:
         """An org's key reads that org's log. An operator's reads the platform's, and no org's."""
         principal = await self._authorize(principal, Scope.AUDIT)
-        # What this gateway has just done for the reader should be in what they read.
-        await self._gateway.outbox.flush()
+        # What has just been done for the reader should be in what they read.
+        await self._relay.flush()
         return principal
 
     async def administrator(self, principal: Principal, org: str | None = None) -> Caller:
         """As `reader`, with the scope `admin`. Only an operator can name an `org`."""
         if not org:
             return (await self._authorize(principal, Scope.ADMIN)).caller
-        await self._gateway.use(Authenticator).authorize(principal, None)
-        found = await self._gateway.use(Orgs).get(org)
+        await self._authenticator.authorize(principal, None)
+        found = await self._orgs.get(org)
         return principal.in_org(found.id, found.slug).caller
 
     async def export(self, reader: Principal) -> AsyncIterable[log_pb2.ExportResponse]:
         """Taking a copy of the log is itself recorded, and the copy holds that record."""
-        resource = ("audit_log", reader.org_id or "platform")
-        await self._gateway.record(reader, "audit.exported", resource=resource, action="audit.export")
+        await self._relay.record_first(reader, AuditExported(reader.org_id or "platform"))
         return self.entries.Export(log_pb2.ExportRequest(caller=reader.caller))
 
     async def _authorize(self, principal: Principal, scope: Scope) -> Principal:
-        return await self._gateway.use(Authenticator).authorize(
-            principal, None if principal.is_operator else scope
-        )
+        return await self._authenticator.authorize(principal, None if principal.is_operator else scope)

@@ -1,3 +1,5 @@
+from functools import partial
+
 from stockade_gateway.audit import admin_routes, change_routes, routes
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.rpc.audit import AuditServicer
@@ -5,10 +7,7 @@ from stockade_protos.gateway.v1.audit_pb2_grpc import add_AuditServiceServicer_t
 
 
 def install(gateway: Gateway) -> None:
-    gateway.add_router(routes.router)
-    gateway.add_router(admin_routes.router)
-    gateway.add_router(change_routes.router)
-    gateway.add_servicer(
-        "stockade.gateway.v1.AuditService",
-        lambda server: add_AuditServiceServicer_to_server(AuditServicer(gateway), server),
-    )
+    gateway.add_router(gateway.use(routes.routes))
+    gateway.add_router(gateway.use(admin_routes.routes))
+    gateway.add_router(gateway.use(change_routes.routes))
+    gateway.add_servicer("audit", partial(add_AuditServiceServicer_to_server, gateway.use(AuditServicer)))

@@ -14,10 +14,8 @@ from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.http.paging import MAX_LIMIT
 from stockade_gateway.http.sse import Stream
-from stockade_gateway.identity.dependencies import AnyKey, GatewayDep, Operator
+from stockade_gateway.identity.dependencies import AnyKey, Operator
 from stockade_protos.audit.v1 import log_pb2 as pb
-
-router = APIRouter(prefix="/v1/audit", tags=["audit"])
 
 JSON_LINES = "application/x-ndjson"
 MAX_PAGE_BYTES = 16 << 20
@@ -31,18 +29,6 @@ def _in_utc(moment: datetime) -> datetime:
         raise ValueError("this time is outside the years 1 to 9999") from None
 
 
-async def _audit_log(gateway: GatewayDep) -> AuditLog:
-    return gateway.use(AuditLog)
-
-
-Log = Annotated[AuditLog, Depends(_audit_log)]
-
-
-async def _reader(log: Log, principal: AnyKey) -> Principal:
-    return await log.reader(principal)
-
-
-Reader = Annotated[Principal, Depends(_reader)]
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 Size = Annotated[int, Query(ge=1, le=1 << 53)]
 Id = Annotated[str, Field(max_length=256)]
@@ -97,95 +83,6 @@ class NewSample(Body):
     )
 
 
-@router.get("/events", response_class=Stream, responses=_LINES)
-async def list_events(
-    log: Log, reader: Reader, search: Annotated[Search, Query()], request: Request
-) -> Response:
-    """Stream the events that match, in the order of the log."""
-    replies = log.entries.ListEvents(
-        pb.ListEventsRequest(
-            caller=reader.caller,
-            filter=pb.EventFilter(
-                resource_id=search.resource,
-                events=search.event,
-                request_id=search.request,
-                actor_id=search.actor,
-                from_time=search.start,  # type: ignore[arg-type]  # protobuf takes a datetime.
-                to_time=search.end,  # type: ignore[arg-type]
-                retention_classes=search.retention,
-            ),
-            after=search.cursor,
-            limit=search.limit or 0,
-            newest_first=search.order == "newest",
-            ocsf=search.format == "ocsf",
-        )
-    )
-    if search.limit is None:
-        return await _streamed(reply.lines async for reply in replies)
-    page, cursor = await _page(replies)
-    link = f'<{router.prefix}/events?{request.url.include_query_params(cursor=cursor).query}>; rel="next"'
-    return Response(page, media_type=JSON_LINES, headers={} if cursor is None else {"Link": link})
-
-
-@router.get("/export", response_class=Stream, responses=_LINES)
-async def export_log(log: Log, reader: Reader) -> Response:
-    """Stream every entry. The last line is the checkpoint that covers them, as `/checkpoint` gives it."""
-    return await _streamed(
-        SignedHead.of(part.head).model_dump_json().encode() + b"\n" if part.HasField("head") else part.lines
-        async for part in await log.export(reader)
-    )
-
-
-@router.get("/checkpoint")
-async def get_checkpoint(log: Log, reader: Reader) -> SignedHead:
-    """Sign the log as it stands."""
-    return SignedHead.of(
-        (await log.entries.GetCheckpoint(pb.GetCheckpointRequest(caller=reader.caller))).head
-    )
-
-
-@router.get("/events/{event_id}/proof")
-async def prove_inclusion(log: Log, reader: Reader, event_id: str) -> Inclusion:
-    """Prove that one event is in the log."""
-    reply = await log.entries.ProveInclusion(
-        pb.ProveInclusionRequest(caller=reader.caller, event_id=event_id)
-    )
-    return Inclusion(entry=json.loads(reply.line), proof=reply.proof)
-
-
-@router.get("/consistency")
-async def prove_consistency(log: Log, reader: Reader, old_size: Size, new_size: Size) -> Consistency:
-    """Prove that the log at one size extends the log at a smaller one."""
-    request = pb.ProveConsistencyRequest(caller=reader.caller, old_size=old_size, new_size=new_size)
-    reply = await log.entries.ProveConsistency(request)
-    return Consistency(hashes=[base64.b64encode(digest).decode() for digest in reply.hashes])
-
-
-@router.get("/traces/{id}", response_model=dict[str, Any])
-async def trace_execution(log: Log, reader: Reader, id: str) -> Response:
-    """Reconstruct one execution from a sandbox, snapshot, request or event id, with proofs."""
-    reply = await log.entries.Trace(pb.TraceRequest(caller=reader.caller, id=id))
-    return Response(reply.document, media_type="application/json")
-
-
-@router.post("/samples", response_model=dict[str, Any])
-async def draw_sample(log: Log, reader: Reader, body: NewSample) -> Response:
-    """Draw executions. The same window, checkpoint and seed give the same sample."""
-    request = pb.SampleRequest(
-        caller=reader.caller, count=body.count, seed=body.seed, checkpoint=body.checkpoint
-    )
-    request.from_time.FromDatetime(body.start)
-    request.to_time.FromDatetime(body.end)
-    reply = await log.entries.Sample(request, timeout=280)
-    return Response(reply.document, media_type="application/json")
-
-
-@router.post("/keys/rotate")
-async def rotate_keys(log: Log, operator: Operator) -> SignedHead:
-    """Replace the signing keys of every log. The old keys sign a note that names the new."""
-    return SignedHead.of((await log.entries.RotateKeys(pb.RotateKeysRequest(caller=operator.caller))).head)
-
-
 async def _streamed(chunks: AsyncIterable[bytes]) -> Stream:
     """Waits for the first chunk, so that a refusal still gets its status. A later failure aborts."""
     remaining = aiter(chunks)
@@ -210,3 +107,97 @@ async def _page(replies: AsyncIterable[pb.ListEventsResponse]) -> tuple[bytes, i
             last = json.loads(reply.lines.splitlines()[-1])
             return bytes(lines), last.get("unmapped", last)["log"]["index"]
     return bytes(lines), cursor
+
+
+def routes(log: AuditLog) -> APIRouter:
+    router = APIRouter(prefix="/v1/audit", tags=["audit"])
+
+    async def as_reader(principal: AnyKey) -> Principal:
+        return await log.reader(principal)
+
+    Reader = Annotated[Principal, Depends(as_reader)]
+
+    @router.get("/events", response_class=Stream, responses=_LINES)
+    async def list_events(reader: Reader, search: Annotated[Search, Query()], request: Request) -> Response:
+        """Stream the events that match, in the order of the log."""
+        replies = log.entries.ListEvents(
+            pb.ListEventsRequest(
+                caller=reader.caller,
+                filter=pb.EventFilter(
+                    resource_id=search.resource,
+                    events=search.event,
+                    request_id=search.request,
+                    actor_id=search.actor,
+                    from_time=search.start,  # type: ignore[arg-type]  # protobuf takes a datetime.
+                    to_time=search.end,  # type: ignore[arg-type]
+                    retention_classes=search.retention,
+                ),
+                after=search.cursor,
+                limit=search.limit or 0,
+                newest_first=search.order == "newest",
+                ocsf=search.format == "ocsf",
+            )
+        )
+        if search.limit is None:
+            return await _streamed(reply.lines async for reply in replies)
+        page, cursor = await _page(replies)
+        link = f'<{router.prefix}/events?{request.url.include_query_params(cursor=cursor).query}>; rel="next"'
+        return Response(page, media_type=JSON_LINES, headers={} if cursor is None else {"Link": link})
+
+    @router.get("/export", response_class=Stream, responses=_LINES)
+    async def export_log(reader: Reader) -> Response:
+        """Stream every entry. The last line is the checkpoint that covers them, as `/checkpoint` gives it."""
+        return await _streamed(
+            SignedHead.of(part.head).model_dump_json().encode() + b"\n"
+            if part.HasField("head")
+            else part.lines
+            async for part in await log.export(reader)
+        )
+
+    @router.get("/checkpoint")
+    async def get_checkpoint(reader: Reader) -> SignedHead:
+        """Sign the log as it stands."""
+        return SignedHead.of(
+            (await log.entries.GetCheckpoint(pb.GetCheckpointRequest(caller=reader.caller))).head
+        )
+
+    @router.get("/events/{event_id}/proof")
+    async def prove_inclusion(reader: Reader, event_id: str) -> Inclusion:
+        """Prove that one event is in the log."""
+        reply = await log.entries.ProveInclusion(
+            pb.ProveInclusionRequest(caller=reader.caller, event_id=event_id)
+        )
+        return Inclusion(entry=json.loads(reply.line), proof=reply.proof)
+
+    @router.get("/consistency")
+    async def prove_consistency(reader: Reader, old_size: Size, new_size: Size) -> Consistency:
+        """Prove that the log at one size extends the log at a smaller one."""
+        request = pb.ProveConsistencyRequest(caller=reader.caller, old_size=old_size, new_size=new_size)
+        reply = await log.entries.ProveConsistency(request)
+        return Consistency(hashes=[base64.b64encode(digest).decode() for digest in reply.hashes])
+
+    @router.get("/traces/{id}", response_model=dict[str, Any])
+    async def trace_execution(reader: Reader, id: str) -> Response:
+        """Reconstruct one execution from a sandbox, snapshot, request or event id, with proofs."""
+        reply = await log.entries.Trace(pb.TraceRequest(caller=reader.caller, id=id))
+        return Response(reply.document, media_type="application/json")
+
+    @router.post("/samples", response_model=dict[str, Any])
+    async def draw_sample(reader: Reader, body: NewSample) -> Response:
+        """Draw executions. The same window, checkpoint and seed give the same sample."""
+        request = pb.SampleRequest(
+            caller=reader.caller, count=body.count, seed=body.seed, checkpoint=body.checkpoint
+        )
+        request.from_time.FromDatetime(body.start)
+        request.to_time.FromDatetime(body.end)
+        reply = await log.entries.Sample(request, timeout=280)
+        return Response(reply.document, media_type="application/json")
+
+    @router.post("/keys/rotate")
+    async def rotate_keys(operator: Operator) -> SignedHead:
+        """Replace the signing keys of every log. The old keys sign a note that names the new."""
+        return SignedHead.of(
+            (await log.entries.RotateKeys(pb.RotateKeysRequest(caller=operator.caller))).head
+        )
+
+    return router

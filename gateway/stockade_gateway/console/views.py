@@ -14,8 +14,8 @@ from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.console.rendering import ROOT, PageRoute, Viewer, page
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.databases.lifecycle import Databases
-from stockade_gateway.evidence.plugin import Month, download
-from stockade_gateway.evidence.reports import Reports
+from stockade_gateway.evidence.reports import EvidenceReports
+from stockade_gateway.evidence.routes import Month, download
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.dependencies import GatewayDep
@@ -149,16 +149,16 @@ async def images_page(request: Request, gateway: GatewayDep, viewer: Viewer) -> 
 async def controls_page(
     request: Request, gateway: GatewayDep, viewer: Viewer, days: Annotated[Days, Query()]
 ) -> Response:
-    reports = gateway.use(Reports)
+    reports = gateway.use(EvidenceReports)
     assessment = json.loads(await reports.assessment(viewer, *days.span))
     return page(request, "controls", assessment=assessment, days=days, filed=await reports.filed(viewer))
 
 
 @router.get("/pack")
 async def pack_download(gateway: GatewayDep, viewer: Viewer, days: Annotated[Days, Query()]) -> Response:
-    return download(await gateway.use(Reports).pack(viewer, *days.span), "evidence")
+    return download(await gateway.use(EvidenceReports).pack(viewer, *days.span), "evidence")
 
 
 @router.get("/packs/{month}")
 async def filed_pack_download(gateway: GatewayDep, viewer: Viewer, month: Month) -> Response:
-    return download(await gateway.use(Reports).filed_pack(viewer, month), f"evidence-{month}")
+    return download(await gateway.use(EvidenceReports).filed_pack(viewer, month), f"evidence-{month}")

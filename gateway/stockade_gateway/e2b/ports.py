@@ -16,7 +16,7 @@ from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.dependencies import source_ip
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.ports import Settings
-from stockade_gateway.ingress.visit import Visit
+from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_services.errors import PermissionDenied
 
 
@@ -55,5 +55,5 @@ class PortNames:
             )
         await enter(self._gateway, principal, sandbox_id)
         target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        visit = Visit(principal, sandbox_id, port, target, via="e2b_token")
+        visit = ProxyRequest(principal, sandbox_id, port, target, via="e2b_token")
         await self._gateway.use(Forwarding).forward(visit, scope, receive, send)

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from stockade_gateway.audit.log import AuditLog
+from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_protos.audit.v1 import evidence_pb2 as pb
 from stockade_protos.audit.v1.evidence_pb2_grpc import EvidenceServiceStub
 from stockade_protos.common.v1.common_pb2 import Caller
@@ -25,10 +25,10 @@ def _window(start: datetime | None, end: datetime | None) -> tuple[Timestamp, Ti
     return first, last
 
 
-class Reports:
-    def __init__(self, gateway: Gateway) -> None:
-        self._log = gateway.use(AuditLog)
-        self._auditd = EvidenceServiceStub(gateway.channel("auditd"))
+class EvidenceReports:
+    def __init__(self, log: AuditLog, peers: Peers) -> None:
+        self._log = log
+        self._auditd = EvidenceServiceStub(peers.channel("auditd"))
 
     async def _caller(self, principal: Principal) -> Caller:
         return (await self._log.reader(principal)).caller

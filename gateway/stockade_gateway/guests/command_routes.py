@@ -1,10 +1,7 @@
 """/v1/sandboxes/{id}/exec and /processes."""
 
-import asyncio
 import base64
 import codecs
-import json
-from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
@@ -12,19 +9,26 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictInt
 
 from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.guests.commands import (
     BackgroundCommand,
     Command,
     Commands,
     Events,
-    Finished,
     Terminal,
     collect,
     interrupted,
 )
 from stockade_gateway.http.limits import streams_body
-from stockade_gateway.http.sse import EVENT_STREAM, Stream, event_stream, late_error, with_pauses
-from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
+from stockade_gateway.http.sse import (
+    EVENT_STREAM,
+    Frames,
+    Stream,
+    event_stream,
+    slow_json,
+    with_pauses,
+)
+from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_protos.host.v1 import guest_pb2
 
 QUIET_SECONDS = 1.0
@@ -35,9 +39,6 @@ RAW_BODY: dict[str, Any] = {
 }
 
 Encoding = Literal["text", "base64"]
-Frames = AsyncGenerator[tuple[str, Mapping[str, object]], None]
-
-router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", tags=["commands"])
 
 
 class Exec(Command):
@@ -121,7 +122,8 @@ def _process(process: guest_pb2.Process) -> Process:
     )
 
 
-def _result(finished: Finished, encoding: Encoding) -> str:
+async def _result(events: Events, encoding: Encoding) -> Result:
+    finished = await collect(events)
     stdout, stderr = (
         data.decode(errors="replace") if encoding == "text" else base64.b64encode(data).decode()
         for data in (finished.stdout, finished.stderr)
@@ -132,7 +134,12 @@ def _result(finished: Finished, encoding: Encoding) -> str:
         stdout=stdout,
         stderr=stderr,
         truncated=finished.truncated,
-    ).model_dump_json()
+    )
+
+
+def _failed(error: dict[str, object]) -> dict[str, object]:
+    """For clients that look only at the exit code and stderr."""
+    return {**error, "exit_code": -1, "stderr": error["error"]}
 
 
 async def _frames(events: Events, encoding: Encoding, position: int = 0, *, follow: bool = True) -> Frames:
@@ -170,110 +177,75 @@ async def _until_quiet(events: Events) -> Events:
             yield event
 
 
-@router.post("/exec", response_model=Result | LateFailure)
-async def run_command(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: Exec) -> Response:
-    """Run a command to its end. A failure or a timeout of the command is still a 200."""
-    patience = gateway.settings.keepalive_seconds
-    events = await gateway.use(Commands).run(principal, sandbox_id, body)
-    finishing = asyncio.create_task(collect(events))
-    await asyncio.wait([finishing], timeout=patience)
-    if finishing.done():
-        return Response(_result(finishing.result(), body.encoding), media_type="application/json")
+def routes(commands: Commands, settings: GatewaySettings) -> APIRouter:
+    router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", tags=["commands"])
 
-    async def slowly() -> AsyncGenerator[str, None]:
-        # JSON may begin with spaces, and they keep clients and proxies from giving up.
-        try:
-            while not finishing.done():
-                yield " "
-                await asyncio.wait([finishing], timeout=patience)
-            yield _result(finishing.result(), body.encoding)
-        except Exception as error:
-            # For clients that look only at the exit code and stderr.
-            failure = late_error(error)
-            yield json.dumps({**failure, "exit_code": -1, "stderr": failure["error"]})
-        finally:
-            finishing.cancel()
+    @router.post("/exec", response_model=Result | LateFailure)
+    async def run_command(principal: SandboxUser, sandbox_id: str, body: Exec) -> Response:
+        """Run a command to its end. A failure or a timeout of the command is still a 200."""
+        events = await commands.run(principal, sandbox_id, body)
+        return await slow_json(_result(events, body.encoding), settings.keepalive_seconds, _failed)
 
-    return Stream(slowly(), media_type="application/json", headers={"X-Accel-Buffering": "no"})
+    @router.post("/exec/stream", response_class=Stream, responses=EVENT_STREAM)
+    async def stream_command(principal: SandboxUser, sandbox_id: str, body: Exec) -> Stream:
+        """Events: `start`, `stdout`, `stderr`, then `exit` or `error`. Hanging up kills the command."""
+        events = await commands.run(principal, sandbox_id, body)
+        return event_stream(_frames(events, body.encoding), settings.keepalive_seconds)
 
+    @router.post("/processes", status_code=201)
+    async def start_process(principal: SandboxUser, sandbox_id: str, body: BackgroundCommand) -> Process:
+        """Start a command that runs on without the caller, on a terminal if `pty` is given."""
+        return _process(await commands.start(principal, sandbox_id, body))
 
-@router.post("/exec/stream", response_class=Stream, responses=EVENT_STREAM)
-async def stream_command(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: Exec) -> Stream:
-    """Events: `start`, `stdout`, `stderr`, then `exit` or `error`. Hanging up kills the command."""
-    events = await gateway.use(Commands).run(principal, sandbox_id, body)
-    return event_stream(_frames(events, body.encoding), gateway.settings.keepalive_seconds)
+    @router.get("/processes")
+    async def list_processes(
+        principal: SandboxUser,
+        sandbox_id: str,
+        exited: Annotated[bool, Query(description="Also those that have lately ended.")] = False,
+    ) -> list[Process]:
+        return [_process(found) for found in await commands.find(principal, sandbox_id, exited=exited)]
 
+    @router.get("/processes/{process_id}")
+    async def get_process(principal: SandboxUser, sandbox_id: str, process_id: str) -> Process:
+        return _process(await commands.get(principal, sandbox_id, process_id))
 
-@router.post("/processes", status_code=201)
-async def start_process(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: BackgroundCommand
-) -> Process:
-    """Start a command that runs on without the caller, on a terminal if `pty` is given."""
-    return _process(await gateway.use(Commands).start(principal, sandbox_id, body))
+    @router.delete("/processes/{process_id}", status_code=204)
+    async def kill_process(principal: SandboxUser, sandbox_id: str, process_id: str) -> None:
+        """Kill it and all that it started."""
+        await commands.send_signal(principal, sandbox_id, process_id, "SIGKILL")
 
+    @router.get("/processes/{process_id}/output", response_class=Stream, responses=EVENT_STREAM)
+    async def attach_to_process(
+        principal: SandboxUser,
+        sandbox_id: str,
+        process_id: str,
+        offset: Annotated[int, Query(ge=0, le=2**53, description="The `offset` of the last chunk read.")] = 0,
+        encoding: Encoding = "text",
+        follow: Annotated[bool, Query(description="When false, it ends at the first silent second.")] = True,
+    ) -> Stream:
+        """The events of `/exec/stream`, and `gap` where output was dropped unread. Hanging up is harmless."""
+        events = await commands.attach(principal, sandbox_id, process_id, offset)
+        return event_stream(_frames(events, encoding, offset, follow=follow), settings.keepalive_seconds)
 
-@router.get("/processes")
-async def list_processes(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    exited: Annotated[bool, Query(description="Also those that have lately ended.")] = False,
-) -> list[Process]:
-    return [
-        _process(found) for found in await gateway.use(Commands).find(principal, sandbox_id, exited=exited)
-    ]
+    @router.post("/processes/{process_id}/stdin", status_code=204, openapi_extra=RAW_BODY)
+    @streams_body
+    async def send_input(
+        principal: SandboxUser,
+        request: Request,
+        sandbox_id: str,
+        process_id: str,
+        close: Annotated[bool, Query(description="End the input after this.")] = False,
+    ) -> None:
+        await commands.send_input(principal, sandbox_id, process_id, request.stream(), close=close)
 
+    @router.post("/processes/{process_id}/signal", status_code=204)
+    async def signal_process(principal: SandboxUser, sandbox_id: str, process_id: str, body: Signal) -> None:
+        await commands.send_signal(principal, sandbox_id, process_id, body.signal)
 
-@router.get("/processes/{process_id}")
-async def get_process(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, process_id: str
-) -> Process:
-    return _process(await gateway.use(Commands).get(principal, sandbox_id, process_id))
+    @router.post("/processes/{process_id}/resize", status_code=204)
+    async def resize_terminal(
+        principal: SandboxUser, sandbox_id: str, process_id: str, body: Terminal
+    ) -> None:
+        await commands.resize(principal, sandbox_id, process_id, body)
 
-
-@router.delete("/processes/{process_id}", status_code=204)
-async def kill_process(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, process_id: str) -> None:
-    """Kill it and all that it started."""
-    await gateway.use(Commands).send_signal(principal, sandbox_id, process_id, "SIGKILL")
-
-
-@router.get("/processes/{process_id}/output", response_class=Stream, responses=EVENT_STREAM)
-async def attach_to_process(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    process_id: str,
-    offset: Annotated[int, Query(ge=0, le=2**53, description="The `offset` of the last chunk read.")] = 0,
-    encoding: Encoding = "text",
-    follow: Annotated[bool, Query(description="When false, it ends at the first silent second.")] = True,
-) -> Stream:
-    """The events of `/exec/stream`, and `gap` where output was dropped unread. Hanging up is harmless."""
-    events = await gateway.use(Commands).attach(principal, sandbox_id, process_id, offset)
-    return event_stream(_frames(events, encoding, offset, follow=follow), gateway.settings.keepalive_seconds)
-
-
-@router.post("/processes/{process_id}/stdin", status_code=204, openapi_extra=RAW_BODY)
-@streams_body
-async def send_input(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    request: Request,
-    sandbox_id: str,
-    process_id: str,
-    close: Annotated[bool, Query(description="End the input after this.")] = False,
-) -> None:
-    await gateway.use(Commands).send_input(principal, sandbox_id, process_id, request.stream(), close=close)
-
-
-@router.post("/processes/{process_id}/signal", status_code=204)
-async def signal_process(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, process_id: str, body: Signal
-) -> None:
-    await gateway.use(Commands).send_signal(principal, sandbox_id, process_id, body.signal)
-
-
-@router.post("/processes/{process_id}/resize", status_code=204)
-async def resize_terminal(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, process_id: str, body: Terminal
-) -> None:
-    await gateway.use(Commands).resize(principal, sandbox_id, process_id, body)
+    return router

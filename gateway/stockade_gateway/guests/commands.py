@@ -12,12 +12,12 @@ from pydantic import Field, StrictBool, model_validator
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.requests import Env
 from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import InvalidArgument, NotFound, StockadeError, TooLarge, Unavailable
+from stockade_services.tasks import Tasks
 
 MAX_STDIN_BYTES = 2 << 20
 MAX_BUFFERED_BYTES = 16 << 20
@@ -132,10 +132,10 @@ def signal_number(given: str | int) -> int:
     raise InvalidArgument("A signal is a name such as SIGTERM, or a number from 1 to 64.")
 
 
+@dataclass
 class Commands:
-    def __init__(self, gateway: Gateway) -> None:
-        self._tasks = gateway.tasks
-        self._reach = gateway.use(Access).reach
+    _access: Access
+    _tasks: Tasks
 
     @outlasts_hibernation
     async def run(self, principal: Principal, sandbox_id: str, command: Command) -> Events:
@@ -143,7 +143,7 @@ class Commands:
         request = command.message()
         request.caller.CopyFrom(principal.caller)
         request.sandbox_id = sandbox_id
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
 
         async def kill(process_id: str) -> None:
             call = guest_pb2.SendSignalRequest(
@@ -179,7 +179,7 @@ class Commands:
         request.MergeFrom(
             guest_pb2.ExecRequest(caller=principal.caller, sandbox_id=sandbox_id, background=True)
         )
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         for reply in [reply async for reply in host.guest.Exec(request)]:
             started = reply.event.started
             return guest_pb2.Process(id=started.id, pid=started.pid, command=request.command)
@@ -187,7 +187,7 @@ class Commands:
 
     @outlasts_hibernation
     async def attach(self, principal: Principal, sandbox_id: str, process_id: str, offset: int = 0) -> Events:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         request = guest_pb2.AttachRequest(
             caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id), offset=offset
         )
@@ -206,7 +206,7 @@ class Commands:
     async def find(
         self, principal: Principal, sandbox_id: str, *, exited: bool
     ) -> Sequence[guest_pb2.Process]:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.ListProcessesRequest(
             caller=principal.caller, sandbox_id=sandbox_id, include_exited=exited
         )
@@ -227,7 +227,7 @@ class Commands:
         *,
         close: bool,
     ) -> None:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.SendInputRequest(
             caller=principal.caller, sandbox_id=sandbox_id, process=_by_id(process_id)
         )
@@ -243,7 +243,7 @@ class Commands:
     async def send_signal(
         self, principal: Principal, sandbox_id: str, process_id: str, given: str | int
     ) -> None:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         await host.guest.SendSignal(
             guest_pb2.SendSignalRequest(
                 caller=principal.caller,
@@ -255,7 +255,7 @@ class Commands:
 
     @outlasts_hibernation
     async def resize(self, principal: Principal, sandbox_id: str, process_id: str, size: Terminal) -> None:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         await host.guest.ResizeTerminal(
             guest_pb2.ResizeTerminalRequest(
                 caller=principal.caller,

@@ -9,17 +9,15 @@ from fastapi.responses import PlainTextResponse
 from pydantic import Field
 
 from stockade_gateway.core.bodies import View
-from stockade_gateway.guests.command_routes import Frames
-from stockade_gateway.http.sse import EVENT_STREAM, event_stream
-from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.http.sse import EVENT_STREAM, Frames, event_stream
+from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_gateway.sandboxes.access import Access
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Conflict, NotFound
 
 POLL_SECONDS = 0.5
 _ANCHOR_BYTES = 4096
-
-router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", tags=["sandboxes"])
 
 
 class Counters(View):
@@ -44,45 +42,50 @@ def unseen(before: bytes, after: bytes) -> bytes:
     return after.rpartition(anchor)[2]
 
 
-@router.get("/logs", response_class=PlainTextResponse, responses=EVENT_STREAM)
-async def read_console(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    follow: bool = False,
-    stream: Literal["both", "stdout", "stderr"] = "both",
-) -> Response:
-    """The end of the serial console, which is one stream whatever `stream` says.
+def routes(access: Access, settings: GatewaySettings) -> APIRouter:
+    router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", tags=["sandboxes"])
 
-    With `follow`, events named `line` until the machine goes.
-    """
-    _, host = await gateway.use(Access).reach(principal, sandbox_id)
-    call = host_pb2.GetConsoleLogRequest(caller=principal.caller, sandbox_id=sandbox_id)
-    first = (await host.machines.GetConsoleLog(call)).output
-    if not follow:
-        return PlainTextResponse(first.decode(errors="replace"))
+    @router.get("/logs", response_class=PlainTextResponse, responses=EVENT_STREAM)
+    async def read_console(
+        principal: SandboxUser,
+        sandbox_id: str,
+        follow: bool = False,
+        stream: Literal["both", "stdout", "stderr"] = "both",
+    ) -> Response:
+        """The end of the serial console, which is one stream whatever `stream` says.
 
-    async def lines() -> Frames:
-        window, pending = first, first
-        while True:
-            *whole, pending = pending[-len(window) :].split(b"\n")
-            for line in whole:
-                yield "line", {"line": line.decode(errors="replace").rstrip("\r")}
-            await asyncio.sleep(POLL_SECONDS)
-            try:
-                latest = (await host.machines.GetConsoleLog(call)).output
-            except (NotFound, Conflict):
-                return
-            window, pending = latest, pending + unseen(window, latest)
+        With `follow`, events named `line` until the machine goes.
+        """
+        _, host = await access.reach(principal, sandbox_id)
+        call = host_pb2.GetConsoleLogRequest(caller=principal.caller, sandbox_id=sandbox_id)
+        first = (await host.machines.GetConsoleLog(call)).output
+        if not follow:
+            return PlainTextResponse(first.decode(errors="replace"))
 
-    return event_stream(lines(), gateway.settings.keepalive_seconds)
+        async def lines() -> Frames:
+            window, pending = first, first
+            while True:
+                *whole, pending = pending[-len(window) :].split(b"\n")
+                for line in whole:
+                    yield "line", {"line": line.decode(errors="replace").rstrip("\r")}
+                await asyncio.sleep(POLL_SECONDS)
+                try:
+                    latest = (await host.machines.GetConsoleLog(call)).output
+                except (NotFound, Conflict):
+                    return
+                window, pending = latest, pending + unseen(window, latest)
 
+        return event_stream(lines(), settings.keepalive_seconds)
 
-@router.get("/metrics")
-async def read_metrics(gateway: GatewayDep, principal: SandboxUser, sandbox_id: str) -> list[Sample]:
-    """Recent readings by the host, oldest first. They count from its last start."""
-    _, host = await gateway.use(Access).reach(principal, sandbox_id)
-    reply = await host.machines.GetMetrics(
-        host_pb2.GetMetricsRequest(caller=principal.caller, sandbox_id=sandbox_id)
-    )
-    return [Sample(**dict(Counters.model_validate(one)), at=one.at.ToDatetime(UTC)) for one in reply.samples]
+    @router.get("/metrics")
+    async def read_metrics(principal: SandboxUser, sandbox_id: str) -> list[Sample]:
+        """Recent readings by the host, oldest first. They count from its last start."""
+        _, host = await access.reach(principal, sandbox_id)
+        reply = await host.machines.GetMetrics(
+            host_pb2.GetMetricsRequest(caller=principal.caller, sandbox_id=sandbox_id)
+        )
+        return [
+            Sample(**dict(Counters.model_validate(one)), at=one.at.ToDatetime(UTC)) for one in reply.samples
+        ]
+
+    return router

@@ -7,15 +7,14 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import Body
-from stockade_gateway.guests.command_routes import RAW_BODY, Frames
+from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.guests.command_routes import RAW_BODY
 from stockade_gateway.guests.commands import Path, User
 from stockade_gateway.guests.files import Files
 from stockade_gateway.http.limits import streams_body
-from stockade_gateway.http.sse import EVENT_STREAM, Stream, event_stream
-from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
+from stockade_gateway.http.sse import EVENT_STREAM, Frames, Stream, event_stream
+from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_protos.host.v1 import guest_pb2
-
-router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}/fs", tags=["files"])
 
 PathQuery = Annotated[
     str, Query(min_length=1, max_length=4096, description="A relative one starts at the working directory.")
@@ -71,105 +70,97 @@ def _entry(entry: guest_pb2.FileEntry) -> Entry:
     )
 
 
-@router.get("", response_class=Stream, responses={200: {"content": {"application/octet-stream": {}}}})
-async def read_file(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    path: PathQuery,
-    user: UserQuery = "",
-    offset: Bytes = 0,
-    length: Bytes = 0,
-) -> Stream:
-    """A `length` of 0 reads to the end. A failure midway cuts the connection."""
-    _, content = await gateway.use(Files).read(principal, sandbox_id, path, user, offset, length)
-    return Stream(
-        content, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
-    )
+def routes(files: Files, settings: GatewaySettings) -> APIRouter:
+    router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}/fs", tags=["files"])
 
+    @router.get("", response_class=Stream, responses={200: {"content": {"application/octet-stream": {}}}})
+    async def read_file(
+        principal: SandboxUser,
+        sandbox_id: str,
+        path: PathQuery,
+        user: UserQuery = "",
+        offset: Bytes = 0,
+        length: Bytes = 0,
+    ) -> Stream:
+        """A `length` of 0 reads to the end. A failure midway cuts the connection."""
+        _, content = await files.read(principal, sandbox_id, path, user, offset, length)
+        return Stream(
+            content, media_type="application/octet-stream", headers={"X-Content-Type-Options": "nosniff"}
+        )
 
-@router.put("", openapi_extra=RAW_BODY)
-@streams_body
-async def write_file(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    request: Request,
-    sandbox_id: str,
-    path: PathQuery,
-    user: UserQuery = "",
-    mode: Annotated[str | None, Query(pattern="^[0-7]{3,4}$")] = None,
-) -> Written:
-    """Makes its parents. The file changes only once the whole body has arrived."""
-    bits = int(mode, 8) if mode else None
-    entry = await gateway.use(Files).write(principal, sandbox_id, path, request.stream(), user, bits)
-    return Written(path=entry.path, bytes=entry.size)
+    @router.put("", openapi_extra=RAW_BODY)
+    @streams_body
+    async def write_file(
+        principal: SandboxUser,
+        request: Request,
+        sandbox_id: str,
+        path: PathQuery,
+        user: UserQuery = "",
+        mode: Annotated[str | None, Query(pattern="^[0-7]{3,4}$")] = None,
+    ) -> Written:
+        """Makes its parents. The file changes only once the whole body has arrived."""
+        bits = int(mode, 8) if mode else None
+        entry = await files.write(principal, sandbox_id, path, request.stream(), user, bits)
+        return Written(path=entry.path, bytes=entry.size)
 
+    @router.delete("", status_code=204)
+    async def remove_file(
+        principal: SandboxUser,
+        sandbox_id: str,
+        path: PathQuery,
+        user: UserQuery = "",
+        recursive: bool = False,
+    ) -> None:
+        await files.remove(principal, sandbox_id, path, user, recursive=recursive)
 
-@router.delete("", status_code=204)
-async def remove_file(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    path: PathQuery,
-    user: UserQuery = "",
-    recursive: bool = False,
-) -> None:
-    await gateway.use(Files).remove(principal, sandbox_id, path, user, recursive=recursive)
+    @router.get("/stat")
+    async def stat_file(
+        principal: SandboxUser, sandbox_id: str, path: PathQuery, user: UserQuery = ""
+    ) -> Entry:
+        return _entry(await files.stat(principal, sandbox_id, path, user))
 
+    @router.get("/dir")
+    async def list_directory(
+        principal: SandboxUser,
+        sandbox_id: str,
+        path: PathQuery = ".",
+        user: UserQuery = "",
+        depth: Annotated[int, Query(ge=1, le=1000)] = 1,
+    ) -> Entries:
+        entries = await files.list_directory(principal, sandbox_id, path, user, depth)
+        return Entries(entries=[_entry(entry) for entry in entries])
 
-@router.get("/stat")
-async def stat_file(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, path: PathQuery, user: UserQuery = ""
-) -> Entry:
-    return _entry(await gateway.use(Files).stat(principal, sandbox_id, path, user))
+    @router.post("/dir", status_code=201)
+    async def make_directory(
+        principal: SandboxUser, sandbox_id: str, path: PathQuery, user: UserQuery = ""
+    ) -> Entry:
+        """Makes its parents too. One that exists is no error."""
+        return _entry(await files.make_directory(principal, sandbox_id, path, user))
 
+    @router.post("/move")
+    async def move_file(principal: SandboxUser, sandbox_id: str, body: Move, user: UserQuery = "") -> Entry:
+        return _entry(
+            await files.move(principal, sandbox_id, body.source, body.destination, body.user or user)
+        )
 
-@router.get("/dir")
-async def list_directory(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    path: PathQuery = ".",
-    user: UserQuery = "",
-    depth: Annotated[int, Query(ge=1, le=1000)] = 1,
-) -> Entries:
-    entries = await gateway.use(Files).list_directory(principal, sandbox_id, path, user, depth)
-    return Entries(entries=[_entry(entry) for entry in entries])
+    @router.get("/watch", response_class=Stream, responses=EVENT_STREAM)
+    async def watch_directory(
+        principal: SandboxUser,
+        sandbox_id: str,
+        path: PathQuery,
+        user: UserQuery = "",
+        recursive: bool = False,
+    ) -> Stream:
+        """Events: `start` once the watch is in place, then `change` with `type` and `name`."""
+        changes = await files.watch(principal, sandbox_id, path, user, recursive=recursive)
 
+        async def frames() -> Frames:
+            async with aclosing(changes):
+                yield "start", {}
+                async for change in changes:
+                    kind = guest_pb2.ChangeType.Name(change.type).removeprefix("CHANGE_TYPE_").lower()
+                    yield "change", {"type": kind, "name": change.name}
 
-@router.post("/dir", status_code=201)
-async def make_directory(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, path: PathQuery, user: UserQuery = ""
-) -> Entry:
-    """Makes its parents too. One that exists is no error."""
-    return _entry(await gateway.use(Files).make_directory(principal, sandbox_id, path, user))
+        return event_stream(frames(), settings.keepalive_seconds)
 
-
-@router.post("/move")
-async def move_file(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: Move, user: UserQuery = ""
-) -> Entry:
-    files = gateway.use(Files)
-    return _entry(await files.move(principal, sandbox_id, body.source, body.destination, body.user or user))
-
-
-@router.get("/watch", response_class=Stream, responses=EVENT_STREAM)
-async def watch_directory(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    sandbox_id: str,
-    path: PathQuery,
-    user: UserQuery = "",
-    recursive: bool = False,
-) -> Stream:
-    """Events: `start` once the watch is in place, then `change` with `type` and `name`."""
-    changes = await gateway.use(Files).watch(principal, sandbox_id, path, user, recursive=recursive)
-
-    async def frames() -> Frames:
-        async with aclosing(changes):
-            yield "start", {}
-            async for change in changes:
-                kind = guest_pb2.ChangeType.Name(change.type).removeprefix("CHANGE_TYPE_").lower()
-                yield "change", {"type": kind, "name": change.name}
-
-    return event_stream(frames(), gateway.settings.keepalive_seconds)
+    return router

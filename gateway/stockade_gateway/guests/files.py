@@ -1,9 +1,9 @@
 """Reads and writes a sandbox's files, in flat memory."""
 
 from collections.abc import AsyncGenerator, AsyncIterable
+from dataclasses import dataclass
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import Unavailable
@@ -13,9 +13,9 @@ SLOW_SECONDS = 600.0
 """For moving or removing a large tree."""
 
 
+@dataclass
 class Files:
-    def __init__(self, gateway: Gateway) -> None:
-        self._reach = gateway.use(Access).reach
+    _access: Access
 
     @outlasts_hibernation
     async def read(
@@ -27,7 +27,7 @@ class Files:
         offset: int = 0,
         length: int = 0,
     ) -> tuple[guest_pb2.FileEntry, AsyncGenerator[bytes, None]]:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = host.guest.ReadFile(
             guest_pb2.ReadFileRequest(
                 caller=principal.caller,
@@ -62,7 +62,7 @@ class Files:
         mode: int | None = None,
     ) -> guest_pb2.FileEntry:
         """The file is replaced only once all of `content` has arrived."""
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         header = guest_pb2.WriteFileHeader(
             caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, mode=mode
         )
@@ -80,7 +80,7 @@ class Files:
     async def stat(
         self, principal: Principal, sandbox_id: str, path: str, user: str = ""
     ) -> guest_pb2.FileEntry:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.StatFileRequest(caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user)
         return (await host.guest.StatFile(call)).entry
 
@@ -88,7 +88,7 @@ class Files:
     async def list_directory(
         self, principal: Principal, sandbox_id: str, path: str, user: str = "", depth: int = 1
     ) -> list[guest_pb2.FileEntry]:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.ListDirectoryRequest(
             caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, depth=depth
         )
@@ -99,7 +99,7 @@ class Files:
     async def make_directory(
         self, principal: Principal, sandbox_id: str, path: str, user: str = ""
     ) -> guest_pb2.FileEntry:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.MakeDirectoryRequest(
             caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user
         )
@@ -109,7 +109,7 @@ class Files:
     async def move(
         self, principal: Principal, sandbox_id: str, source: str, destination: str, user: str = ""
     ) -> guest_pb2.FileEntry:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.MoveFileRequest(
             caller=principal.caller, sandbox_id=sandbox_id, source=source, destination=destination, user=user
         )
@@ -119,7 +119,7 @@ class Files:
     async def remove(
         self, principal: Principal, sandbox_id: str, path: str, user: str = "", *, recursive: bool = False
     ) -> None:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = guest_pb2.RemoveFileRequest(
             caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, recursive=recursive
         )
@@ -130,7 +130,7 @@ class Files:
         self, principal: Principal, sandbox_id: str, path: str, user: str = "", *, recursive: bool = False
     ) -> AsyncGenerator[guest_pb2.FileChange, None]:
         """Returns once the watch is in place."""
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         watch = guest_pb2.Watch(path=path, user=user, recursive=recursive)
         call = host.guest.WatchDirectory(
             guest_pb2.WatchDirectoryRequest(caller=principal.caller, sandbox_id=sandbox_id, watch=watch)

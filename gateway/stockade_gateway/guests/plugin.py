@@ -10,12 +10,10 @@ from stockade_protos.gateway.v1.guest_pb2_grpc import (
 
 
 def install(gateway: Gateway) -> None:
-    for module in (command_routes, file_routes, console_routes):
-        gateway.add_router(module.router)
+    gateway.add_router(gateway.use(command_routes.routes))
+    gateway.add_router(gateway.use(file_routes.routes))
+    gateway.add_router(gateway.use(console_routes.routes))
     gateway.add_servicer(
-        "stockade.gateway.v1.CommandService",
-        partial(add_CommandServiceServicer_to_server, CommandServicer(gateway)),
+        "commands", partial(add_CommandServiceServicer_to_server, gateway.use(CommandServicer))
     )
-    gateway.add_servicer(
-        "stockade.gateway.v1.FileService", partial(add_FileServiceServicer_to_server, FileServicer(gateway))
-    )
+    gateway.add_servicer("files", partial(add_FileServiceServicer_to_server, gateway.use(FileServicer)))

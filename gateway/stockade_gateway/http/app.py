@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 from stockade_gateway.http import errors
 from stockade_gateway.http.limits import Limits
 from stockade_gateway.http.requests import RequestLog, Requests
+from stockade_gateway.http.tracing import Timed
 from stockade_services.announcement import release
 from stockade_services.errors import StockadeError
 
@@ -36,6 +37,7 @@ def build_app(
         generate_unique_id_function=lambda route: route.name,
         middleware=[
             Middleware(Requests, request_log),
+            Middleware(Timed),
             *(Middleware(wrap) for wrap in middleware),
             Middleware(Limits),
         ],

@@ -14,7 +14,7 @@ from stockade_services.events import Retention, new_event
 
 FLUSH_SECONDS = 1.0
 ANONYMOUS_PER_FLUSH = 100
-_PROBES = ("/healthz", "/readyz")
+PROBES = ("/healthz", "/readyz")
 log = logs.get_logger()
 
 
@@ -89,7 +89,7 @@ class Requests:
             else:
                 await error_response(error)(scope, receive, watched)
         finally:
-            if scope["path"] not in _PROBES:
+            if scope["path"] not in PROBES:
                 # The route's pattern, never its URL, which can name a customer's file.
                 details: dict[str, object] = {
                     "method": scope.get("method", "GET"),

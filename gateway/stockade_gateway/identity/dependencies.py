@@ -48,7 +48,8 @@ class _ApiKey(SecurityBase):
 
 
 GatewayDep = Annotated[Gateway, Depends(_gateway)]
-AnyKey = Annotated[Principal, Depends(_ApiKey())]
+any_key = _ApiKey()
+AnyKey = Annotated[Principal, Depends(any_key)]
 
 
 def _holding(scope: Scope | None) -> Callable[..., Awaitable[Principal]]:

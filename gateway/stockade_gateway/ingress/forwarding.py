@@ -3,48 +3,48 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import h11
 from starlette.types import Receive, Scope, Send
 
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.ingress.ports import Ports, Settings
+from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_gateway.ingress.sockets import GuestSocket
 from stockade_gateway.ingress.tunnel import Tunnel, until_first_ends
-from stockade_gateway.ingress.visit import Visit
 from stockade_services.errors import InvalidArgument, TimedOut, Unavailable
 
 _MAX_HEAD_BYTES = 64 << 10
 
 
+@dataclass
 class Forwarding:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _ports: Ports
+    _settings: Settings
 
-    async def forward(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
-        """Answers an ASGI request. Whoever calls this has authenticated `visit.principal`."""
-        ports = self._gateway.use(Ports)
-        async with ports.connect(
-            visit.principal, visit.sandbox_id, visit.port, scope["type"], visit.via
+    async def forward(self, proxied: ProxyRequest, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answers an ASGI request. Whoever calls this has authenticated `proxied.principal`."""
+        async with self._ports.connect(
+            proxied.principal, proxied.sandbox_id, proxied.port, scope["type"], proxied.via
         ) as tunnel:
             if scope["type"] == "http":
-                await self._exchange(visit, tunnel, scope, receive, send)
+                await self._exchange(proxied, tunnel, scope, receive, send)
             else:
                 await receive()
-                async with self._patience(visit):
-                    guest = await GuestSocket.open(tunnel, visit, scope)
+                async with self._patience(proxied):
+                    guest = await GuestSocket.open(tunnel, proxied, scope)
                 await guest.relay(receive, send)
 
     async def _exchange(
-        self, visit: Visit, tunnel: Tunnel, scope: Scope, receive: Receive, send: Send
+        self, proxied: ProxyRequest, tunnel: Tunnel, scope: Scope, receive: Receive, send: Send
     ) -> None:
         parser = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
-        headers = [*visit.request_headers(scope), (b"connection", b"close")]
+        headers = [*proxied.request_headers(scope), (b"connection", b"close")]
         if b"transfer-encoding" in dict(scope["headers"]):
             headers.append((b"transfer-encoding", b"chunked"))
         try:
-            head = parser.send(h11.Request(method=scope["method"], target=visit.target, headers=headers))
+            head = parser.send(h11.Request(method=scope["method"], target=proxied.target, headers=headers))
         except h11.LocalProtocolError:
             raise InvalidArgument("This request's path or headers are not valid HTTP.") from None
         await tunnel.write(head)
@@ -64,12 +64,12 @@ class Forwarding:
             return event
 
         async def download() -> None:
-            async with self._patience(visit):
+            async with self._patience(proxied):
                 while isinstance(response := await next_event(), h11.InformationalResponse):
                     await asyncio.sleep(0)
             if not isinstance(response, h11.Response) or response.status_code > 599:
                 raise h11.RemoteProtocolError("no response")
-            answer = visit.response_headers(response.headers)
+            answer = proxied.response_headers(response.headers)
             await send({"type": "http.response.start", "status": response.status_code, "headers": answer})
             while isinstance(event := await next_event(), h11.Data):
                 await send({"type": "http.response.body", "body": bytes(event.data), "more_body": True})
@@ -79,18 +79,18 @@ class Forwarding:
             await until_first_ends(upload(), download())
         except h11.RemoteProtocolError:
             raise Unavailable(
-                f"What listens on port {visit.port} did not answer in HTTP. "
+                f"What listens on port {proxied.port} did not answer in HTTP. "
                 "For other protocols, use `stockade forward`.",
                 code="bad_guest_response",
             ) from None
 
     @asynccontextmanager
-    async def _patience(self, visit: Visit) -> AsyncIterator[None]:
-        seconds = self._gateway.configured(Settings).answer_seconds
+    async def _patience(self, proxied: ProxyRequest) -> AsyncIterator[None]:
+        seconds = self._settings.answer_seconds
         try:
             async with asyncio.timeout(seconds):
                 yield
         except TimeoutError:
             raise TimedOut(
-                f"The server on port {visit.port} did not answer in {seconds:g} seconds."
+                f"The server on port {proxied.port} did not answer in {seconds:g} seconds."
             ) from None

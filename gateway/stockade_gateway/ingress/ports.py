@@ -4,11 +4,13 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import astuple, dataclass, field
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
+from stockade_gateway.ingress.events import IngressOpened
 from stockade_gateway.ingress.tunnel import Tunnel
 from stockade_gateway.sandboxes.access import Access
 from stockade_protos.host.v1.guest_pb2 import ListPortsRequest
@@ -41,15 +43,17 @@ def check_port(port: int) -> None:
         raise InvalidArgument("A port is from 1 to 65535.")
 
 
+@dataclass
 class Ports:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._open: Counter[str] = Counter()
-        self._recorded: set[tuple[object, ...]] = set()
-        self._recorded_since = time.monotonic()
+    _store: Store
+    _access: Access
+    _settings: Settings
+    _open: Counter[str] = field(default_factory=Counter)
+    _recorded: set[tuple[object, ...]] = field(default_factory=set)
+    _recorded_since: float = field(default_factory=time.monotonic)
 
     async def listening(self, principal: Principal, sandbox_id: str) -> list[Port]:
-        row, host = await self._gateway.use(Access).reach(principal, sandbox_id)
+        row, host = await self._access.reach(principal, sandbox_id)
         reply = await host.guest.ListPorts(ListPortsRequest(caller=principal.caller, sandbox_id=row.id))
         by_port = {found.port: found.address for found in reversed(reply.ports)}
         return [
@@ -63,30 +67,28 @@ class Ports:
     ) -> AsyncIterator[Tunnel]:
         """Checks ownership and wakes the sandbox. `kind` and `via` are for the record."""
         check_port(port)
-        row, host = await self._gateway.use(Access).reach(principal, sandbox_id)
-        most = self._gateway.configured(Settings).connections
+        row, host = await self._access.reach(principal, sandbox_id)
+        most = self._settings.connections
         if self._open[row.id] >= most:
             raise Exhausted(f"Sandbox {row.id} already has {most} connections open into it.", retry_after=1)
         self._open[row.id] += 1
         try:
             async with Tunnel.open(host, principal.caller, row.id, port) as tunnel:
-                await self._record(principal, row.id, {"port": port, "kind": kind, "via": via})
+                await self._record(principal, IngressOpened(row.id, port=port, kind_=kind, via=via))
                 yield tunnel
         finally:
             self._open[row.id] -= 1
             if not self._open[row.id]:
                 del self._open[row.id]
 
-    async def _record(self, principal: Principal, sandbox_id: str, details: dict[str, object]) -> None:
+    async def _record(self, principal: Principal, opened: IngressOpened) -> None:
         """A page's many requests make one event a minute."""
         if (
             time.monotonic() - self._recorded_since > RECORD_SECONDS
             or len(self._recorded) > _MAX_RECORDS_REMEMBERED
         ):
             self._recorded, self._recorded_since = set(), time.monotonic()
-        key = (sandbox_id, principal.actor_id, principal.source_ip, *details.values())
+        key = (principal.actor_id, principal.source_ip, *astuple(opened))
         if key not in self._recorded:
-            self._recorded.add(key)
-            await self._gateway.post(
-                principal, "ingress.opened", resource=("sandbox", sandbox_id), details=details
-            )
+            await self._store.record(principal, opened)
+            self._recorded.add(key)  # Only now: a request whose record failed must not cover for the next.

@@ -3,6 +3,7 @@
 import base64
 import hmac
 import time
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 from urllib.parse import urlsplit
@@ -11,12 +12,14 @@ from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.tables import KeyRow, OrgRow
+from stockade_gateway.identity.api_keys import ApiKeys
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.ingress.events import UrlSigned
 from stockade_gateway.ingress.ports import Settings, check_port
 from stockade_gateway.keys.keyring import Keyring
-from stockade_gateway.sandboxes.lifecycle import Sandboxes
+from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_services import logs
 from stockade_services.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated
 from stockade_services.tls import is_loopback
@@ -42,33 +45,29 @@ class SignedUrl(BaseModel):
     expires_at: datetime
 
 
+@dataclass
 class SignedUrls:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._keys: dict[str, tuple[bytes, float]] = {}
+    _store: Store
+    _catalog: Catalog
+    _keyring: Keyring
+    _api_keys: ApiKeys
+    _orgs: Orgs
+    _settings: Settings
+    _keys: dict[str, tuple[bytes, float]] = field(default_factory=dict)
 
     async def sign(
         self, principal: Principal, sandbox_id: str, port: int, request: UrlRequest, base: str
     ) -> SignedUrl:
         """`base` is the gateway's URL as the caller knows it."""
         check_port(port)
-        row = await self._gateway.use(Sandboxes).get(principal, sandbox_id)
+        row = await self._catalog.get(principal, sandbox_id)
         if principal.break_glass:
             raise PermissionDenied("A break-glass key signs no URLs.", code="break_glass_only")
         expires_at = now().replace(microsecond=0) + timedelta(seconds=request.expires_in_seconds + 1)
         claims = f"{_VERSION}.{row.id}.{port}.{int(expires_at.timestamp())}.{principal.actor_id}"
-        token = (
-            f"{claims}.{_signature(await self._gateway.use(Keyring).create(row.org_id, _KEY_OWNER), claims)}"
-        )
+        token = f"{claims}.{_signature(await self._keyring.create(row.org_id, _KEY_OWNER), claims)}"
         url = self._url(base, request.style, f"{port}-{row.id}", token)
-        details = {"port": port, "expires_at": expires_at.isoformat()}
-        await self._gateway.post(
-            principal,
-            "ingress.url_signed",
-            action="ingress.sign_url",
-            resource=("sandbox", row.id),
-            details=details,
-        )
+        await self._store.record(principal, UrlSigned(row.id, port=port, expires_at=expires_at))
         return SignedUrl(url=url, expires_at=expires_at)
 
     async def verify(self, token: str, source_ip: str) -> tuple[Principal, str, int]:
@@ -78,9 +77,8 @@ class SignedUrls:
         parts = claims.split(".")
         if len(parts) != 5 or parts[0] != _VERSION or not (token.isascii() and token.isprintable()):
             raise refusal
-        async with self._gateway.read() as session:
-            signer = await session.get(KeyRow, parts[4])
-            org = await session.get(OrgRow, signer.org_id) if signer and signer.org_id else None
+        signer = await self._api_keys.get(parts[4])
+        org = await self._orgs.get(signer.org_id, terminated=True) if signer and signer.org_id else None
         key = await self._key(org.id) if org else None
         if not (signer and org and key and hmac.compare_digest(signature, _signature(key, claims))):
             raise refusal
@@ -95,7 +93,7 @@ class SignedUrls:
         return principal, parts[1], int(parts[2])
 
     def _url(self, base: str, style: str | None, label: str, token: str) -> str:
-        parts, domain = urlsplit(base), self._gateway.configured(Settings).domain
+        parts, domain = urlsplit(base), self._settings.domain
         if (style or ("host" if domain else "path")) == "path":
             return f"{parts.scheme}://{parts.netloc}{PATH_PREFIX}{token}/"
         if not domain and not is_loopback(parts.hostname or ""):
@@ -111,7 +109,7 @@ class SignedUrls:
         self._keys = {org: kept for org, kept in self._keys.items() if kept[1] > time.monotonic()}
         if org_id not in self._keys:
             try:
-                key = await self._gateway.use(Keyring).open(org_id, _KEY_OWNER)
+                key = await self._keyring.open(org_id, _KEY_OWNER)
             except NotFound:
                 return None
             self._keys[org_id] = (key, time.monotonic() + _KEEP_KEY_SECONDS)

@@ -12,8 +12,8 @@ from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode, Frame, Opcode
 from websockets.protocol import State
 from websockets.uri import WebSocketURI
 
+from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_gateway.ingress.tunnel import Tunnel, until_first_ends
-from stockade_gateway.ingress.visit import Visit
 from stockade_services.errors import StockadeError, Unavailable
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -26,14 +26,14 @@ class GuestSocket:
         self._writing = asyncio.Lock()
 
     @classmethod
-    async def open(cls, tunnel: Tunnel, visit: Visit, scope: Scope) -> Self:
-        path, _, query = visit.target.decode("latin-1").partition("?")
-        uri = WebSocketURI(False, "localhost", visit.port, path, query)
+    async def open(cls, tunnel: Tunnel, proxied: ProxyRequest, scope: Scope) -> Self:
+        path, _, query = proxied.target.decode("latin-1").partition("?")
+        uri = WebSocketURI(False, "localhost", proxied.port, path, query)
         protocol = ClientProtocol(
             uri, subprotocols=scope.get("subprotocols") or None, max_size=MAX_MESSAGE_BYTES
         )
         request = protocol.connect()
-        for name, value in visit.request_headers(scope):
+        for name, value in proxied.request_headers(scope):
             if name != b"host":
                 request.headers[name.decode("latin-1")] = value.decode("latin-1")
         protocol.send_request(request)
@@ -47,7 +47,7 @@ class GuestSocket:
             protocol.receive_data(data)
         if protocol.state is State.CONNECTING or protocol.handshake_exc:
             raise Unavailable(
-                f"The server on port {visit.port} did not accept the WebSocket.", code="bad_guest_response"
+                f"The server on port {proxied.port} did not accept the WebSocket.", code="bad_guest_response"
             )
         return opened
 

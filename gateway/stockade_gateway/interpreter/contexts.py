@@ -10,7 +10,6 @@ from pydantic import Field
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Path
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
 from stockade_gateway.sandboxes.access import Access
@@ -53,9 +52,9 @@ class Text:
 Step = Text | pb.CodeStarted | pb.CodeResult | pb.CodeError | pb.CodeFinished
 
 
+@dataclass
 class Contexts:
-    def __init__(self, gateway: Gateway) -> None:
-        self._reach = gateway.use(Access).reach
+    _access: Access
 
     async def run(
         self, principal: Principal, sandbox_id: str, code: Code, *, context_id: str = "", language: str = ""
@@ -63,7 +62,7 @@ class Contexts:
         """Returns once the code has its place. Closing the events early interrupts it."""
         if context_id in DEFAULT_CONTEXTS:
             context_id, language = "", context_id
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = host.guest.RunCode(
             pb.RunCodeRequest(
                 caller=principal.caller,
@@ -93,7 +92,7 @@ class Contexts:
         return events()
 
     async def create(self, principal: Principal, sandbox_id: str, request: NewContext) -> pb.CodeContext:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = pb.CreateContextRequest(
             caller=principal.caller,
             sandbox_id=sandbox_id,
@@ -103,17 +102,17 @@ class Contexts:
         return (await host.guest.CreateContext(call)).context
 
     async def find(self, principal: Principal, sandbox_id: str) -> Sequence[pb.CodeContext]:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = pb.ListContextsRequest(caller=principal.caller, sandbox_id=sandbox_id)
         return (await host.guest.ListContexts(call)).contexts
 
     async def restart(self, principal: Principal, sandbox_id: str, context_id: str) -> None:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = pb.RestartContextRequest(caller=principal.caller, sandbox_id=sandbox_id, context_id=context_id)
         await host.guest.RestartContext(call)
 
     async def remove(self, principal: Principal, sandbox_id: str, context_id: str) -> None:
-        _, host = await self._reach(principal, sandbox_id)
+        _, host = await self._access.reach(principal, sandbox_id)
         call = pb.RemoveContextRequest(caller=principal.caller, sandbox_id=sandbox_id, context_id=context_id)
         await host.guest.RemoveContext(call)
 

@@ -7,8 +7,7 @@ from stockade_protos.gateway.v1.interpreter_pb2_grpc import add_InterpreterServi
 
 
 def install(gateway: Gateway) -> None:
-    gateway.add_router(routes.router)
+    gateway.add_router(gateway.use(routes.routes))
     gateway.add_servicer(
-        "stockade.gateway.v1.InterpreterService",
-        partial(add_InterpreterServiceServicer_to_server, InterpreterServicer(gateway)),
+        "interpreter", partial(add_InterpreterServiceServicer_to_server, gateway.use(InterpreterServicer))
     )

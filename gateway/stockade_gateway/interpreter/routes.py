@@ -1,21 +1,17 @@
 """/v1/sandboxes/{id}/repl."""
 
-import asyncio
-import json
-from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import View
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.guests.commands import MAX_BUFFERED_BYTES
-from stockade_gateway.http.sse import EVENT_STREAM, Stream, event_stream, late_error
-from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser
+from stockade_gateway.http.sse import EVENT_STREAM, Frames, Stream, event_stream, slow_json
+from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_gateway.interpreter.contexts import Code, Contexts, Events, NewContext, Text, steps
 from stockade_protos.host.v1 import guest_pb2 as pb
-
-router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}/repl/sessions", tags=["interpreter"])
 
 
 class CodeContext(View):
@@ -38,76 +34,7 @@ class Execution(BaseModel):
     duration_ms: int = 0
 
 
-@router.post("", status_code=201)
-async def create_code_context(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, body: NewContext
-) -> CodeContext:
-    """Start an interpreter with state of its own. `python`, `bash` and `javascript` need no creating."""
-    return CodeContext.model_validate(await gateway.use(Contexts).create(principal, sandbox_id, body))
-
-
-@router.get("")
-async def list_code_contexts(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str
-) -> list[CodeContext]:
-    return [
-        CodeContext.model_validate(each) for each in await gateway.use(Contexts).find(principal, sandbox_id)
-    ]
-
-
-@router.delete("/{context_id}", status_code=204)
-async def remove_code_context(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, context_id: str
-) -> None:
-    await gateway.use(Contexts).remove(principal, sandbox_id, context_id)
-
-
-@router.post("/{context_id}/restart", status_code=204)
-async def restart_code_context(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, context_id: str
-) -> None:
-    await gateway.use(Contexts).restart(principal, sandbox_id, context_id)
-
-
-@router.post("/{context_id}/run", response_model=Execution)
-async def run_code(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, context_id: str, body: Code
-) -> Response:
-    """Run code to its end. An error or a timeout in the code is still a 200."""
-    patience = gateway.settings.keepalive_seconds
-    events = await gateway.use(Contexts).run(principal, sandbox_id, body, context_id=context_id)
-    finishing = asyncio.create_task(_collect(events))
-    await asyncio.wait([finishing], timeout=patience)
-    if finishing.done():
-        return Response(finishing.result().model_dump_json(), media_type="application/json")
-
-    async def slowly() -> AsyncGenerator[str, None]:
-        try:
-            while not finishing.done():
-                yield " "  # JSON may begin with spaces, and they keep clients from giving up.
-                await asyncio.wait([finishing], timeout=patience)
-            yield finishing.result().model_dump_json()
-        except Exception as error:
-            yield json.dumps({**Execution(exit=-1).model_dump(), **late_error(error)})
-        finally:
-            finishing.cancel()
-
-    return Stream(slowly(), media_type="application/json", headers={"X-Accel-Buffering": "no"})
-
-
-@router.post("/{context_id}/run/stream", response_class=Stream, responses=EVENT_STREAM)
-async def stream_code(
-    gateway: GatewayDep, principal: SandboxUser, sandbox_id: str, context_id: str, body: Code
-) -> Stream:
-    """Events: `start`, `stdout`, `stderr`, `result`, `exception`, then `exit` or `error`.
-
-    Hanging up interrupts the code.
-    """
-    events = await gateway.use(Contexts).run(principal, sandbox_id, body, context_id=context_id)
-    return event_stream(_frames(events), gateway.settings.keepalive_seconds)
-
-
-async def _frames(events: Events) -> AsyncGenerator[tuple[str, Mapping[str, object]], None]:
+async def _frames(events: Events) -> Frames:
     async with aclosing(steps(events)) as run:
         async for step in run:
             match step:
@@ -150,3 +77,42 @@ async def _collect(events: Events) -> Execution:
                     execution.timed_out, execution.state_lost = step.timed_out, step.state_lost
     execution.stdout, execution.stderr = "".join(output["stdout"]), "".join(output["stderr"])
     return execution
+
+
+def routes(contexts: Contexts, settings: GatewaySettings) -> APIRouter:
+    router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}/repl/sessions", tags=["interpreter"])
+
+    @router.post("", status_code=201)
+    async def create_code_context(principal: SandboxUser, sandbox_id: str, body: NewContext) -> CodeContext:
+        """Start an interpreter with state of its own. `python`, `bash` and `javascript` need no creating."""
+        return CodeContext.model_validate(await contexts.create(principal, sandbox_id, body))
+
+    @router.get("")
+    async def list_code_contexts(principal: SandboxUser, sandbox_id: str) -> list[CodeContext]:
+        return [CodeContext.model_validate(each) for each in await contexts.find(principal, sandbox_id)]
+
+    @router.delete("/{context_id}", status_code=204)
+    async def remove_code_context(principal: SandboxUser, sandbox_id: str, context_id: str) -> None:
+        await contexts.remove(principal, sandbox_id, context_id)
+
+    @router.post("/{context_id}/restart", status_code=204)
+    async def restart_code_context(principal: SandboxUser, sandbox_id: str, context_id: str) -> None:
+        await contexts.restart(principal, sandbox_id, context_id)
+
+    @router.post("/{context_id}/run", response_model=Execution)
+    async def run_code(principal: SandboxUser, sandbox_id: str, context_id: str, body: Code) -> Response:
+        """Run code to its end. An error or a timeout in the code is still a 200."""
+        events = await contexts.run(principal, sandbox_id, body, context_id=context_id)
+        unknown = Execution(exit=-1).model_dump()
+        return await slow_json(_collect(events), settings.keepalive_seconds, lambda error: unknown | error)
+
+    @router.post("/{context_id}/run/stream", response_class=Stream, responses=EVENT_STREAM)
+    async def stream_code(principal: SandboxUser, sandbox_id: str, context_id: str, body: Code) -> Stream:
+        """Events: `start`, `stdout`, `stderr`, `result`, `exception`, then `exit` or `error`.
+
+        Hanging up interrupts the code.
+        """
+        events = await contexts.run(principal, sandbox_id, body, context_id=context_id)
+        return event_stream(_frames(events), settings.keepalive_seconds)
+
+    return router

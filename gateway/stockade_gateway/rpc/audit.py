@@ -1,21 +1,21 @@
 """The public AuditService."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.rpc.authentication import identify
+from stockade_gateway.rpc.authentication import Callers
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.gateway.v1 import audit_pb2 as pb
 from stockade_protos.gateway.v1.audit_pb2_grpc import AuditServiceServicer
 from stockade_services.serving import Context
 
 
+@dataclass
 class AuditServicer(AuditServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._log = gateway.use(AuditLog)
+    _callers: Callers
+    _log: AuditLog
 
     async def ListAuditEvents(
         self, request: pb.ListAuditEventsRequest, context: Context
@@ -53,4 +53,4 @@ class AuditServicer(AuditServiceServicer):
         return pb.TraceExecutionResponse(document=reply.document)
 
     async def _reader(self, context: Context) -> Principal:
-        return await self._log.reader(await identify(self._gateway, context))
+        return await self._log.reader(await self._callers.identify(context))

@@ -3,12 +3,12 @@
 import base64
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import BackgroundCommand, Commands, Terminal, collect
 from stockade_gateway.guests.files import Files
-from stockade_gateway.rpc.authentication import authenticate
+from stockade_gateway.rpc.authentication import Callers
 from stockade_protos.gateway.v1 import guest_pb2 as pb
 from stockade_protos.gateway.v1.guest_pb2_grpc import CommandServiceServicer, FileServiceServicer
 from stockade_protos.host.v1.guest_pb2 import TerminalSize
@@ -39,13 +39,13 @@ def _command(invocation: pb.Invocation) -> BackgroundCommand:
     )
 
 
+@dataclass
 class CommandServicer(CommandServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._commands = gateway.use(Commands)
+    _callers: Callers
+    _commands: Commands
 
     async def _user(self, context: Context) -> Principal:
-        return await authenticate(self._gateway, context, Scope.SANDBOXES)
+        return await self._callers.require(context, Scope.SANDBOXES)
 
     async def Exec(self, request: pb.ExecRequest, context: Context) -> AsyncIterator[pb.ExecResponse]:
         events = await self._commands.run(
@@ -116,13 +116,13 @@ class CommandServicer(CommandServiceServicer):
         return pb.ResizeTerminalResponse()
 
 
+@dataclass
 class FileServicer(FileServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._files = gateway.use(Files)
+    _callers: Callers
+    _files: Files
 
     async def _user(self, context: Context) -> Principal:
-        return await authenticate(self._gateway, context, Scope.SANDBOXES)
+        return await self._callers.require(context, Scope.SANDBOXES)
 
     async def ReadFile(
         self, request: pb.ReadFileRequest, context: Context

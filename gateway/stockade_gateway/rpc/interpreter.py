@@ -2,20 +2,20 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.interpreter.contexts import Code, Contexts, NewContext
-from stockade_gateway.rpc.authentication import authenticate
+from stockade_gateway.rpc.authentication import Callers
 from stockade_protos.gateway.v1 import interpreter_pb2 as pb
 from stockade_protos.gateway.v1.interpreter_pb2_grpc import InterpreterServiceServicer
 from stockade_services.serving import Context
 
 
+@dataclass
 class InterpreterServicer(InterpreterServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._contexts = gateway.use(Contexts)
+    _callers: Callers
+    _contexts: Contexts
 
     async def RunCode(
         self, request: pb.RunCodeRequest, context: Context
@@ -55,4 +55,4 @@ class InterpreterServicer(InterpreterServiceServicer):
         return pb.RemoveContextResponse()
 
     async def _user(self, context: Context) -> Principal:
-        return await authenticate(self._gateway, context, Scope.SANDBOXES)
+        return await self._callers.require(context, Scope.SANDBOXES)

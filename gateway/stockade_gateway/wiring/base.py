@@ -21,9 +21,11 @@ from stockade_gateway.hosts import routes as host_routes
 from stockade_gateway.hosts.administration import DrainHost, HostAdministration
 from stockade_gateway.hosts.registry import REFRESH_SECONDS, Hosts
 from stockade_gateway.hosts.replay import HostReplay
+from stockade_gateway.http import unsupported
 from stockade_gateway.http.requests import FLUSH_SECONDS, RequestLog
 from stockade_gateway.identity import routes as identity_routes
 from stockade_gateway.identity.authentication import SUMMARY_SECONDS, Authenticator
+from stockade_gateway.identity.dependencies import any_key
 from stockade_gateway.identity.operators import Operators
 from stockade_gateway.identity.replay import IdentityReplay
 from stockade_gateway.keys import routes as key_routes
@@ -78,6 +80,7 @@ def install(g: Gateway) -> None:
     g.add_router(g.use(sandbox_routes.routes, new_sandbox=new_sandbox))
     for module in (identity_routes, host_routes, health_routes, key_routes, deletion_routes, snapshot_routes):
         g.add_router(g.use(module.routes))
+    g.add_router(unsupported.routes(any_key))
     g.add_servicer("identity", partial(add_IdentityServiceServicer_to_server, g.use(IdentityServicer)))
     g.add_servicer("keys", partial(add_EncryptionServiceServicer_to_server, g.use(EncryptionServicer)))
     g.add_servicer("deletions", partial(add_DeletionServiceServicer_to_server, g.use(DeletionServicer)))

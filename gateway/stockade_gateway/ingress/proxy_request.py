@@ -40,7 +40,7 @@ _CONFINEMENT = [
 
 
 @dataclass(frozen=True)
-class Visit:
+class ProxyRequest:
     principal: Principal
     sandbox_id: str
     port: int

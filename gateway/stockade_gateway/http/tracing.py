@@ -1,17 +1,11 @@
-"""Adds the middleware, if telemetry is configured."""
+"""Begins a trace for each HTTP request, and times it."""
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.http.requests import PROBES
 from stockade_services import telemetry
 
-_PROBES = ("/healthz", "/readyz")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-
-
-def install(gateway: Gateway) -> None:
-    if telemetry.active():
-        gateway.add_middleware(Timed)
 
 
 class Timed:
@@ -22,7 +16,7 @@ class Timed:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         recorder = telemetry.active()
-        if recorder is None or scope["type"] != "http" or scope["path"] in _PROBES:
+        if recorder is None or scope["type"] != "http" or scope["path"] in PROBES:
             return await self._app(scope, receive, send)
         status = 0
 

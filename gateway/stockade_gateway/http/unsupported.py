@@ -1,9 +1,9 @@
-"""Answers each with a plain "not supported" in place of a bare 404."""
+"""PandaStack calls that Stockade does not serve get "not supported" in place of a bare 404."""
 
-from fastapi import APIRouter
+from collections.abc import Callable
 
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.dependencies import AnyKey
+from fastapi import APIRouter, Depends
+
 from stockade_services.errors import NotSupported
 
 _FEATURES = {
@@ -14,15 +14,15 @@ _FEATURES = {
 }
 
 
-def install(gateway: Gateway) -> None:
-    router = APIRouter(prefix="/v1", include_in_schema=False)
+def routes(authenticate: Callable[..., object]) -> APIRouter:
+    router = APIRouter(prefix="/v1", include_in_schema=False, dependencies=[Depends(authenticate)])
     for segment, feature in _FEATURES.items():
         _refuse(router, segment, feature)
-    gateway.add_router(router)
+    return router
 
 
 def _refuse(router: APIRouter, segment: str, feature: str) -> None:
-    async def not_supported(_: AnyKey) -> None:
+    async def not_supported() -> None:
         raise NotSupported(f"{feature} are not supported by Stockade. Run the workload in a sandbox instead.")
 
     for path in (f"/{segment}", f"/{segment}/{{rest:path}}"):

@@ -1,7 +1,8 @@
 """The three forms of URL that lead to a guest's port, told apart before the API's routes see them."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 
 from starlette.requests import HTTPConnection
@@ -10,13 +11,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stockade_gateway.core import principal as principals
 from stockade_gateway.core.principal import requester
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.dependencies import offered_key, source_ip
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.ports import Settings
+from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_gateway.ingress.signed_urls import PATH_PREFIX, TOKEN_NAME, SignedUrls
-from stockade_gateway.ingress.visit import Visit
 from stockade_services.errors import PermissionDenied, Unauthenticated
 
 _KEYED_PATH = re.compile(rb"(/v1/sandboxes/([A-Za-z0-9_-]{1,128})/proxy/([0-9]{1,5}))(/.*)?", re.DOTALL)
@@ -24,38 +24,46 @@ _SIGNED_PATH = re.compile(rb"(%s([A-Za-z0-9._-]{1,300}))(/.*)?" % PATH_PREFIX.en
 _LABEL = re.compile(r"([0-9]{1,5})-([a-z0-9]+)")
 
 
-class Doors:
-    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
-        self._app = app
-        self._gateway = gateway
-        self._domain = gateway.configured(Settings).domain
+@dataclass
+class PortProxy:
+    _forwarding: Forwarding
+    _urls: SignedUrls
+    _authenticator: Authenticator
+    _settings: Settings
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def wrap(self, app: ASGIApp) -> ASGIApp:
+        return partial(self._route, app)
+
+    async def _route(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         connection, path = HTTPConnection(scope), scope["raw_path"]
         host = connection.headers.get("host", "").lower().partition(":")[0].removesuffix(".")
         label, _, domain = host.partition(".")
         query = b"?" + scope["query_string"] if scope["query_string"] else b""
-        if domain in (self._domain or "localhost", "localhost") and (named := _LABEL.fullmatch(label)):
+        if domain in (self._settings.domain or "localhost", "localhost") and (
+            named := _LABEL.fullmatch(label)
+        ):
             # The API is never served on such a name: its pages would share the guest's origin.
             _name_route(scope, "{port}-{sandbox_id}.{domain}")
-            visit = await self._by_host(connection, named[2], int(named[1]))
+            proxied = await self._by_host(connection, named[2], int(named[1]))
         elif found := _KEYED_PATH.fullmatch(path):
             _name_route(scope, "/v1/sandboxes/{sandbox_id}/proxy/{port}/{path}")
             principal = await self._key_holder(connection)
-            visit = Visit(principal, found[2].decode(), int(found[3]), (found[4] or b"/") + query, found[1])
+            proxied = ProxyRequest(
+                principal, found[2].decode(), int(found[3]), (found[4] or b"/") + query, found[1]
+            )
         elif found := _SIGNED_PATH.fullmatch(path):
             _name_route(scope, PATH_PREFIX + "{token}/{path}")
-            visit = await self._signed(connection, found[2].decode(), (found[3] or b"/") + query)
-            visit = replace(visit, prefix=found[1])
+            proxied = await self._signed(connection, found[2].decode(), (found[3] or b"/") + query)
+            proxied = replace(proxied, prefix=found[1])
             if not found[3] and scope["type"] == "http":  # Relative links need the slash.
                 await RedirectResponse((path + b"/" + query).decode("latin-1"))(scope, receive, send)
                 return
         else:
-            await self._app(scope, receive, send)
+            await app(scope, receive, send)
             return
-        await self._gateway.use(Forwarding).forward(visit, scope, receive, send)
+        await self._forwarding.forward(proxied, scope, receive, send)
 
-    async def _by_host(self, connection: HTTPConnection, sandbox_id: str, port: int) -> Visit:
+    async def _by_host(self, connection: HTTPConnection, sandbox_id: str, port: int) -> ProxyRequest:
         scope = connection.scope
         pairs = [
             pair
@@ -71,29 +79,28 @@ class Doors:
                     "This port needs a signed URL or an API key; `stockade url` makes such a URL.",
                     code="missing_key",
                 )
-            return Visit(await self._key_holder(connection), sandbox_id, port, target)
-        visit = await self._signed(connection, token, target)
-        if (visit.sandbox_id, visit.port) != (sandbox_id, port):
+            return ProxyRequest(await self._key_holder(connection), sandbox_id, port, target)
+        proxied = await self._signed(connection, token, target)
+        if (proxied.sandbox_id, proxied.port) != (sandbox_id, port):
             raise Unauthenticated("This URL was signed for another sandbox or port.", code="invalid_url")
         if in_url:
             secure = "; Secure" if scope["scheme"] in ("https", "wss") else ""
             return replace(
-                visit, cookie=f"{TOKEN_NAME}={token}; Path=/; HttpOnly; SameSite=Lax{secure}".encode()
+                proxied, cookie=f"{TOKEN_NAME}={token}; Path=/; HttpOnly; SameSite=Lax{secure}".encode()
             )
         _refuse_other_pages(connection)
-        return visit
+        return proxied
 
-    async def _signed(self, connection: HTTPConnection, token: str, target: bytes) -> Visit:
-        principal, sandbox_id, port = await self._gateway.use(SignedUrls).verify(token, source_ip(connection))
+    async def _signed(self, connection: HTTPConnection, token: str, target: bytes) -> ProxyRequest:
+        principal, sandbox_id, port = await self._urls.verify(token, source_ip(connection))
         if current := requester.get():
             current.principal = principal
-        return Visit(principal, sandbox_id, port, target, via="signed_url")
+        return ProxyRequest(principal, sandbox_id, port, target, via="signed_url")
 
     async def _key_holder(self, connection: HTTPConnection) -> principals.Principal:
-        authenticator = self._gateway.use(Authenticator)
         key = connection.headers.get("x-api-key") or offered_key(connection)
-        principal = await authenticator.authenticate(key, source_ip(connection), break_glass=True)
-        return await authenticator.authorize(principal, principals.Scope.SANDBOXES)
+        principal = await self._authenticator.authenticate(key, source_ip(connection), break_glass=True)
+        return await self._authenticator.authorize(principal, principals.Scope.SANDBOXES)
 
 
 def _refuse_other_pages(connection: HTTPConnection) -> None:

@@ -1,1 +1,0 @@
-"""Begins a trace for each HTTP request, and times it."""

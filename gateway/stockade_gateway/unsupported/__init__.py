@@ -1,1 +1,0 @@
-"""The PandaStack calls that Stockade does not serve."""
