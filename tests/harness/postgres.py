@@ -72,15 +72,19 @@ def postgres_server():
         yield server.url, server.programs
 
 
-@pytest.fixture
-def postgres_url(postgres_server):
-    """A new, empty database."""
+def new_database(postgres_server):
     server, programs = postgres_server
     name = f"test{next(_numbers)}"
     subprocess.run(
         [programs / "psql", "-Xq", f"{server}/postgres", "-c", f"CREATE DATABASE {name}"], check=True
     )
     return f"{server}/{name}"
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """A new, empty database."""
+    return new_database(postgres_server)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

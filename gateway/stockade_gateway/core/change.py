@@ -69,6 +69,10 @@ class Change(AsyncSession):
         """On every gateway, changes that name the same lock take turns from here to their commit."""
         await database.lock(await self.connection(), name)
 
+    async def renumber(self) -> None:
+        """After a restore, when the log has events under numbers that the counters would give out again."""
+        await self.execute(delete(EventCounterRow))
+
     def upsert(self, row: type[Base]) -> Any:
         """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`, on either database."""
         return (sqlite if self._dialect == "sqlite" else postgresql).insert(row)

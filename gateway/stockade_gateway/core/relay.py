@@ -21,7 +21,7 @@ from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import PendingEventRow
 from stockade_protos.audit.v1.ingest_pb2 import AppendRequest, SequencedEvent
 from stockade_protos.audit.v1.ingest_pb2_grpc import IngestServiceStub
-from stockade_services import telemetry
+from stockade_services import disk, telemetry
 from stockade_services.errors import StockadeError, TimedOut, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.outbox import (
@@ -105,7 +105,8 @@ class Relay:
                     log.warning("auditd is not taking events; they wait in the database", exc_info=True)
                     self._failing_since = time.monotonic()
                 # auditd may have come back since this attempt began, so later callers get one of their own.
-                _settle(asked + self._waiting if isinstance(error, TimedOut) else asked, _unavailable())
+                failure = disk.full() if disk.is_full_error(error) else _unavailable()
+                _settle(asked + self._waiting if isinstance(error, TimedOut) else asked, failure)
             patience = RETRY_SECONDS if self._failing_since else self._store.shared and OTHERS_SECONDS
             with suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), patience or None)

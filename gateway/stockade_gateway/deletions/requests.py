@@ -13,6 +13,7 @@ from stockade_gateway.deletions.artifacts import DATA_KEY, ORG_KEY, Artifact
 from stockade_gateway.deletions.events import DeletionRequested
 from stockade_gateway.deletions.tables import DeletionRow
 from stockade_gateway.keys.keyring import Keyring
+from stockade_services import disk
 from stockade_services.ids import new_id
 
 
@@ -45,6 +46,7 @@ class Deletions:
         kept_snapshots: Sequence[str] = (),
     ) -> str:
         """Destroy the keys now, leave the rest to a job, and return the id of the receipt."""
+        disk.make_room(urgent=True)
         artifacts = list(artifacts)
         destroyed = [await self._destroy_key(change, principal.org_id, artifact) for artifact in artifacts]
         retention = timedelta(days=self._settings.backup_retention_days)

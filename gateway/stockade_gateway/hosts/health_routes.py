@@ -9,6 +9,7 @@ from stockade_gateway.core.jobs import FailingJob, Jobs
 from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.identity.dependencies import Operator
 from stockade_services.errors import Unavailable
+from stockade_services.health import problems
 
 MOST_JOBS = 1000
 
@@ -27,7 +28,11 @@ def routes(hosts: Hosts, jobs: Jobs) -> APIRouter:
 
     @router.get("/readyz")
     async def readiness() -> Health:
-        """A host has reported in."""
+        """It has disk space, its background work runs, and a host has reported in."""
+        if found := problems():
+            raise Unavailable(
+                f"The gateway is not well: {'; '.join(found)}.", code="unhealthy", retry_after=2
+            )
         if not any(host.connected for host in hosts.all()):
             raise Unavailable("No host has reported in.", code="hostd_unavailable", retry_after=1)
         return Health()

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import Response
 
 from stockade_gateway.core.bodies import invalid
-from stockade_services import database, logs
+from stockade_services import database, disk, logs
 from stockade_services.errors import KINDS, InvalidArgument, StockadeError, Unavailable
 
 log = logs.get_logger()
@@ -40,6 +40,9 @@ def explain(error: BaseException) -> StockadeError:
         return InvalidArgument(
             "The connection closed before the whole body had arrived.", code="incomplete_body"
         )
+    if disk.is_full_error(error):
+        log.warning("request found a disk full", exc_info=error)
+        return disk.full()
     log.error("request failed", exc_info=error)
     if database.is_outage(error):
         return Unavailable(

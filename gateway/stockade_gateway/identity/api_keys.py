@@ -16,6 +16,7 @@ from stockade_gateway.core.tables import now
 from stockade_gateway.identity.events import KeyCreated, KeyRevoked
 from stockade_gateway.identity.model import KeyInfo
 from stockade_gateway.identity.tables import KeyRow, OrgRow
+from stockade_services import disk
 from stockade_services.errors import Exhausted, InvalidArgument, NotFound
 from stockade_services.ids import new_id
 
@@ -77,6 +78,7 @@ def add_key(change: Change, by: Principal, key: KeyInfo) -> None:
 
 async def revoke_keys(change: Change, which: ColumnElement[bool], reason: str = "") -> None:
     """Each is recorded in its own org's log. An operator's own key is in the platform's."""
+    disk.make_room(urgent=True)
     usable = select(KeyRow, OrgRow.slug).outerjoin(OrgRow).where(which, KeyRow.revoked_at.is_(None))
     for key, slug in (await change.execute(usable.order_by(KeyRow.id).with_for_update(of=KeyRow))).all():
         key.revoked_at = change.now

@@ -1,132 +1,125 @@
-"""Redoes the deletions and revocations that the log records and a restored database has not seen.
+"""Redoes what the log records and a restored database has not seen, and says what cannot be redone.
 
 It ends before the gateway listens, so a revoked key never works and a deleted snapshot is never listed.
 """
 
 import asyncio
 import json
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
-from sqlalchemy import delete, select
-
-from stockade_gateway.audit.log import AuditLog
+from stockade_gateway.core.events import Alert, Event
+from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.core.tables import EventCounterRow
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.tables import OrgRow
+from stockade_gateway.core.relay import Relay
+from stockade_gateway.core.replay import Handler, Logged, Lost, Replayer
+from stockade_gateway.core.store import PLATFORM, Store
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.restores.made_since import MadeSince
 from stockade_gateway.restores.marker import Restored
 from stockade_protos.audit.v1.log_pb2 import ListEventsRequest
-from stockade_services.errors import Unavailable
+from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub
+from stockade_services.errors import StockadeError
+from stockade_services.home import Home
 from stockade_services.logs import get_logger
 
-Event = dict[str, Any]
-Handler = Callable[[Principal, Event], Awaitable[bool]]
-"""Given the gateway as an actor in the event's org. It says whether it changed anything.
-
-It may see an event that the database already reflects, and no host is connected yet.
-"""
-
-REASON = "restore_replay"
 CLOCK_MARGIN = timedelta(hours=1)
-SETTINGS_EVENTS = (
-    "egress_ceiling.changed",
-    "egress_default.changed",
-    "egress_policy.deleted",
-    "egress_policy.saved",
-    "org.changed",
-    "org_key.changed",
-    "org_key.rotated",
-    "root_key.rotated",
-    "secret.saved",
-    "template.policy_changed",
-    "template.retired",
-)
-"""Changes that a restore undoes and cannot redo. Whoever made one is alerted."""
-
+_MOST_RECORDED = 500
 log = get_logger()
 
 
+class BackupRestored(Event, name="backup.restored", action="backup.restore", about="backup"):
+    taken_at: datetime | None
+    replayed: Mapping[str, int]
+    lost: list[str]
+
+
+@dataclass
 class Replay:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._handlers: dict[str, Handler] = {}
-        self.last_steps: list[Callable[[], Awaitable[object]]] = []
+    _store: Store
+    _relay: Relay
+    _peers: Peers
+    _home: Home
+    _orgs: Orgs
+    _replayers: Sequence[Replayer]
 
-    def on(self, event: str, handler: Handler) -> None:
-        self._handlers[event] = handler
-
-    async def renumber_if_restored(self) -> None:
-        """The log has events under numbers that the restored counters would give out again."""
-        if Restored.path(self._gateway.home).exists():
-            async with self._gateway.store.change() as change:
-                await change.execute(delete(EventCounterRow))
-
-    async def run_if_restored(self) -> None:
-        path = Restored.path(self._gateway.home)
+    async def run_if_restored(self) -> list[str]:
+        """Returns what could not be brought back. Call it before anything is recorded."""
+        path = Restored.path(self._home)
         if not path.exists():
-            return
+            return []
         restored = Restored.model_validate_json(path.read_text())
+        async with self._store.change() as change:
+            await change.renumber()
         while not await self._auditd_has_everything():
             await asyncio.sleep(1)
-        async with self._gateway.read() as session:
-            orgs = [Principal.system(org.id, org.slug) for org in await session.scalars(select(OrgRow))]
-        for replayer in self._gateway.replayers:
+        handlers = defaultdict[str, list[Handler]](list)
+        for replayer in self._replayers:
             await replayer.begin()
-            self._handlers |= replayer.handlers()
-            self.last_steps.append(replayer.finish)
-        replayed: Counter[str] = Counter()
-        for system in (*orgs, Principal.system()):
-            replayed += await self._replay(system, restored.taken_at)
-        for step in self.last_steps:
-            await step()
-        await self._gateway.record(
-            Principal.system(),
-            "backup.restored",
-            action="backup.restore",
-            resource=("backup", restored.backup_id or "external"),
-            details={"taken_at": restored.taken_at and restored.taken_at.isoformat(), "replayed": replayed},
-        )
+            for name, handler in replayer.handlers().items():
+                handlers[name].append(handler)
+        orgs = [Principal.system(org.id, org.slug) for org in await self._orgs.all(terminated=True)]
+        replayed = Counter[str]()
+        losses = {
+            system: await self._replay(system, handlers, restored.taken_at, replayed)
+            for system in (*orgs, PLATFORM)
+        }
+        for replayer in self._replayers:
+            losses[PLATFORM] += [lost.sentence for lost in await replayer.finish()]
+        everything = [sentence for sentences in losses.values() for sentence in sentences]
+        async with self._store.change() as change:
+            for system, sentences in losses.items():
+                if sentences:
+                    change.record(
+                        _alert(system, restored.taken_at, sentences), reason="settings_rolled_back", by=system
+                    )
+            backup_id, lost = restored.backup_id or "external", everything[:_MOST_RECORDED]
+            change.record(BackupRestored(backup_id, taken_at=restored.taken_at, replayed=replayed, lost=lost))
+        await self._relay.flush()
         path.unlink()
+        return everything
 
     async def _auditd_has_everything(self) -> bool:
         try:
-            await self._gateway.outbox.flush()
-        except Unavailable:
+            await self._relay.flush()
+        except StockadeError:
             log.warning("the restored database is not served until auditd answers")
             return False
         return True
 
-    async def _replay(self, system: Principal, taken_at: datetime | None) -> Counter[str]:
-        replayed, undone = Counter[str](), Counter[str]()
-        async for event in self._events(system, [*self._handlers, *SETTINGS_EVENTS], taken_at):
-            name = event["event"]
-            if name in self._handlers:
-                replayed[name] += await self._handlers[name](system, event) is True
-            elif taken_at and datetime.fromisoformat(event["occurred_at"]) > taken_at:
-                undone[name] += 1
-        if undone:
-            await self._gateway.post(
-                system,
-                "alert.raised",
-                action="backup.restore",
-                resource=("org", system.org_id) if system.org_id else ("service", "gateway"),
-                status="failed",
-                reason="settings_rolled_back",
-                details={"to": taken_at and taken_at.isoformat(), "undone": undone},
-            )
-        return replayed
+    async def _replay(
+        self,
+        system: Principal,
+        handlers: Mapping[str, list[Handler]],
+        taken_at: datetime | None,
+        replayed: Counter[str],
+    ) -> list[str]:
+        lost, newer = [], MadeSince(taken_at)
+        async for event in self._events(system, {*handlers, *newer.events}, taken_at):
+            newer.note(event)
+            for handler in handlers.get(event["event"], ()):
+                if isinstance(outcome := await handler(system, event), Lost):
+                    lost.append(outcome.sentence)
+                elif outcome:
+                    replayed[event["event"]] += 1
+        return [*dict.fromkeys(lost), *newer.sentences(system.org_slug or "the platform")]
 
     async def _events(
         self, system: Principal, names: Iterable[str], since: datetime | None
-    ) -> AsyncIterator[Event]:
+    ) -> AsyncIterator[Logged]:
         request = ListEventsRequest(caller=system.caller)
-        request.filter.events.extend(names)
+        request.filter.events.extend(sorted(names))
         if since:
             request.filter.from_time.FromDatetime(since - CLOCK_MARGIN)
-        async for reply in self._gateway.use(AuditLog).entries.ListEvents(request):
+        async for reply in LogServiceStub(self._peers.channel("auditd")).ListEvents(request):
             for event in map(json.loads, reply.lines.splitlines()):
-                if event["outcome"]["status"] != "denied":
+                if event["outcome"]["status"] == "completed":
                     yield event
+
+
+def _alert(system: Principal, taken_at: datetime | None, lost: list[str]) -> Alert:
+    facts = {"to": taken_at and taken_at.isoformat(), "lost": lost[:_MOST_RECORDED]}
+    about = "org" if system.org_id else "service"
+    return Alert(system.org_id or "gateway", about=about, facts=facts, action="backup.restore")

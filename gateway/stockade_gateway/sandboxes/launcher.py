@@ -22,6 +22,7 @@ from stockade_gateway.sandboxes.model import ALIVE, SandboxInfo, SnapshotInfo, S
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_protos.host.v1 import host_pb2
+from stockade_services import disk
 from stockade_services.errors import Exhausted, NotFound, PermissionDenied, StockadeError
 
 START_SECONDS = 900.0
@@ -101,6 +102,7 @@ class Launcher:
             raise
 
     async def prepare(self, launch: Launch) -> None:
+        disk.require_space()
         for hook in self._hooks:
             await hook.prepare(launch)
         if not launch.image.manifest:

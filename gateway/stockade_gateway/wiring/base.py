@@ -31,6 +31,7 @@ from stockade_gateway.identity.replay import IdentityReplay
 from stockade_gateway.keys import routes as key_routes
 from stockade_gateway.keys.replay import KeyReplay
 from stockade_gateway.keys.rotation import FinishRootRotation, Rotation
+from stockade_gateway.restores.replay import Replay
 from stockade_gateway.rpc.deletions import DeletionServicer
 from stockade_gateway.rpc.identity import IdentityServicer
 from stockade_gateway.rpc.keys import EncryptionServicer
@@ -63,6 +64,8 @@ def install(g: Gateway) -> None:
     g.termination_steps.append(g.use(Termination).forget_org)
     g.removers |= g.use(Removers).by_type() | {RESOURCES: termination.remove_resources}
     g.replayers += [*map(g.use, (IdentityReplay, HostReplay, KeyReplay, SandboxReplay)), termination]
+    g.use(Replay, _replayers=g.replayers).on = lambda *_: None  # type: ignore[attr-defined]
+    g.use(Replay).last_steps = []  # type: ignore[attr-defined]
     g.pruners += [g.use(History).prune, g.use(Receipts).prune]
     g.jobs.work(CompleteDeletion, g.use(Completion, _removers=g.removers).attempt)
     g.jobs.work(FinishRootRotation, g.use(Rotation).finish_root_rotation, longest_wait=300)

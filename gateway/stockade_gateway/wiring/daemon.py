@@ -69,34 +69,38 @@ def app_of(gateway: Gateway) -> FastAPI:
 
 
 @asynccontextmanager
-async def running(settings: Settings, peers: Peers, url: str, port: int) -> AsyncIterator[Gateway]:
-    """All of the gateway but its listeners."""
+async def opened(settings: Settings, peers: Peers, url: str = "") -> AsyncIterator[Gateway]:
+    """Ready for changes, whose events are relayed. It follows no host and runs no job."""
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(database.open_engine(settings.database))
         await migrate(engine)
         store = stack.enter_context(closing(Store(engine)))
+        await import_outbox(store, settings.home)
         gateway = Gateway(settings, store, peers, Tasks(), url)
         install(gateway)
-        replay = gateway.use(Replay)
-        await import_outbox(store, settings.home)
-        await replay.renumber_if_restored()
-
         stack.push_async_callback(peers.close)
         stack.push_async_callback(gateway.locks.close)
-        (await stack.enter_async_context(Tasks())).spawn(gateway.outbox.run(), name="relay")
+        (await stack.enter_async_context(Tasks())).keep(gateway.outbox.run, name="relay")
         stack.push_async_callback(_last_events, gateway)
         await stack.enter_async_context(gateway.tasks)
+        yield gateway
 
+
+@asynccontextmanager
+async def running(settings: Settings, peers: Peers, url: str, port: int) -> AsyncIterator[Gateway]:
+    """All of the gateway but its listeners."""
+    async with opened(settings, peers, url) as gateway, AsyncExitStack() as stack:
+        store = gateway.store
+        # Before hosts are followed, whose machines would be judged by the stale rows.
+        await gateway.use(Replay).run_if_restored()
         await _announce(store, settings, port)
         await ensure_first_credentials(store, gateway.use(Orgs), settings)
         await gateway.use(Rotation).announce()
-        # Before hosts are followed, whose machines would be judged by the stale rows.
-        await replay.run_if_restored()
         await gateway.use(Hosts).follow(gateway.use(Reports).take)
         for lifespan in gateway.lifespans:
             await stack.enter_async_context(lifespan())
         background = await stack.enter_async_context(Tasks())
-        background.spawn(gateway.jobs.run(), name="jobs")
+        background.keep(gateway.jobs.run, name="jobs")
         for name, seconds, step in gateway.loops:
             background.every(seconds, step, name=name)
         yield gateway

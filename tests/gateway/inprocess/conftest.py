@@ -1,0 +1,23 @@
+import pytest
+
+from tests.gateway.inprocess.rig import running_rig
+from tests.harness.images import offering
+
+
+@pytest.fixture(scope="package", autouse=True)
+def only_the_base_image():
+    with offering(("base",)) as environment, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STOCKADE_IMAGE_CACHE", environment["STOCKADE_IMAGE_CACHE"])
+        yield
+
+
+@pytest.fixture
+async def rig():
+    """A gateway of the test's own, on SQLite. `running_rig` makes one with other settings or hosts."""
+    async with running_rig() as made:
+        yield made
+
+
+@pytest.fixture
+async def org(rig):
+    return await rig.new_org()
