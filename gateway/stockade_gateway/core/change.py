@@ -69,6 +69,10 @@ class Change(AsyncSession):
         """On every gateway, changes that name the same lock take turns from here to their commit."""
         await database.lock(await self.connection(), name)
 
+    def resend(self, producer: str, entry: bytes) -> None:
+        """Hand the relay a SequencedEvent that was numbered elsewhere."""
+        self.add(PendingEventRow(producer=producer, entry=entry))
+
     async def renumber(self) -> None:
         """After a restore, when the log has events under numbers that the counters would give out again."""
         await self.execute(delete(EventCounterRow))

@@ -4,7 +4,6 @@ import sys
 from contextlib import closing
 
 from stockade_gateway.core.store import Store
-from stockade_gateway.core.tables import PendingEventRow
 from stockade_services.fleet import own_name
 from stockade_services.home import Home
 from stockade_services.spool import Spool
@@ -19,6 +18,7 @@ async def import_outbox(store: Store, home: Home) -> None:
         producer = f"gateway/{name}.{spool.identity}" if (name := own_name()) else f"gateway/{spool.identity}"
         _, entries = spool.oldest(sys.maxsize, sys.maxsize)
     async with store.change() as change:
-        change.add_all(PendingEventRow(producer=producer, entry=one.SerializeToString()) for one in entries)
+        for entry in entries:
+            change.resend(producer, entry.SerializeToString())
     for part in path.parent.glob("outbox.db*"):
         part.unlink()

@@ -3,13 +3,13 @@
 from sqlalchemy import delete, update
 
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.replay import Logged as Event
 from stockade_gateway.core.tables import now
 from stockade_gateway.databases.catalog import LIVING, DatabaseCatalog
 from stockade_gateway.databases.credentials import Credentials
 from stockade_gateway.databases.removal import DatabaseRemoval
 from stockade_gateway.databases.tables import DatabaseRow, GrantRow
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.restores.replay import Event
 from stockade_services.errors import NotFound
 
 

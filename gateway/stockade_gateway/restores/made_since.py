@@ -1,4 +1,4 @@
-"""The things that were made after a backup, and still existed. The log names them, and cannot rebuild them."""
+"""What was made after a backup, and still existed. The log names it, and cannot rebuild it."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -45,4 +45,4 @@ class MadeSince:
         for noun, found in self._names.items():
             if names := list(found.values()):
                 more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-                yield f"{noun} of {owner} that were made after the backup: {', '.join(names[:_MOST_NAMED])}{more}."
+                yield f"{noun} of {owner}, made after the backup: {', '.join(names[:_MOST_NAMED])}{more}."

@@ -53,6 +53,8 @@ class Replay:
         restored = Restored.model_validate_json(path.read_text())
         async with self._store.change() as change:
             await change.renumber()
+            for producer, entry in restored.unsent:
+                change.resend(producer, bytes.fromhex(entry))
         while not await self._auditd_has_everything():
             await asyncio.sleep(1)
         handlers = defaultdict[str, list[Handler]](list)

@@ -18,7 +18,7 @@ class Case:
 
 
 def case(route, event, probe, *, by_host=False, fleet=False):
-    """Decorates `async def prepare(rig, org)`, which sets the scene in a new org and returns the call to make.
+    """Decorates `async def prepare(rig, org)`, which sets the scene in a new org and returns the call.
 
     `probe` is a query whose answer differs once the change has taken effect. It may use `:org`.
     With `by_host` the host makes the change and records it, and the rows follow when the gateway has heard.

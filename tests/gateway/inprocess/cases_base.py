@@ -211,11 +211,10 @@ _step("hibernate", "sandbox.hibernated", STATES)
 _step("wake", "sandbox.woken", STATES, first="hibernate")
 _step("fork", "sandbox.created", STARTED)
 _step("fork-tree", "sandbox.created", STARTED, body={"count": 2})
-# One whose answer was lost is deleted again, and that is recorded too.
 _step(
     "snapshots",
     "snapshot.created",
-    f"{SNAPSHOTS} UNION SELECT id FROM snapshots WHERE org_id = :org AND status = 'deleted' AND size_bytes > 0",
+    SNAPSHOTS,
 )
 
 

@@ -23,8 +23,8 @@ def _blocking(wait):
 class Service:
     """A stand-in for one daemon. Its methods block, take `(request, context)`, and raise Stockade's errors.
 
-    `down` makes it unreachable. `faults["Method"]` is an error that the method raises, and `hanging` holds the
-    names of methods that do not answer.
+    `down` makes it unreachable. `faults["Method"]` is an error that the method raises, and `hanging` holds
+    the names of methods that do not answer.
     """
 
     implements = ()

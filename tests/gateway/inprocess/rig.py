@@ -15,7 +15,7 @@ from sqlalchemy import func, select, text
 from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.tables import JobRow, now
 from stockade_gateway.hosts.registry import Hosts
-from stockade_gateway.restores.marker import Restored
+from stockade_gateway.restores.marker import Restored, unsent_in
 from stockade_gateway.sandboxes.reconciler import Reconciler
 from stockade_gateway.wiring.daemon import app_of, running
 from stockade_gateway.wiring.settings import Settings
@@ -124,7 +124,7 @@ class Rig:
         return []
 
     async def events(self, name, org=None, resource=None):
-        """Those of this name, once auditd has all that was committed. `org` is a caller, or "" for the platform."""
+        """Those of this name, once auditd has all. `org` is a caller, or "" for the platform."""
         if not self.auditd.down:
             await self.gateway.outbox.flush()
         return [
@@ -136,7 +136,7 @@ class Rig:
         ]
 
     async def settled(self):
-        """Returns once no job runs or is due. One that waits for its time, or to be tried again, is neither."""
+        """Returns once no job runs or is due. One that waits for its time or a retry is neither."""
 
         async def quiet():
             busy = select(func.count()).where(JobRow.lease.is_not(None) | (JobRow.due_at <= now()))
@@ -158,8 +158,10 @@ class Rig:
     async def restore(self, backup):
         """Returns the sentences that say what could not be brought back."""
         await self.stop()
-        _copy(backup[0], self.home.state("gateway") / "gateway.db")
-        Restored(backup_id="backup", taken_at=backup[1]).save(self.home)
+        live = self.home.state("gateway") / "gateway.db"
+        Restored(backup_id="backup", taken_at=backup[1], unsent=unsent_in(live)).save(self.home)
+        _copy(backup[0], live)
+        self.auditd.down = False
         await self.start()
         return (await self.events("backup.restored"))[-1]["details"]["lost"]
 

@@ -71,7 +71,7 @@ class Snapshotd(Service):
     def __init__(self, bundles):
         super().__init__()
         self.bundles = bundles
-        """The object store, which hosts share: `{(org, id, version): {name: bytes, or a large file's path}}`."""
+        """The object store, which hosts share: `{(org, id, version): {name: bytes or a path}}`."""
 
     def put(self, ref, files):
         self.bundles[ref.org_id, ref.id, ref.version] = files
