@@ -9,7 +9,7 @@ from stockade import Client
 from stockade.cli.options import secret_text
 from stockade.cli.output import Json, print_record, print_table
 
-COLUMNS = ("name", "host", "port", "header", "created_at")
+COLUMNS = ("name", "host", "port", "header", "created_at", "disabled")
 _MAX_INPUT_BYTES = 64 << 10
 
 app = typer.Typer(help="Manage the credentials that are added to sandboxes' requests, outside the guest.")

@@ -87,6 +87,8 @@ class Secret(Model):
     port: int
     header: str
     created_at: datetime
+    disabled: bool = False
+    """A restore lost its value. It is not used until it is set again."""
 
 
 class Port(Model):

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from stockade_gateway.core.bodies import Body
-from stockade_gateway.egress.models import EgressChoice
+from stockade_gateway.egress.model import EgressChoice
 from stockade_gateway.sandboxes.requests import Idle
 
 MAX_VARIABLES = 200

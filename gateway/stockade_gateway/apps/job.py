@@ -19,7 +19,7 @@ from stockade_gateway.apps.tables import AppRow, DeployRow, Status
 from stockade_gateway.apps.variables import Variables
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
-from stockade_gateway.egress.models import PolicyRequest
+from stockade_gateway.egress.model import PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.tables import OrgRow

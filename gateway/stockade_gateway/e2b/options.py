@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import Message, unsupported
-from stockade_gateway.egress.models import PolicyRequest
+from stockade_gateway.egress.model import PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook

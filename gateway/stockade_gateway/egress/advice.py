@@ -11,23 +11,24 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.egress.assignments import binding_of, resolve_binding
-from stockade_gateway.egress.catalog import Catalog
+from stockade_gateway.egress.bindings import binding_of
+from stockade_gateway.egress.catalog import PolicyCatalog
 from stockade_gateway.egress.drafts import render_file
-from stockade_gateway.egress.models import DENY_ALL, Destination, Effective, EgressChoice, Policy
+from stockade_gateway.egress.model import DENY_ALL, Destination, Effective, EgressChoice, Policy
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.sandboxes import SandboxEgress
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.sandboxes.lifecycle import Sandboxes
-from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub
 from stockade_services import fixed_rules
 from stockade_services.destinations import Destinations, DestinationSettings, Forbidden, Unresolved
 from stockade_services.egress_rules import MAX_ENTRIES, NO_ENTRY, WEB_PORTS, BadEntry, Entry, Mode, Target
-from stockade_services.errors import InvalidArgument, NotFound
+from stockade_services.errors import InvalidArgument
+from stockade_services.home import Home
 
 OBSERVED_BY_DEFAULT = timedelta(days=7)
 _SENTENCES = {
@@ -71,10 +72,19 @@ class Suggestion(BaseModel):
     text: str = Field(description="A policy file: the entries that there are, and the suggested ones.")
 
 
-class Advice:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._destinations = Destinations(DestinationSettings.load(gateway.home))
+class EgressAdvice:
+    def __init__(
+        self,
+        store: Store,
+        home: Home,
+        peers: Peers,
+        sandboxes: Catalog,
+        policies: Policies,
+        egress: SandboxEgress,
+    ) -> None:
+        self._store, self._sandboxes, self._policies, self._egress = store, sandboxes, policies, egress
+        self._destinations = Destinations(DestinationSettings.load(home))
+        self._log = LogServiceStub(peers.channel("auditd"))
 
     async def check(self, principal: Principal, request: CheckRequest) -> Verdict:
         target = _target(request.destination)
@@ -153,31 +163,25 @@ class Advice:
         if request.sandbox_id and request.egress is not None:
             raise InvalidArgument("Give egress or sandbox_id, not both.")
         if request.sandbox_id:
-            binding = binding_of(
-                (await self._gateway.use(Sandboxes).get(principal, request.sandbox_id)).settings
-            )
+            binding = binding_of((await self._sandboxes.get(principal, request.sandbox_id)).settings)
         elif isinstance(request.egress, str):
-            binding = await self._gateway.use(Policies).get(principal, request.egress)
+            binding = await self._policies.get(principal, request.egress)
         elif request.egress:
-            binding = await self._gateway.use(SandboxEgress).choose(principal, request.egress)
+            binding = await self._egress.choose(principal, request.egress)
         else:
-            binding = (await self._gateway.use(Policies).settings(principal)).default_policy
-        async with self._gateway.read() as session:
-            return (await resolve_binding(Catalog(session, principal.org_id), binding)).effective
+            binding = (await self._policies.settings(principal)).default_policy
+        async with self._store.read() as session:
+            return (await PolicyCatalog(session, principal.org_id).resolve_binding(binding)).effective
 
     async def _base(self, principal: Principal, sandbox_id: str | None, policy: str | None) -> Policy:
         """The policy that the suggestions add to. The sandbox may have ended."""
         binding: str | Policy = DENY_ALL
-        async with self._gateway.read() as session:
-            if sandbox_id:
-                row = await session.get(SandboxRow, sandbox_id)
-                if row is None or row.org_id != principal.org_id:
-                    raise NotFound(f"There is no sandbox {sandbox_id}.", code="sandbox_not_found")
-                binding = binding_of(row.settings)
-            if not policy:
-                catalog = Catalog(session, principal.org_id)
-                return (await catalog.find(binding) or DENY_ALL) if isinstance(binding, str) else binding
-        return await self._gateway.use(Policies).get(principal, policy)
+        if sandbox_id:
+            binding = binding_of((await self._sandboxes.get(principal, sandbox_id, ended=True)).settings)
+        if policy:
+            return await self._policies.get(principal, policy)
+        async with self._store.read() as session:
+            return await PolicyCatalog(session, principal.org_id).bound(binding)
 
     async def _records(
         self, principal: Principal, sandbox_id: str | None, since: datetime | None
@@ -185,8 +189,8 @@ class Advice:
         wanted = log_pb2.EventFilter(resource_id=sandbox_id or "", events=["egress.allowed", "egress.denied"])
         since = since or now() - OBSERVED_BY_DEFAULT
         wanted.from_time.FromSeconds(max(0, int(since.replace(tzinfo=since.tzinfo or UTC).timestamp())))
-        log = LogServiceStub(self._gateway.channel("auditd"))
-        async for batch in log.ListEvents(log_pb2.ListEventsRequest(caller=principal.caller, filter=wanted)):
+        request = log_pb2.ListEventsRequest(caller=principal.caller, filter=wanted)
+        async for batch in self._log.ListEvents(request):
             for line in batch.lines.splitlines():
                 yield json.loads(line)
 

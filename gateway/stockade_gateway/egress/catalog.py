@@ -3,15 +3,18 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from stockade_gateway.egress.models import BUILT_IN, DENY_ALL, Ceiling, Effective, OrgEgress, Policy
+from stockade_gateway.core.tables import now
+from stockade_gateway.egress.model import BUILT_IN, DENY_ALL, Effective, OrgEgress, Policy
 from stockade_gateway.egress.tables import OrgEgressRow, PolicyRow
-from stockade_gateway.secrets.tables import SecretRow
+from stockade_gateway.secrets.model import SecretInfo
+from stockade_gateway.secrets.vault import find_secrets
 from stockade_services.egress_rules import Mode
-from stockade_services.errors import InvalidArgument, NotFound, PermissionDenied
+from stockade_services.errors import Conflict, InvalidArgument, NotFound, PermissionDenied
 
 _REFERENCE = re.compile(r"([^@]+)(?:@([0-9]{1,9}))?")
 
@@ -19,7 +22,8 @@ _REFERENCE = re.compile(r"([^@]+)(?:@([0-9]{1,9}))?")
 @dataclass(frozen=True)
 class Resolved:
     effective: Effective
-    secrets: list[SecretRow]
+    secrets: list[SecretInfo]
+    secret_hosts: list[str]
 
     @property
     def fingerprint(self) -> str:
@@ -27,32 +31,37 @@ class Resolved:
         sealed = b"".join(secret.sealed for secret in self.secrets)
         return hashlib.sha256(self.effective.model_dump_json().encode() + sealed).hexdigest()[:32]
 
+    def details(self, binding: str | Policy) -> dict[str, Any]:
+        """For an event about the sandbox that has this binding."""
+        return self.effective.model_dump(include={"policy", "mode", "allow", "secrets", "limits"}) | {
+            "egress_policy": self.effective.label,
+            "binding": binding if isinstance(binding, str) else binding.name,
+            "policy_version": self.effective.version,
+            "secret_hosts": self.secret_hosts,
+        }
 
-class Catalog:
+
+@dataclass
+class PolicyCatalog:
     """One org's, within one session."""
 
-    def __init__(self, session: AsyncSession, org_id: str) -> None:
-        self._session = session
-        self._org_id = org_id
+    _session: AsyncSession
+    _org_id: str
 
     async def settings(self) -> OrgEgress:
         row = await self._session.get(OrgEgressRow, self._org_id)
-        if row is None:
-            return OrgEgress()
-        ceiling = Ceiling.model_validate(row.ceiling)
-        return OrgEgress(default_policy=row.default_policy, ceiling=ceiling, revision=row.revision)
+        return OrgEgress.model_validate(row, from_attributes=True) if row else OrgEgress()
 
-    async def touch(self) -> OrgEgressRow:
-        """Notes that running sandboxes may need to be told of a change. Hold `lock(org_id)`."""
+    async def settings_row(self) -> OrgEgressRow:
+        """To change it, under `egress_lock`."""
         row = await self._session.get(OrgEgressRow, self._org_id)
         if row is None:
-            row = OrgEgressRow(
-                org_id=self._org_id, default_policy=DENY_ALL.name, revision=0, settled_revision=0
-            )
-            row.ceiling = Ceiling().model_dump(mode="json")
-            self._session.add(row)
-        row.revision += 1
+            self._session.add(row := OrgEgressRow(org_id=self._org_id, **OrgEgress().model_dump(mode="json")))
         return row
+
+    async def delete(self, name: str) -> bool:
+        versions = update(PolicyRow).filter_by(org_id=self._org_id, name=name, deleted_at=None)
+        return bool(await self._session.scalar(versions.values(deleted_at=now()).returning(PolicyRow.name)))
 
     async def versions(self, name: str | None = None) -> list[Policy]:
         query = select(PolicyRow.document).where(
@@ -85,24 +94,35 @@ class Catalog:
             code="egress_policy_not_found",
         )
 
-    async def admit(self, policy: Policy, ceiling: Ceiling) -> None:
+    async def admit(self, policy: Policy) -> None:
         """Refuses a policy that would not do all that it says."""
+        ceiling = (await self.settings()).ceiling
         if policy.mode.exceeds(ceiling.mode):
             raise _over(f"The mode {policy.mode} is over this org's ceiling, which is {ceiling.mode}.")
-        secrets = await self._secrets(policy)
+        secrets = await find_secrets(self._session, self._org_id, policy.secrets)
         if missing := set(policy.secrets) - {secret.name for secret in secrets}:
             raise NotFound(f"There is no secret {min(missing)!r}.", code="secret_not_found")
+        if disabled := [secret.name for secret in secrets if secret.disabled]:
+            message = f"A restore lost the value of the secret {disabled[0]!r}. Set it again."
+            raise Conflict(message, code="secret_disabled")
         if len({(secret.endpoint, secret.header.lower()) for secret in secrets}) < len(secrets):
             raise InvalidArgument("Two of the secrets set the same header for the same host. Keep one.")
         if outside := ceiling.outside(_destinations(policy, secrets)):
             raise _over(f"This org's ceiling does not cover {', '.join(outside[:3])}.")
 
-    async def resolve(self, policy: Policy, ceiling: Ceiling) -> Resolved:
-        """Leaves out whatever the ceiling no longer permits, and any secret that has been deleted."""
+    async def bound(self, binding: str | Policy) -> Policy:
+        """A snapshot can outlive its policy, and then wakes with nothing allowed."""
+        return (await self.find(binding) or DENY_ALL) if isinstance(binding, str) else binding
+
+    async def resolve_binding(self, binding: str | Policy) -> Resolved:
+        """Leaves out whatever the ceiling no longer permits, and any secret that is deleted or disabled."""
+        policy, ceiling = await self.bound(binding), (await self.settings()).ceiling
         mode = ceiling.mode if policy.mode.exceeds(ceiling.mode) else policy.mode
         if mode is Mode.DENY_ALL:
-            return Resolved(Effective(policy=policy.name, version=policy.version, mode=mode), [])
-        secrets = await self._secrets(policy)
+            return Resolved(Effective(policy=policy.name, version=policy.version, mode=mode), [], [])
+        secrets = [
+            s for s in await find_secrets(self._session, self._org_id, policy.secrets) if not s.disabled
+        ]
         destinations = _destinations(policy, secrets)
         outside = set(ceiling.outside(destinations))
         secrets = [secret for secret in secrets if secret.endpoint not in outside]
@@ -115,30 +135,21 @@ class Catalog:
             private_ranges=[approval.destination for approval in ceiling.private_ranges],
             limits=policy.limits.under(ceiling.limits),
         )
-        return Resolved(effective, secrets)
+        listed = {approval.destination for approval in policy.allow}
+        return Resolved(effective, secrets, [name for name in effective.allow if name not in listed])
 
-    async def stance(self) -> dict[str, object]:
+    async def stance(self) -> dict[str, Any]:
         """What each event about policy says of the org, so that controls need nothing but the log."""
         settings = await self.settings()
-        default = await self.resolve(await self.find(settings.default_policy) or DENY_ALL, settings.ceiling)
+        default = await self.resolve_binding(settings.default_policy)
         return {
             "default_policy": settings.default_policy,
             "default_mode": default.effective.mode,
             "ceiling_mode": settings.ceiling.mode,
         }
 
-    async def _secrets(self, policy: Policy) -> list[SecretRow]:
-        if not policy.secrets:
-            return []
-        query = select(SecretRow).where(SecretRow.org_id == self._org_id, SecretRow.name.in_(policy.secrets))
-        return list(await self._session.scalars(query.order_by(SecretRow.name)))
 
-
-def lock(org_id: str) -> str:
-    return f"egress of {org_id}"
-
-
-def _destinations(policy: Policy, secrets: list[SecretRow]) -> list[str]:
+def _destinations(policy: Policy, secrets: list[SecretInfo]) -> list[str]:
     listed = [approval.destination for approval in policy.allow]
     return list(dict.fromkeys([*listed, *(secret.endpoint for secret in secrets)]))
 

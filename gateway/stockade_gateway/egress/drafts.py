@@ -7,7 +7,7 @@ from ipaddress import IPv4Network
 
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
-from stockade_gateway.egress.models import (
+from stockade_gateway.egress.model import (
     MAX_REASON_LENGTH,
     MAX_SECRETS,
     Approval,

@@ -2,17 +2,24 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from dataclasses import dataclass
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import delete, func, select
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.core.tables import now
-from stockade_gateway.egress.assignments import Assignments, binding_of
-from stockade_gateway.egress.catalog import Catalog, lock
+from stockade_gateway.core.store import Store
+from stockade_gateway.egress.bindings import binding_of, stored
+from stockade_gateway.egress.catalog import PolicyCatalog
+from stockade_gateway.egress.delivery import PolicyDelivery
 from stockade_gateway.egress.drafts import draft_ceiling, draft_policy
+from stockade_gateway.egress.events import (
+    CeilingChanged,
+    DefaultChanged,
+    PolicyDeleted,
+    PolicySaved,
+)
 from stockade_gateway.egress.mirrors import Mirrors, find_mirrors
-from stockade_gateway.egress.models import (
+from stockade_gateway.egress.model import (
     BUILT_IN,
     INLINE,
     PACKAGES,
@@ -24,9 +31,8 @@ from stockade_gateway.egress.models import (
     PolicyRequest,
 )
 from stockade_gateway.egress.tables import OrgEgressRow, PolicyRow
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.sandboxes.model import ALIVE
-from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.secrets.vault import egress_lock
 from stockade_services.errors import Conflict, Exhausted, InvalidArgument
 
 MAX_POLICIES = 1000
@@ -34,10 +40,12 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
 _RESERVED = {*BUILT_IN, INLINE, PACKAGES, "allow-list"}
 
 
+@dataclass
 class Policies:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._mirrors: asyncio.Future[Mirrors] | None = None
+    _store: Store
+    _sandboxes: Catalog
+    _delivery: PolicyDelivery
+    _mirrors: asyncio.Future[Mirrors] | None = None
 
     async def mirrors(self) -> Mirrors:
         """Found when first needed, as asking the tools takes a second or two."""
@@ -45,36 +53,36 @@ class Policies:
         return await asyncio.shield(self._mirrors)
 
     async def settings(self, principal: Principal) -> OrgEgress:
-        async with self._gateway.read() as session:
-            return await Catalog(session, principal.org_id).settings()
+        async with self._store.read() as session:
+            return await PolicyCatalog(session, principal.org_id).settings()
 
     async def latest(self, principal: Principal) -> list[Policy]:
         await self.provide(principal, PACKAGES)
-        async with self._gateway.read() as session:
-            saved = await Catalog(session, principal.org_id).versions()
+        async with self._store.read() as session:
+            saved = await PolicyCatalog(session, principal.org_id).versions()
         return [*BUILT_IN.values(), *{policy.name: policy for policy in saved}.values()]
 
     async def get(self, principal: Principal, reference: str) -> Policy:
         await self.provide(principal, reference)
-        async with self._gateway.read() as session:
-            return await Catalog(session, principal.org_id).get(reference)
+        async with self._store.read() as session:
+            return await PolicyCatalog(session, principal.org_id).get(reference)
 
     async def versions(self, principal: Principal, name: str) -> list[Policy]:
         latest = await self.get(principal, name)
-        async with self._gateway.read() as session:
-            return await Catalog(session, principal.org_id).versions(latest.name) or [latest]
+        async with self._store.read() as session:
+            return await PolicyCatalog(session, principal.org_id).versions(latest.name) or [latest]
 
     async def provide(self, principal: Principal, reference: str) -> None:
         """Gives the org a new version of `packages` if it asks for it and the host's mirrors have changed."""
         if reference != PACKAGES:
             return
         wanted = (await self.mirrors()).destinations
-        async with self._gateway.read() as session:
-            known = await Catalog(session, principal.org_id).find(PACKAGES)
+        async with self._store.read() as session:
+            known = await PolicyCatalog(session, principal.org_id).find(PACKAGES)
         if known is None or {approval.destination for approval in known.allow} != set(wanted):
             entries = [NewEntry(destination=destination, reason=why) for destination, why in wanted.items()]
             system = Principal.system(principal.org_id, principal.org_slug)
-            await self._store(system, PACKAGES, PolicyRequest(allow=[*entries]))
+            await self._add_version(system, PACKAGES, PolicyRequest(allow=[*entries]))
 
     async def save(self, principal: Principal, name: str, request: PolicyRequest) -> Policy:
         """Makes the next version, unless nothing differs, and updates the sandboxes that follow it."""
@@ -83,100 +91,91 @@ class Policies:
                 "A policy's name is up to 63 lowercase letters, digits, hyphens and underscores, "
                 f"and none of {', '.join(sorted(_RESERVED))}."
             )
-        return await self._store(principal, name, request)
+        return await self._add_version(principal, name, request)
 
     async def delete(self, principal: Principal, name: str) -> None:
         if name in _RESERVED or "@" in name:
             raise InvalidArgument("A built-in policy, or a single version, cannot be deleted.")
-        async with self._gateway.write(lock(principal.org_id)) as session:
-            catalog = Catalog(session, principal.org_id)
+        async with self._store.change(principal, lock=egress_lock(principal.org_id)) as change:
+            catalog = PolicyCatalog(change, principal.org_id)
             await catalog.get(name)
-            alive = select(SandboxRow).where(
-                SandboxRow.org_id == principal.org_id, SandboxRow.status.in_(ALIVE)
-            )
-            users = {f"sandbox {row.id}": binding_of(row.settings) for row in await session.scalars(alive)}
+            alive = await self._sandboxes.alive(change, org_id=principal.org_id)
+            users = {f"sandbox {row.id}": binding_of(row.settings) for row in alive}
             users["the org's default"] = (await catalog.settings()).default_policy
             for user, binding in users.items():
                 if isinstance(binding, str) and binding.partition("@")[0] == name:
                     raise Conflict(
                         f"{name} is the policy of {user}. Change that first.", code="policy_in_use"
                     )
-            versions = (PolicyRow.org_id == principal.org_id, PolicyRow.name == name)
-            await session.execute(update(PolicyRow).where(*versions).values(deleted_at=now()))
-            await self._post(principal, catalog, "egress_policy.deleted", {"policy": name})
+            await catalog.delete(name)
+            change.record(PolicyDeleted(name, policy=name, **await catalog.stance()))
 
     async def set_default(self, principal: Principal, reference: str) -> OrgEgress:
         """For sandboxes made from now on."""
         await self.provide(principal, reference)
-        async with self._gateway.write(lock(principal.org_id)) as session:
-            catalog = Catalog(session, principal.org_id)
-            await catalog.admit(await catalog.get(reference), (await catalog.settings()).ceiling)
-            (await catalog.touch()).default_policy = reference
-            await self._post(principal, catalog, "egress_default.changed", {})
+        async with self._store.change(principal, lock=egress_lock(principal.org_id)) as change:
+            catalog = PolicyCatalog(change, principal.org_id)
+            await catalog.admit(await catalog.get(reference))
+            (await catalog.settings_row()).default_policy = reference
+            change.record(DefaultChanged(principal.org_id, **await catalog.stance()))
             return await catalog.settings()
 
     async def set_ceiling(self, operator: Principal, request: CeilingRequest) -> OrgEgress:
         """It holds for running sandboxes too. `operator` acts in the org."""
-        async with self._gateway.write(lock(operator.org_id)) as session:
-            catalog = Catalog(session, operator.org_id)
+        async with self._store.change(operator, lock=egress_lock(operator.org_id)) as change:
+            catalog = PolicyCatalog(change, operator.org_id)
             ceiling = draft_ceiling(operator, request, (await catalog.settings()).ceiling)
-            (await catalog.touch()).ceiling = ceiling.model_dump(mode="json")
-            details = {
-                "ceiling_allow": None if ceiling.allow is None else _recorded(ceiling.allow),
-                "private_ranges": _recorded(ceiling.private_ranges),
-                "limits": ceiling.limits.model_dump(),
-                "reason": request.reason,
-            }
-            await self._post(operator, catalog, "egress_ceiling.changed", details)
+            (await catalog.settings_row()).ceiling = stored(ceiling)
+            changed = CeilingChanged(
+                operator.org_id,
+                ceiling_allow=None if ceiling.allow is None else _recorded(ceiling.allow),
+                private_ranges=_recorded(ceiling.private_ranges),
+                limits=ceiling.limits.model_dump(),
+                reason=request.reason,
+                **await catalog.stance(),
+            )
+            change.record(changed)
+            self._delivery.queue(change)
             settings = await catalog.settings()
-        await self._gateway.use(Assignments).spread(operator, "ceiling_changed")
+        await self._delivery.deliver(operator, "ceiling_changed")
         return settings
 
     async def forget_org(self, principal: Principal) -> None:
-        async with self._gateway.write(lock(principal.org_id)) as session:
+        async with self._store.change(principal, lock=egress_lock(principal.org_id)) as change:
             for table in (PolicyRow, OrgEgressRow):
-                await session.execute(delete(table).where(table.org_id == principal.org_id))
+                await change.execute(delete(table).where(table.org_id == principal.org_id))
 
-    async def _store(self, principal: Principal, name: str, request: PolicyRequest) -> Policy:
+    async def _add_version(self, principal: Principal, name: str, request: PolicyRequest) -> Policy:
         ours = PolicyRow.org_id == principal.org_id
-        async with self._gateway.write(lock(principal.org_id)) as session:
-            catalog = Catalog(session, principal.org_id)
+        async with self._store.change(principal, lock=egress_lock(principal.org_id)) as change:
+            catalog = PolicyCatalog(change, principal.org_id)
             previous = await catalog.find(name)
             names = select(func.count(PolicyRow.name.distinct())).where(ours, PolicyRow.deleted_at.is_(None))
-            if previous is None and (await session.scalar(names) or 0) >= MAX_POLICIES:
+            if previous is None and (await change.scalar(names) or 0) >= MAX_POLICIES:
                 raise Exhausted(f"An org can have {MAX_POLICIES} egress policies. Delete one first.")
             # Counting deleted versions too keeps each name@version in the log unambiguous.
-            last = await session.scalar(
+            last = await change.scalar(
                 select(func.max(PolicyRow.version)).where(ours, PolicyRow.name == name)
             )
             policy = draft_policy(
                 principal, name, (last or 0) + 1, request, previous.allow if previous else ()
             )
             if name != PACKAGES:
-                await catalog.admit(policy, (await catalog.settings()).ceiling)
+                await catalog.admit(policy)
             if previous and previous.same_as(policy):
                 return previous
             document = policy.model_dump(mode="json")
-            session.add(
+            change.add(
                 PolicyRow(org_id=principal.org_id, name=name, version=policy.version, document=document)
             )
-            await catalog.touch()
-            details = {key: document[key] for key in ("mode", "secrets", "limits")}
-            details |= {"policy": name, "policy_version": policy.version, "allow": _recorded(policy.allow)}
-            await self._post(principal, catalog, "egress_policy.saved", details)
-        await self._gateway.use(Assignments).spread(principal, "policy_saved")
+            details = {key: document[key] for key in ("mode", "secrets", "limits")} | await catalog.stance()
+            allow = _recorded(policy.allow)
+            change.record(
+                PolicySaved(name, policy=name, policy_version=policy.version, allow=allow, **details)
+            )
+            self._delivery.queue(change)
+        await self._delivery.deliver(principal, "policy_saved")
         return policy
-
-    async def _post(
-        self, principal: Principal, catalog: Catalog, event: str, details: Mapping[str, object]
-    ) -> None:
-        """Called before the commit: no change goes unrecorded, and the log has them in their true order."""
-        name = details.get("policy")
-        resource = ("egress_policy", str(name)) if name else ("org", principal.org_id)
-        action = event.removesuffix("d")
-        await self._gateway.post(
-            principal, event, resource=resource, action=action, details={**details, **await catalog.stance()}
-        )
 
 
 def _recorded(approvals: list[Approval]) -> list[dict[str, object]]:

@@ -27,7 +27,3 @@ class OrgEgressRow(Base):
     org_id: Mapped[str] = mapped_column(ForeignKey("orgs.id"), primary_key=True)
     default_policy: Mapped[str]
     ceiling: Mapped[dict[str, Any]] = mapped_column(JSON)
-    revision: Mapped[int]
-    """Raised by each change that could alter what a running sandbox may reach."""
-    settled_revision: Mapped[int]
-    """The last revision that is known to be in force on all of them."""

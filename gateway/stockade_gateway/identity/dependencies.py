@@ -59,6 +59,20 @@ def _holding(scope: Scope | None) -> Callable[..., Awaitable[Principal]]:
     return check
 
 
+async def _any_scope(connection: HTTPConnection, principal: AnyKey) -> Principal:
+    return await _authenticator(connection).authorize(
+        principal, min(principal.scopes, default=Scope.SANDBOXES)
+    )
+
+
+async def _sandboxes_or_operator(connection: HTTPConnection, principal: AnyKey) -> Principal:
+    return await _authenticator(connection).authorize(
+        principal, None if principal.is_operator else Scope.SANDBOXES
+    )
+
+
+SandboxUserOrOperator = Annotated[Principal, Depends(_sandboxes_or_operator)]
+OrgMember = Annotated[Principal, Depends(_any_scope)]
 SandboxUser = Annotated[Principal, Depends(_holding(Scope.SANDBOXES))]
 Auditor = Annotated[Principal, Depends(_holding(Scope.AUDIT))]
 OrgAdmin = Annotated[Principal, Depends(_holding(Scope.ADMIN))]

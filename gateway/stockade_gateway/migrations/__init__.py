@@ -19,7 +19,7 @@ async def migrate(engine: AsyncEngine, target: str = "heads") -> None:
     await database.migrate(engine, "gateway", [Path(__file__).parent], target)
 
 
-def enqueue(kind: str, org_id: str | None, due_at: datetime | None = None, **arguments: str) -> None:
+def enqueue(kind: str, org_id: str | None, /, due_at: datetime | None = None, **arguments: str) -> None:
     """For a revision that hands unfinished work to the job runner. Give the job's fields in their order."""
     from alembic import op
 

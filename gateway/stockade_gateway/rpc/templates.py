@@ -2,22 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from stockade_gateway.core.principal import Scope
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.rpc.authentication import authenticate, identify
+from stockade_gateway.rpc.authentication import Callers
 from stockade_gateway.rpc.messages import given, message_of
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds
-from stockade_gateway.templates.model import State
+from stockade_gateway.templates.model import GenerationInfo, State
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.routes import Decision
 from stockade_gateway.templates.settings import Settings
-from stockade_gateway.templates.tables import GenerationRow
 from stockade_gateway.templates.views import Template
 from stockade_guest.images.official import BUILDER
 from stockade_protos.gateway.v1 import template_pb2 as pb
@@ -26,28 +25,32 @@ from stockade_services.errors import InvalidArgument, TooLarge
 from stockade_services.serving import Context
 
 
+@dataclass
 class TemplateServicer(TemplateServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _callers: Callers
+    _settings: Settings
+    _registry: Registry
+    _builds: Builds
+    _approvals: Approvals
+    _rollout: Rollout
+    _removal: TemplateRemoval
 
     async def ListTemplates(
         self, request: pb.ListTemplatesRequest, context: Context
     ) -> pb.ListTemplatesResponse:
-        templates = await self._gateway.use(Registry).templates(await identify(self._gateway, context))
+        templates = await self._registry.templates(await self._callers.identify(context))
         listed = [self._message(rows) for name, rows in templates.items() if name != BUILDER]
         return pb.ListTemplatesResponse(templates=listed)
 
     async def GetTemplate(self, request: pb.GetTemplateRequest, context: Context) -> pb.GetTemplateResponse:
-        rows = await self._gateway.use(Registry).generations(
-            await identify(self._gateway, context), request.name
-        )
+        rows = await self._registry.generations(await self._callers.identify(context), request.name)
         return pb.GetTemplateResponse(template=self._message(rows))
 
     async def BuildTemplate(
         self, request_iterator: AsyncIterator[pb.BuildTemplateRequest], context: Context
     ) -> AsyncIterator[pb.BuildTemplateResponse]:
-        principal = await authenticate(self._gateway, context, Scope.SANDBOXES)
-        builds = self._gateway.use(Builds)
+        principal = await self._callers.require(context, Scope.SANDBOXES)
+        builds = self._builds
         with builds.staging() as directory:
             row = await builds.start(principal, *await self._receive(request_iterator, directory / "upload"))
         yield pb.BuildTemplateResponse(build=message_of(pb.TemplateBuild, row))
@@ -60,14 +63,12 @@ class TemplateServicer(TemplateServiceServicer):
     async def SetGenerationState(
         self, request: pb.SetGenerationStateRequest, context: Context
     ) -> pb.SetGenerationStateResponse:
-        principal = await identify(self._gateway, context)
+        principal = await self._callers.identify(context)
         reason = Decision.parse(reason=request.reason).reason
         if request.state == State.APPROVED:
-            await self._gateway.use(Rollout).approve(principal, request.generation, reason)
+            await self._rollout.approve(principal, request.generation, reason)
         elif request.state in (State.RETIRED, State.REVOKED):
-            await self._gateway.use(Approvals).decide(
-                principal, request.generation, State(request.state), reason
-            )
+            await self._approvals.decide(principal, request.generation, State(request.state), reason)
         else:
             raise InvalidArgument("The state is approved, retired or revoked.")
         return pb.SetGenerationStateResponse()
@@ -75,18 +76,18 @@ class TemplateServicer(TemplateServiceServicer):
     async def DeleteTemplate(
         self, request: pb.DeleteTemplateRequest, context: Context
     ) -> pb.DeleteTemplateResponse:
-        principal = await authenticate(self._gateway, context, Scope.SANDBOXES)
-        await self._gateway.use(TemplateRemoval).delete(principal, request.name)
+        principal = await self._callers.require(context, Scope.SANDBOXES)
+        await self._removal.delete(principal, request.name)
         return pb.DeleteTemplateResponse()
 
-    def _message(self, generations: Sequence[GenerationRow]) -> pb.Template:
-        view = Template.of(generations, self._gateway.use(Rollout))
+    def _message(self, generations: Sequence[GenerationInfo]) -> pb.Template:
+        view = Template.of(generations, self._rollout)
         return message_of(pb.Template, view, official=view.is_global, scan_status=view.scan.status)
 
     async def _receive(
         self, parts: AsyncIterator[pb.BuildTemplateRequest], path: Path
     ) -> tuple[BuildRequest, Uploads]:
-        limit = self._gateway.configured(Settings).max_upload_mb
+        limit = self._settings.max_upload_mb
         with path.open("wb") as file:
             async for part in parts:
                 if part.HasField("spec"):

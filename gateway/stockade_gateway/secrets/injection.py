@@ -1,13 +1,15 @@
 """What injecting a secret takes: its value and a certificate for netd, and the authority for the guest."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
 from stockade_gateway.hosts.registry import Host
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.secrets.authority import Certified
-from stockade_gateway.secrets.tables import AuthorityRow, SecretRow
+from stockade_gateway.secrets.model import SecretInfo
+from stockade_gateway.secrets.tables import AuthorityRow
 from stockade_protos.host.v1 import guest_pb2
 from stockade_protos.net.v1.policy_pb2 import Credential
 from stockade_services.errors import Corrupt, NotFound
@@ -27,15 +29,16 @@ _MAX_BUNDLE_BYTES = 1 << 20
 _GUEST_SECONDS = 60
 
 
+@dataclass
 class Injection:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _keyring: Keyring
 
-    async def credentials(self, org_id: str, secrets: list[SecretRow]) -> list[Credential]:
+    async def credentials(self, org_id: str, secrets: list[SecretInfo]) -> list[Credential]:
         if not secrets:
             return []
-        keyring, row = self._gateway.use(Keyring), await self._authority(org_id)
-        key = unseal(await keyring.open(org_id, _AUTHORITY), row.sealed_key, _AUTHORITY, org_id)
+        row = await self._authority(org_id)
+        key = unseal(await self._keyring.open(org_id, _AUTHORITY), row.sealed_key, _AUTHORITY, org_id)
         authority, credentials = Certified(row.certificate, key.decode()), []
         for secret in secrets:
             shown = authority.issue(secret.host)
@@ -80,8 +83,8 @@ class Injection:
             if len(bundle) < _MAX_BUNDLE_BYTES:  # A longer one was not read whole, and must not be cut short.
                 await write(BUNDLE_PATH, bundle + b"\n" + certificate)
 
-    async def _open(self, secret: SecretRow) -> str:
-        key = await self._gateway.use(Keyring).open(secret.org_id, secret.id)
+    async def _open(self, secret: SecretInfo) -> str:
+        key = await self._keyring.open(secret.org_id, secret.id)
         try:
             return unseal(key, secret.sealed, *secret.context).decode()
         except Corrupt:
@@ -91,15 +94,15 @@ class Injection:
             ) from None
 
     async def _authority(self, org_id: str) -> AuthorityRow:
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             if row := await session.get(AuthorityRow, org_id):
                 return row
-        made, key = Certified.authority(org_id), await self._gateway.use(Keyring).create(org_id, _AUTHORITY)
-        async with self._gateway.write(f"authority of {org_id}") as session:
-            row = await session.get(AuthorityRow, org_id)
+        made, key = Certified.authority(org_id), await self._keyring.create(org_id, _AUTHORITY)
+        async with self._store.change(lock=f"authority of {org_id}") as change:
+            row = await change.get(AuthorityRow, org_id)
             if row is None:
                 sealed = seal(key, made.key.encode(), _AUTHORITY, org_id)
-                session.add(
+                change.add(
                     row := AuthorityRow(org_id=org_id, certificate=made.certificate, sealed_key=sealed)
                 )
             return row

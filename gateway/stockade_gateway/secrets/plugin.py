@@ -1,8 +1,12 @@
+from stockade_gateway.egress.delivery import PolicyDelivery
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.secrets import routes
+from stockade_gateway.secrets.replay import SecretReplay
 from stockade_gateway.secrets.vault import Vault
 
 
 def install(gateway: Gateway) -> None:
-    gateway.add_router(routes.router)
-    gateway.termination_steps.append(gateway.use(Vault).forget_org)
+    vault = gateway.use(Vault, _delivery=gateway.use(PolicyDelivery))
+    gateway.add_router(gateway.use(routes.routes))
+    gateway.termination_steps.append(vault.forget_org)
+    gateway.replayers.append(gateway.use(SecretReplay))

@@ -2,26 +2,26 @@
 
 from fastapi import APIRouter, Response
 
-from stockade_gateway.egress.routes import OrgMember
 from stockade_gateway.http.paging import PageDep
-from stockade_gateway.identity.dependencies import GatewayDep, OrgAdmin
+from stockade_gateway.identity.dependencies import OrgAdmin, OrgMember
 from stockade_gateway.secrets.vault import NewSecret, Secret, Vault
 
-router = APIRouter(prefix="/v1/secrets", tags=["secrets"])
 
+def routes(vault: Vault) -> APIRouter:
+    router = APIRouter(prefix="/v1/secrets", tags=["secrets"])
 
-@router.get("")
-async def list_secrets(gateway: GatewayDep, principal: OrgMember, page: PageDep) -> list[Secret]:
-    """Never their values."""
-    return page.respond(await gateway.use(Vault).all(principal), lambda secret: secret.name)
+    @router.get("")
+    async def list_secrets(principal: OrgMember, page: PageDep) -> list[Secret]:
+        """Never their values."""
+        return page.respond(await vault.all(principal), lambda secret: secret.name)
 
+    @router.put("/{name}")
+    async def set_secret(principal: OrgAdmin, name: str, body: NewSecret) -> Secret:
+        """Running sandboxes whose policy names the secret use the new value from now on."""
+        return await vault.save(principal, name, body)
 
-@router.put("/{name}")
-async def set_secret(gateway: GatewayDep, principal: OrgAdmin, name: str, body: NewSecret) -> Secret:
-    """Running sandboxes whose policy names the secret use the new value from now on."""
-    return await gateway.use(Vault).save(principal, name, body)
+    @router.delete("/{name}", status_code=204)
+    async def delete_secret(principal: OrgAdmin, name: str, response: Response) -> None:
+        response.headers["Deletion-Id"] = await vault.delete(principal, name)
 
-
-@router.delete("/{name}", status_code=204)
-async def delete_secret(gateway: GatewayDep, principal: OrgAdmin, name: str, response: Response) -> None:
-    response.headers["Deletion-Id"] = await gateway.use(Vault).delete(principal, name)
+    return router

@@ -1,22 +1,26 @@
 """Setting, listing and deleting secrets. No call returns a value."""
 
 import re
+from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime
 from ipaddress import IPv4Network
+from typing import Protocol
 
 from pydantic import Field, SecretStr
 from sqlalchemy import delete, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.core.bodies import Body, View
+from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.requests import Deletions
-from stockade_gateway.egress.assignments import Assignments
-from stockade_gateway.egress.catalog import Catalog, lock
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.keys.keyring import Keyring
+from stockade_gateway.secrets.events import SecretDeleted, SecretSaved
+from stockade_gateway.secrets.model import SecretInfo
 from stockade_gateway.secrets.tables import AuthorityRow, SecretRow
 from stockade_services.egress_rules import BadEntry, Entry
 from stockade_services.errors import Exhausted, InvalidArgument, NotFound
@@ -43,72 +47,81 @@ class Secret(View):
     port: int
     header: str
     created_at: datetime
+    disabled: bool = Field(description="A restore lost its value. It is not used until it is set again.")
 
 
+class Delivery(Protocol):
+    """Tells an org's running sandboxes of a change: by a job that commits with it, and at once."""
+
+    def queue(self, change: Change) -> None: ...
+
+    async def deliver(self, principal: Principal, cause: str) -> None: ...
+
+
+@dataclass
 class Vault:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _keyring: Keyring
+    _deletions: Deletions
+    _delivery: Delivery
 
     async def all(self, principal: Principal) -> list[Secret]:
         query = select(SecretRow).where(SecretRow.org_id == principal.org_id).order_by(SecretRow.name)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return [Secret.model_validate(row) for row in await session.scalars(query)]
 
     async def save(self, principal: Principal, name: str, request: NewSecret) -> Secret:
         """Each value has a row and a key of its own, so replacing one destroys the old one's key."""
         row, value = _draft(principal, name, request)
-        keyring = self._gateway.use(Keyring)
-        row.sealed = seal(await keyring.create(row.org_id, row.id), value, *row.context)
-        try:
-            async with self._gateway.write(lock(row.org_id)) as session:
-                count = select(func.count()).where(SecretRow.org_id == row.org_id)
-                if earlier := await _find(session, row.org_id, name):
-                    await self._destroy(session, principal, earlier)
-                elif (await session.scalar(count) or 0) >= MAX_SECRETS:
-                    raise Exhausted(f"An org can have {MAX_SECRETS} secrets. Delete one first.")
-                session.add(row)
-                await self._changed(session, principal, "secret.saved", row)
-        except Exhausted:
-            async with self._gateway.write() as session:
-                await keyring.destroy(session, row.org_id, row.id)
-            raise
-        await self._gateway.use(Assignments).spread(principal, "secret_changed")
+        row.sealed = seal(await self._keyring.create(row.org_id, row.id), value, *row.context)
+        count = select(func.count()).where(SecretRow.org_id == row.org_id)
+        async with self._store.change(principal, lock=egress_lock(row.org_id)) as change:
+            for earlier in await find_secrets(change, row.org_id, [name]):
+                await self.destroy(change, earlier)
+            if full := (await change.scalar(count) or 0) >= MAX_SECRETS:
+                await self._keyring.destroy(change, row.org_id, row.id)
+            else:
+                row.created_at = now()
+                change.add(row)
+                change.record(SecretSaved(row.id, name=name, host=row.host, port=row.port, header=row.header))
+                self._delivery.queue(change)
+        if full:
+            raise Exhausted(f"An org can have {MAX_SECRETS} secrets. Delete one first.")
+        await self._delivery.deliver(principal, "secret_changed")
         return Secret.model_validate(row)
 
     async def delete(self, principal: Principal, name: str) -> str:
         """Running sandboxes stop using it. Returns the id of the deletion's receipt."""
-        async with self._gateway.write(lock(principal.org_id)) as session:
-            row = await _find(session, principal.org_id, name)
+        async with self._store.change(principal, lock=egress_lock(principal.org_id)) as change:
+            row = next(iter(await find_secrets(change, principal.org_id, [name])), None)
             if row is None:
                 raise NotFound(f"There is no secret {name[:80]!r}.", code="secret_not_found")
-            deletion_id = await self._destroy(session, principal, row)
-            await self._changed(session, principal, "secret.deleted", row)
-        await self._gateway.use(Assignments).spread(principal, "secret_changed")
+            change.record(SecretDeleted(row.id, name=name, host=row.host, port=row.port, header=row.header))
+            deletion_id = await self.destroy(change, row)
+        await self._delivery.deliver(principal, "secret_changed")
         return deletion_id
 
     async def forget_org(self, principal: Principal) -> None:
-        async with self._gateway.write() as session:
+        async with self._store.change() as change:
             for table in (SecretRow, AuthorityRow):
-                await session.execute(delete(table).where(table.org_id == principal.org_id))
+                await change.execute(delete(table).where(table.org_id == principal.org_id))
 
-    async def _destroy(self, session: AsyncSession, principal: Principal, row: SecretRow) -> str:
-        await session.delete(row)
-        await session.flush()
+    async def destroy(self, change: Change, row: SecretInfo) -> str:
+        await change.delete(row)
+        await change.flush()
+        self._delivery.queue(change)
         gone = [artifacts.data_key(row.id), artifacts.removed("sealed_value", row.id, "row_deleted")]
-        return await self._gateway.use(Deletions).begin(
-            session, principal, resource=("secret", row.id), artifacts=gone
-        )
-
-    async def _changed(self, session: AsyncSession, principal: Principal, event: str, row: SecretRow) -> None:
-        await Catalog(session, row.org_id).touch()
-        details = {"name": row.name, "host": row.host, "port": row.port, "header": row.header}
-        await self._gateway.post(
-            principal, event, action=event.removesuffix("d"), resource=("secret", row.id), details=details
-        )
+        return await self._deletions.begin(change, change.actor, resource=("secret", row.id), artifacts=gone)
 
 
-async def _find(session: AsyncSession, org_id: str, name: str) -> SecretRow | None:
-    return await session.scalar(select(SecretRow).where(SecretRow.org_id == org_id, SecretRow.name == name))
+def egress_lock(org_id: str) -> str:
+    """Held by each change of an org's secrets or policies, so that the log has them in their true order."""
+    return f"egress of {org_id}"
+
+
+async def find_secrets(session: AsyncSession, org_id: str, names: Collection[str]) -> list[SecretInfo]:
+    query = select(SecretRow).where(SecretRow.org_id == org_id, SecretRow.name.in_(names))
+    return list(await session.scalars(query.order_by(SecretRow.name))) if names else []
 
 
 def _draft(principal: Principal, name: str, request: NewSecret) -> tuple[SecretRow, bytes]:
@@ -130,6 +143,6 @@ def _draft(principal: Principal, name: str, request: NewSecret) -> tuple[SecretR
         raise InvalidArgument(
             "A secret is only ever sent over HTTPS. Give the host's https URL, or its name."
         )
-    row = SecretRow(id=new_id("sec_"), org_id=principal.org_id, name=name, created_at=now())
+    row = SecretRow(id=new_id("sec_"), org_id=principal.org_id, name=name)
     row.host, row.port, row.header = entry.host, ports[0], request.header
     return row, value.encode()

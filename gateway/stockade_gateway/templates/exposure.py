@@ -1,16 +1,16 @@
 """For one advisory: which generations had it, what ran on them, and what still descends from them."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy import ColumnElement, select, true
 
 from stockade_gateway.core.bodies import View
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.sandboxes.model import ALIVE, SnapshotStatus
-from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
+from stockade_gateway.sandboxes.history import History
 from stockade_gateway.templates.registry import visible_to
 from stockade_gateway.templates.tables import FindingRow, GenerationRow
 from stockade_gateway.templates.views import Finding
@@ -59,9 +59,10 @@ class ExposureReport(View):
     snapshots: list[Descendant]
 
 
+@dataclass
 class Exposure:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _history: History
 
     async def report(self, principal: Principal, advisory: str) -> ExposureReport:
         """By any of the advisory's ids. An org sees its own executions, and an operator every org's."""
@@ -70,7 +71,7 @@ class Exposure:
         named = FindingRow.aliases.contains(f" {advisory.upper()} ", autoescape=True)
         query = select(GenerationRow, FindingRow).join(FindingRow).order_by(GenerationRow.created_at)
         affected: dict[str, AffectedGeneration] = {}
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             for row, finding in await session.execute(
                 query.where(visible, named, FindingRow.withdrawn_at.is_(None))
             ):
@@ -80,35 +81,17 @@ class Exposure:
                 GenerationRow.scan_status.in_(("not_scanned", "partial")),
                 GenerationRow.template != BUILDER,
             )
-            unscanned = await session.scalars(select(GenerationRow.id).where(visible, *unknown))
-
-            ran: list[ColumnElement[bool]] = [
-                SandboxRow.generation.in_(affected),
-                SandboxRow.started_at.is_not(None),
-            ]
-            kept = [SnapshotRow.generation.in_(affected), SnapshotRow.status != SnapshotStatus.DELETED]
-            if not everyone:
-                ran.append(SandboxRow.org_id == principal.org_id)
-                kept.append(SnapshotRow.org_id == principal.org_id)
-            totals = (
-                func.count(),
-                func.count().filter(SandboxRow.status.in_(ALIVE)),
-                func.max(SandboxRow.ended_at),
-            )
-            count, alive, last_end = (await session.execute(select(*totals).where(*ran))).one()
-            columns = [getattr(SandboxRow, name) for name in Execution.model_fields]
-            latest = select(*columns).where(*ran).order_by(SandboxRow.started_at.desc()).limit(MAX_EXECUTIONS)
-            executions = (await session.execute(latest)).all()
-            snapshots = await session.scalars(
-                select(SnapshotRow).where(*kept).order_by(SnapshotRow.created_at)
-            )
-            return ExposureReport(
-                advisory=advisory,
-                generations=list(affected.values()),
-                unscanned_generations=sorted(set(unscanned) - affected.keys()),
-                execution_count=count,
-                executions=[Execution.model_validate(execution) for execution in reversed(executions)],
-                still_alive=alive,
-                last_execution_at=now() if alive else last_end,
-                snapshots=[Descendant.model_validate(snapshot) for snapshot in snapshots],
-            )
+            unscanned = set(await session.scalars(select(GenerationRow.id).where(visible, *unknown)))
+        ran = await self._history.of_generations(
+            affected, None if everyone else principal.org_id, MAX_EXECUTIONS
+        )
+        return ExposureReport(
+            advisory=advisory,
+            generations=list(affected.values()),
+            unscanned_generations=sorted(unscanned - affected.keys()),
+            execution_count=ran.count,
+            executions=[Execution.model_validate(execution) for execution in reversed(ran.latest)],
+            still_alive=ran.alive,
+            last_execution_at=now() if ran.alive else ran.last_end,
+            snapshots=[Descendant.model_validate(snapshot) for snapshot in ran.snapshots],
+        )

@@ -1,27 +1,36 @@
 """Puts the registry in the way of every machine that starts."""
 
-from stockade_gateway.gateway import Gateway
+from dataclasses import dataclass
+
+from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
-from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.templates.registry import Registry, is_official, manifest_of
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 
 
+@dataclass
 class ImageHook(SandboxHook):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _hosts: Hosts
+    _registry: Registry
+    _storage: ImageStorage
 
     async def prepare(self, launch: Launch) -> None:
-        registry = self._gateway.use(Registry)
         if launch.origin == "template":
-            row = await registry.resolve(launch.principal, launch.template)
+            row = await self._registry.resolve(launch.principal, launch.template)
         else:
-            row = await registry.resolve_for_restore(launch.principal, launch.generation)
+            row = await self._registry.resolve_for_restore(launch.principal, launch.generation)
         launch.template, launch.generation = row.template, row.id
         manifest = manifest_of(row)
         launch.cpu, launch.memory_mb, launch.disk_mb = manifest.cpu, manifest.memory_mb, manifest.disk_mb
-        launch.image = await registry.image(row)
+        launch.image = await self._registry.image(row, await self._hosts.open_to(row.org_id))
 
-    async def image_key(self, sandbox: SandboxRow) -> bytes:
+    async def started(self, launch: Launch, host: Host) -> None:
+        if launch.generation not in host.info.baked_generations:  # It may have connected since `prepare`.
+            await self._registry.image(
+                await self._registry.generation(launch.principal, launch.generation), [host]
+            )
+
+    async def image_key(self, sandbox: SandboxInfo) -> bytes:
         owner = "" if is_official(sandbox.template) else sandbox.org_id
-        return await self._gateway.use(ImageStorage).key(generation_ref(owner, sandbox.generation))
+        return await self._storage.key(generation_ref(owner, sandbox.generation))

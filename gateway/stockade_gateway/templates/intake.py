@@ -2,7 +2,8 @@
 
 import asyncio
 import base64
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -10,11 +11,14 @@ from pathlib import Path
 from sqlalchemy import update
 
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.templates.approvals import Approvals
+from stockade_gateway.templates.events import Registered
+from stockade_gateway.templates.jobs import RollOut
 from stockade_gateway.templates.model import State
-from stockade_gateway.templates.registry import Registry
+from stockade_gateway.templates.registry import Registry, registry_lock
+from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
@@ -24,7 +28,7 @@ from stockade_guest.images.debian import SUITE
 from stockade_guest.images.manifest import Manifest
 from stockade_guest.images.official import BUILDER, builder_image
 from stockade_guest.images.packages import Inventory
-from stockade_services.errors import Conflict
+from stockade_services.errors import Conflict, Unavailable
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,34 @@ def built_official(image: OfficialImage, inventory: Inventory) -> BuiltImage:
     return BuiltImage(image.manifest, image.rootfs, inventory, record, image.built_at, "automatic")
 
 
+@dataclass
 class Intake:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._registry = gateway.use(Registry)
+    _store: Store
+    _registry: Registry
+    _storage: ImageStorage
+    _signer: Signer
+    _scans: Scans
+    _approvals: Approvals
+    _rollout: Rollout
 
-    async def register_cached_officials(self) -> None:
+    async def offer_officials(self) -> None:
+        if self._registry.starting:
+            await self._approvals.apply_install_policy()
+        await _eagerly(self._register_cached_officials)
+        await _eagerly(self._rollout.keep_warm)
+
+    async def _register_cached_officials(self) -> None:
         """Take in what `make setup` and `stockade up` built on this machine, unless it is known."""
         images = await asyncio.to_thread(lambda: [*cached_official_images(), builder_image()])
         known = {row.id for row in await self._registry.find(GenerationRow.org_id == "")}
         for image in images:
             if image.manifest.generation not in known:
                 inventory = await asyncio.to_thread(image.inventory)
-                await self.register(Principal.system(), built_official(image, inventory))
+                row = await self.register(Principal.system(), built_official(image, inventory))
+                async with self._store.change() as change:
+                    change.enqueue(
+                        RollOut(generation=row.id)
+                    )  # Nobody waits for it, so it has no head start.
         self._registry.starting = False
 
     async def register(self, principal: Principal, image: BuiltImage, *, hold: bool = False) -> GenerationRow:
@@ -72,21 +91,15 @@ class Intake:
             and "never" not in (existing.rebuild, image.rebuild)
             and existing.rebuild != image.rebuild
         ):
-            async with self._gateway.write() as session:
-                (await session.get_one(GenerationRow, existing.id)).rebuild = image.rebuild
+            async with self._store.change() as change:
+                (await change.get_one(GenerationRow, existing.id)).rebuild = image.rebuild
         if existing and (existing.state == State.APPROVED or hold):
             return existing
-        policy = await self._gateway.use(Approvals).policy(manifest.org_id)
-        automatic = policy.approval == "automatic" and not hold
         if existing is None:
-            files = {"rootfs": image.rootfs, **image.inputs}
-            await self._gateway.use(ImageStorage).put(
-                generation_ref(manifest.org_id, manifest.generation), files
-            )
-        row = await self._add(principal, manifest, image, automatic)
-        await self._gateway.use(Scans).scan([row])
-        await self._gateway.use(Approvals).apply_policy(row)
-        return await self._registry.generation(principal, row.id)  # The upkeep loop may have come first.
+            ref = generation_ref(manifest.org_id, manifest.generation)
+            await self._storage.put(ref, {"rootfs": image.rootfs, **image.inputs})
+        await self._scans.scan([await self._add(principal, manifest, image, hold)])
+        return await self._registry.generation(principal, manifest.generation)
 
     async def _edition(self, manifest: Manifest) -> tuple[Manifest, GenerationRow | None]:
         """A deleted generation never comes back, as its key is shredded: the same content gets a new id."""
@@ -97,13 +110,15 @@ class Intake:
         return manifest, None
 
     async def _add(
-        self, principal: Principal, manifest: Manifest, image: BuiltImage, automatic: bool
+        self, principal: Principal, manifest: Manifest, image: BuiltImage, hold: bool
     ) -> GenerationRow:
         of_template = (GenerationRow.org_id == manifest.org_id, GenerationRow.template == manifest.template)
-        async with self._gateway.write(lock="generations") as session:
+        async with self._store.change(principal, lock=registry_lock(manifest.org_id)) as change:
+            policy = await self._approvals.policy_within(change, manifest.org_id)
+            automatic = policy.approval == "automatic" and not hold
             # An older generation that the policy still blocks must not overtake this one later.
-            await session.execute(update(GenerationRow).where(*of_template).values(awaits_policy=False))
-            if row := await session.get(GenerationRow, manifest.generation):
+            await change.execute(update(GenerationRow).where(*of_template).values(awaits_policy=False))
+            if row := await change.get(GenerationRow, manifest.generation):
                 row.awaits_policy = automatic and row.state in (State.PENDING, State.RETIRED)
                 return row
             row = GenerationRow(
@@ -111,7 +126,7 @@ class Intake:
                 org_id=manifest.org_id,
                 template=manifest.template,
                 manifest=manifest.encode(),
-                signature=self._gateway.use(Signer).sign(manifest),
+                signature=self._signer.sign(manifest),
                 build_record=image.record,
                 inventory=image.inventory.model_dump(),
                 built_at=image.built_at,
@@ -124,24 +139,30 @@ class Intake:
                 scan_status="not_scanned",
                 scan_note="",
                 rebuild=image.rebuild,
+                hosts=[],
             )
-            session.add(row)
-            await self._gateway.post(
-                principal,
-                "template.registered",
-                resource=("generation", row.id),
-                details={
-                    **manifest.model_dump(include={"template", "cpu", "memory_mb", "disk_mb"}),
-                    "generation": row.id,
-                    "official": not row.org_id,
-                    "digest": manifest.digest,
-                    "rootfs_sha256": manifest.rootfs.sha256,
-                    "size_bytes": manifest.rootfs.size,
-                    "signature": base64.b64encode(row.signature).decode(),
-                    "built_at": row.built_at.isoformat(),
-                    "os": f"{image.inventory.os} {image.inventory.os_version}".strip(),
-                    "packages": len(image.inventory.packages),
-                    "build": image.record,
-                },
+            change.add(row)
+            registered = Registered.of(
+                row,
+                **manifest.model_dump(include={"cpu", "memory_mb", "disk_mb"}),
+                official=not row.org_id,
+                digest=manifest.digest,
+                rootfs_sha256=manifest.rootfs.sha256,
+                size_bytes=manifest.rootfs.size,
+                signature=base64.b64encode(row.signature).decode(),
+                built_at=row.built_at,
+                os=f"{image.inventory.os} {image.inventory.os_version}".strip(),
+                packages=len(image.inventory.packages),
+                build=image.record,
             )
+            change.record(registered)
         return row
+
+
+async def _eagerly(step: Callable[[], Awaitable[None]]) -> None:
+    """`stockade up` waits for these steps, while the peers that they need are still starting."""
+    for _ in range(25):
+        with suppress(Unavailable):
+            return await step()
+        await asyncio.sleep(0.2)
+    return await step()

@@ -2,10 +2,15 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import JSON, BigInteger, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
+
+from stockade_gateway.core.tables import now
+
+UNFINISHED = ("queued", "running")
+FindingStatus = Literal["open", "overdue", "accepted", "withdrawn"]
 
 
 class State(StrEnum):
@@ -44,6 +49,8 @@ class GenerationInfo:
 
     rebuild: Mapped[str]
     """One of "never", "on_request" and "automatic". Unless it is the first, a build keeps its inputs."""
+    hosts: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """All that may have been given it. None if that is not known."""
     deleted_at: Mapped[datetime | None]
     removed_at: Mapped[datetime | None]
 
@@ -67,6 +74,18 @@ class FindingInfo:
     accepted_reason: Mapped[str | None]
     accepted_until: Mapped[datetime | None]
 
+    @property
+    def status(self) -> FindingStatus:
+        if self.withdrawn_at:
+            return "withdrawn"
+        if self.accepted_until and self.accepted_until > now():
+            return "accepted"
+        return "overdue" if self.due_at < now() else "open"
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("open", "overdue")
+
 
 class BuildInfo:
     id: Mapped[str] = mapped_column(primary_key=True)
@@ -84,7 +103,6 @@ class BuildInfo:
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
-    heartbeat_at: Mapped[datetime]
 
 
 class BuildLine:

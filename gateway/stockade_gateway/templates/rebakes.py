@@ -1,37 +1,45 @@
 """Builds a template again from today's packages: when asked, on a cadence, and on a critical finding."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import select
 
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.templates.approvals import system
+from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
-from stockade_gateway.templates.builds import UNFINISHED, Builds
-from stockade_gateway.templates.findings import is_open
-from stockade_gateway.templates.model import State
+from stockade_gateway.templates.builds import Builds
+from stockade_gateway.templates.jobs import Rebake
+from stockade_gateway.templates.model import UNFINISHED, State
 from stockade_gateway.templates.registry import Registry, serving
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import BuildRow, FindingRow, GenerationRow
-from stockade_services.errors import Conflict, NotFound, StockadeError
-from stockade_services.logs import get_logger
+from stockade_services.errors import Conflict, NotFound
 
 _RETRY_AFTER = timedelta(days=1)
-log = get_logger()
+_AUTOMATIC = (
+    GenerationRow.state == State.APPROVED,
+    GenerationRow.serving_since.is_not(None),
+    GenerationRow.rebuild == "automatic",
+)
 
 
+@dataclass
 class Rebakes:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._settings = gateway.configured(Settings)
+    _store: Store
+    _settings: Settings
+    _orgs: Orgs
+    _registry: Registry
+    _storage: ImageStorage
+    _builds: Builds
 
     async def start(self, principal: Principal, name: str, trigger: str = "request") -> BuildRow:
-        generations = await self._gateway.use(Registry).generations(principal, name)
+        generations = await self._registry.generations(principal, name)
         row = serving(generations) or generations[-1]
-        builds, storage = self._gateway.use(Builds), self._gateway.use(ImageStorage)
+        builds, storage = self._builds, self._storage
         if row.rebuild == "never" or (row.org_id and row.removed_at):
             raise Conflict(
                 f"{name!r} cannot be rebaked: an archive, a secret or a credential went into it, and those "
@@ -52,24 +60,26 @@ class Rebakes:
             changes = {"no_cache_from_line": 1, "auto_rebake": row.rebuild == "automatic"}
             return await builds.start(principal, request.model_copy(update=changes), uploads, trigger=trigger)
 
-    async def start_due(self) -> None:
-        rolled_out = (GenerationRow.state == State.APPROVED, GenerationRow.serving_since.is_not(None))
-        for row in await self._gateway.use(Registry).find(*rolled_out, GenerationRow.rebuild == "automatic"):
+    async def queue_due(self) -> None:
+        if due := [row for row in await self._registry.find(*_AUTOMATIC) if await self._trigger(row)]:
+            async with self._store.change() as change:
+                for row in due:
+                    change.enqueue(Rebake(generation=row.id), org_id=row.org_id)
+
+    async def run(self, job: Rebake) -> None:
+        for row in await self._registry.find(GenerationRow.id == job.generation, *_AUTOMATIC):
             if trigger := await self._trigger(row):
-                try:
-                    await self.start(await system(self._gateway, row.org_id), row.template, trigger)
-                except StockadeError as error:
-                    log.warning("a rebake could not start", generation=row.id, code=error.code)
+                await self.start(await self._orgs.system(row.org_id), row.template, trigger)
 
     async def _trigger(self, row: GenerationRow) -> str:
         of_template = select(BuildRow).where(BuildRow.org_id == row.org_id, BuildRow.name == row.template)
         fixable = (FindingRow.severity == "critical", FindingRow.fixed_version.is_not(None))
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             last = await session.scalar(of_template.order_by(BuildRow.created_at.desc()).limit(1))
             critical = await session.scalars(
                 select(FindingRow).where(FindingRow.generation == row.id, *fixable)
             )
-            seen = [finding.first_seen for finding in critical if is_open(finding)]
+            seen = [finding.first_seen for finding in critical if finding.is_open]
         if last and last.status in UNFINISHED:
             return ""
         tried = last.ended_at if last else None

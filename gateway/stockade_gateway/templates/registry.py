@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from sqlalchemy import ColumnElement, select
 
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
+from stockade_gateway.hosts.registry import Host
 from stockade_gateway.templates.model import GenerationInfo, State
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import GenerationRow
@@ -34,6 +36,11 @@ def visible_to(principal: Principal) -> ColumnElement[bool]:
     return GenerationRow.org_id.in_({"", principal.org_id})
 
 
+def registry_lock(org_id: str) -> str:
+    """Held by each change of an org's generations, findings, builds or policy."""
+    return f"templates of {org_id}"
+
+
 def require_control(principal: Principal, org_id: str) -> None:
     """Official templates are the operator's to change, and an org's own are its admins'."""
     if org_id:
@@ -58,16 +65,17 @@ def manifest_of(row: GenerationInfo) -> Manifest:
     )
 
 
+@dataclass
 class Registry:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self.starting = True
-        """True until this machine's official images have been registered."""
+    _store: Store
+    _storage: ImageStorage
+    starting: bool = True
+    """True until this machine's official images have been registered."""
 
     async def find(self, *conditions: ColumnElement[bool]) -> Sequence[GenerationRow]:
         """Oldest first."""
         query = select(GenerationRow).where(*conditions).order_by(GenerationRow.created_at, GenerationRow.id)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return (await session.scalars(query)).all()
 
     async def generation(self, principal: Principal, generation: str) -> GenerationRow:
@@ -102,7 +110,7 @@ class Registry:
             approved = (
                 select(GenerationRow).where(*self._named(principal, name)).filter_by(state=State.APPROVED)
             )
-            rows = await self._gateway.look_up(lambda session: session.scalars(approved).all())
+            rows = await self._store.look_up(lambda session: session.scalars(approved).all())
             rows = rows or await self.generations(principal, name)
         if row := serving(rows):
             return row
@@ -117,9 +125,14 @@ class Registry:
             raise _refusal(row)
         return row
 
-    async def image(self, row: GenerationRow) -> ImageRef:
-        """What a host needs to verify and start it."""
-        key = await self._gateway.use(ImageStorage).key(generation_ref(row.org_id, row.id))
+    async def image(self, row: GenerationRow, hosts: Iterable[Host]) -> ImageRef:
+        """What one of these hosts needs to verify and start it. Its deletion then waits for them."""
+        if row.hosts is not None and (new := {host.id for host in hosts}.difference(row.hosts)):
+            async with self._store.change(lock=registry_lock(row.org_id)) as change:
+                stored = await change.get_one(GenerationRow, row.id)
+                if stored.hosts is not None:
+                    stored.hosts = sorted(new.union(stored.hosts))
+        key = await self._storage.key(generation_ref(row.org_id, row.id))
         return ImageRef(manifest=row.manifest, signature=row.signature, data_key=key)
 
     @staticmethod

@@ -1,41 +1,50 @@
 """Bakes an approved generation on every host, and only then lets it replace the one before."""
 
-import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from sqlalchemy import update
+from sqlalchemy import select
 
+from stockade_gateway.core.events import Event
+from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
 from stockade_gateway.hosts.registry import Host, Hosts
-from stockade_gateway.templates.approvals import Approvals, system
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.templates.approvals import Approvals, move
+from stockade_gateway.templates.events import RolledBack, RolledOut
+from stockade_gateway.templates.jobs import RollOut, WarmHost
 from stockade_gateway.templates.model import State
-from stockade_gateway.templates.registry import Registry, manifest_of, require_control, serving
+from stockade_gateway.templates.registry import Registry, manifest_of, registry_lock, require_control, serving
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import GenerationRow
 from stockade_protos.host.v1.host_pb2 import PrepareImageRequest
 from stockade_services.errors import Conflict, Exhausted, StockadeError, Unavailable
 
 _BAKE_DEADLINE = 1800.0
+_WAITING = (GenerationRow.state == State.APPROVED, GenerationRow.serving_since.is_(None))
 
 
+@dataclass
 class Rollout:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._registry = gateway.use(Registry)
-        self._hosts = gateway.use(Hosts)
-        self._running: dict[str, asyncio.Task[None]] = {}
-        self.errors: dict[str, str] = {}
-        """Why a generation's last bake failed."""
+    _store: Store
+    _locks: Locks
+    _settings: Settings
+    _orgs: Orgs
+    _hosts: Hosts
+    _registry: Registry
+    _approvals: Approvals
+    errors: dict[str, str] = field(default_factory=dict)
+    """Why a generation's last bake failed."""
 
     def is_baked(self, generation: str) -> bool:
         return any(host.connected and generation in host.info.baked_generations for host in self._hosts.all())
 
-    async def approve(self, principal: Principal, generation: str, reason: str) -> GenerationRow:
-        row = await self._gateway.use(Approvals).decide(principal, generation, State.APPROVED, reason)
-        await self.complete(row)
-        return await self._registry.generation(principal, generation)
+    async def approve(
+        self, principal: Principal, generation: str, reason: str, *also: Event
+    ) -> GenerationRow:
+        await self._approvals.decide(principal, generation, State.APPROVED, reason, *also)
+        return await self.complete(principal, generation)
 
     async def roll_back(self, principal: Principal, name: str, to: str | None, reason: str) -> GenerationRow:
         """Return to the generation that served before, or to a named one."""
@@ -47,88 +56,82 @@ class Rollout:
         if not (targets := [row for row in retired if (row.id == to if to else row.serving_since)]):
             what = f"no retired, stored generation {to}" if to else "no earlier generation to return to"
             raise Conflict(f"{name!r} has {what}. `stockade template generations {name}` lists them.")
-        row = await self.approve(principal, targets[-1].id, reason)
-        await self._gateway.post(
-            principal,
-            "template.rolled_back",
-            action="template.roll_back",
-            resource=("generation", row.id),
-            details={"template": name, "generation": row.id, "from": current.id if current else None},
-        )
+        event = RolledBack.of(targets[-1], from_=current.id if current else None)
+        return await self.approve(principal, targets[-1].id, reason, event)
+
+    async def complete(self, principal: Principal, generation: str) -> GenerationRow:
+        """Wait until an approved generation serves. The work goes on if the caller leaves."""
+        try:
+            await self._locks.carry_out(self.run(RollOut(generation=generation)))
+        except (Unavailable, Exhausted) as error:
+            error.message = f"Generation {generation} is approved, and rolls out when it can. {error.message}"
+            raise
+        row = await self._registry.generation(principal, generation)
+        if row.state == State.PENDING:
+            message = f"Generation {row.id} did not start, so it was not rolled out. {row.state_reason}"
+            raise Conflict(message, code="rollout_failed")
         return row
 
-    async def complete(self, row: GenerationRow) -> None:
-        """Wait until an approved generation serves. The work goes on if the caller leaves."""
-        if row.state == State.APPROVED and row.serving_since is None:
-            await asyncio.shield(self._start(row))
-
-    async def resume(self) -> None:
-        """Start the rollouts that a restart or an absent peer cut short."""
-        waiting = (GenerationRow.state == State.APPROVED, GenerationRow.serving_since.is_(None))
-        for row in await self._registry.find(*waiting):
-            self._start(row)
+    async def run(self, job: RollOut) -> None:
+        async with self._locks.take(f"rollout of {job.generation}"):
+            for row in await self._registry.find(GenerationRow.id == job.generation, *_WAITING):
+                await self._roll_out(await self._orgs.system(row.org_id), row)
 
     async def keep_warm(self) -> None:
         """Bake the templates that should never wait for a boot, on each host that lacks them."""
         await self._hosts.any()
-        warm = GenerationRow.template.in_(self._gateway.configured(Settings).warm)
-        for row in await self._registry.find(
-            warm, GenerationRow.org_id == "", GenerationRow.state == State.APPROVED
-        ):
-            hosts = await self._hosts.open_to("")
-            await self._bake(row, [host for host in hosts if row.id not in host.info.baked_generations])
+        if cold := [host for host in await self._hosts.open_to("") if await self._lacking(host)]:
+            async with self._store.change() as change:
+                for host in cold:
+                    change.enqueue(WarmHost(host_id=host.id))
 
-    def _start(self, row: GenerationRow) -> asyncio.Task[None]:
-        if row.id not in self._running:
-            task = self._running[row.id] = self._gateway.tasks.spawn(self._roll_out(row), name="rollout")
-            task.add_done_callback(lambda _: self._running.pop(row.id))
-        return self._running[row.id]
+    async def warm(self, job: WarmHost) -> None:
+        for host in await self._hosts.open_to(""):
+            for row in await self._lacking(host) if host.id == job.host_id else ():
+                await self._bake(Principal.system(), row, [host])
 
-    async def _roll_out(self, row: GenerationRow) -> None:
-        approvals = self._gateway.use(Approvals)
-        principal = await system(self._gateway, row.org_id)
-        siblings = await self._registry.generations(principal, row.template)
+    async def _lacking(self, host: Host) -> Sequence[GenerationRow]:
+        return await self._registry.find(
+            GenerationRow.org_id == "",
+            GenerationRow.template.in_(self._settings.warm),
+            GenerationRow.state == State.APPROVED,
+            GenerationRow.id.not_in(list(host.info.baked_generations)),
+        )
+
+    async def _roll_out(self, system: Principal, row: GenerationRow) -> None:
         hosts: list[Host] = []
+        failure = None
         # The first generation of an official template replaces nothing, and bakes when it is first used.
-        if row.org_id or len(siblings) > 1:
+        if row.org_id or len(await self._registry.generations(system, row.template)) > 1:
             await self._hosts.any()
             hosts = await self._hosts.open_to(row.org_id)
             try:
-                await self._bake(row, hosts)
+                await self._bake(system, row, hosts)
             except (Unavailable, Exhausted):
                 raise
             except StockadeError as error:
-                await approvals.move(principal, row, State.PENDING, error.message, method="rollout")
-                raise Conflict(
-                    f"Generation {row.id} did not start, so it was not rolled out. {error.message}",
-                    code="rollout_failed",
-                ) from error
-        async with self._gateway.write() as session:
-            waiting = (GenerationRow.state == State.APPROVED, GenerationRow.serving_since.is_(None))
-            promote = (
-                update(GenerationRow).where(GenerationRow.id == row.id, *waiting).values(serving_since=now())
-            )
-            if not await session.scalar(promote.returning(GenerationRow.id)):
-                return
-        await self._gateway.post(
-            principal,
-            "template.rolled_out",
-            action="template.roll_out",
-            resource=("generation", row.id),
-            details={"template": row.template, "generation": row.id, "hosts": [host.id for host in hosts]},
+                failure = error.message
+        approved = select(GenerationRow).filter_by(
+            org_id=row.org_id, template=row.template, state=State.APPROVED
         )
-        for other in await self._registry.generations(principal, row.template):
-            if other.state == State.APPROVED and other.id != row.id and other.state_at < row.state_at:
-                await approvals.move(
-                    principal, other, State.RETIRED, f"{row.id} replaced it.", method="superseded"
-                )
+        async with self._store.change(system, lock=registry_lock(row.org_id)) as change:
+            if not (new := await change.scalar(approved.filter_by(id=row.id, serving_since=None))):
+                return
+            if failure is not None:
+                move(change, system, new, State.PENDING, failure, "rollout")
+                return
+            new.serving_since = change.now
+            change.record(RolledOut.of(new, hosts=[host.id for host in hosts]))
+            for old in await change.scalars(approved.where(GenerationRow.state_at < new.state_at)):
+                move(change, system, old, State.RETIRED, f"{new.id} replaced it.", "superseded")
 
-    async def _bake(self, row: GenerationRow, hosts: Sequence[Host]) -> None:
+    async def _bake(self, system: Principal, row: GenerationRow, hosts: Sequence[Host]) -> None:
         try:
             for host in hosts:
                 manifest_of(row)
-                caller = (await system(self._gateway, row.org_id)).caller
-                request = PrepareImageRequest(caller=caller, image=await self._registry.image(row))
+                request = PrepareImageRequest(
+                    caller=system.caller, image=await self._registry.image(row, [host])
+                )
                 await host.machines.PrepareImage(request, timeout=_BAKE_DEADLINE)
                 host.info.baked_generations.append(row.id)  # Its own word comes with the next heartbeat.
         except StockadeError as error:

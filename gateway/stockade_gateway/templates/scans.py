@@ -9,18 +9,24 @@ from sqlalchemy import or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.templates.approvals import system
-from stockade_gateway.templates.registry import Registry
+from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.templates.approvals import Approvals
+from stockade_gateway.templates.events import Scanned
+from stockade_gateway.templates.jobs import ScanGenerations
+from stockade_gateway.templates.registry import Registry, registry_lock
 from stockade_gateway.templates.scanner import Match, NotScanned, Scanner, Subject, subject_of
 from stockade_gateway.templates.settings import SEVERITIES, Settings
 from stockade_gateway.templates.tables import FindingRow, GenerationRow
 from stockade_guest.images.packages import Inventory
+from stockade_services.home import Home
 from stockade_services.ids import new_id
 
 _FINDINGS_PER_EVENT = 500
 _BATCH = 200
+_FIRST_SCAN = timedelta(seconds=30)
+"""Whoever registers a generation scans it. The job steps in if that has not happened by then."""
 # A generation that is gone is still scanned for a time, so that a new advisory shows past exposure.
 _SCAN_REMOVED_FOR = timedelta(days=400)
 
@@ -30,35 +36,52 @@ def _family(subject: Subject) -> str:
 
 
 class Scans:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._settings = gateway.configured(Settings)
-        self._scanner = Scanner(self._settings, gateway.home.path / "advisories")
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        home: Home,
+        orgs: Orgs,
+        registry: Registry,
+        approvals: Approvals,
+    ) -> None:
+        self._store, self._settings, self._orgs = store, settings, orgs
+        self._registry, self._approvals = registry, approvals
+        self._scanner = Scanner(settings, home.path / "advisories")
 
     async def inventory(self, generation: str) -> Inventory:
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             stored = await session.scalar(
                 select(GenerationRow.inventory).where(GenerationRow.id == generation)
             )
         return Inventory.model_validate(stored)
 
-    async def scan_due(self) -> None:
-        """Scan what has not been for `scan_hours`, or since the database changed."""
+    async def queue_due(self) -> None:
+        if await self._due():
+            async with self._store.change() as change:
+                change.enqueue(ScanGenerations())
+
+    async def run(self, _: ScanGenerations) -> None:
+        rows = await self._due()
+        for start in range(0, len(rows), _BATCH):
+            await self.scan(rows[start : start + _BATCH])
+
+    async def _due(self) -> Sequence[GenerationRow]:
+        """What has not been scanned for `scan_hours`, or since the database changed."""
         stale = now() - timedelta(hours=self._settings.scan_hours)
         changed = await asyncio.to_thread(self._scanner.database_arrived_at)
         if changed and stale < changed <= now():
             stale = changed
-        rows = await self._gateway.use(Registry).find(
-            or_(GenerationRow.scan_tried_at.is_(None), GenerationRow.scan_tried_at < stale),
+        missed = GenerationRow.scan_tried_at.is_(None) & (GenerationRow.created_at < now() - _FIRST_SCAN)
+        return await self._registry.find(
+            missed | (GenerationRow.scan_tried_at < stale),
             or_(GenerationRow.removed_at.is_(None), GenerationRow.removed_at > now() - _SCAN_REMOVED_FOR),
         )
-        for start in range(0, len(rows), _BATCH):
-            await self.scan(rows[start : start + _BATCH])
 
     async def scan(self, rows: Sequence[GenerationRow], asked_by: Principal | None = None) -> None:
-        """One run of the scanner per ecosystem serves all the rows, which are updated in place."""
+        """One run of the scanner per ecosystem serves all the rows. The policy is then applied to them."""
         began = now()  # A database that arrives during this scan makes another due.
-        inventories = {row.id: await self.inventory(row.id) for row in rows}
+        inventories = {row.id: await self._readable_inventory(row.id) for row in rows}
         subjects = {
             generation: {subject_of(inventory, package) for package in inventory.packages}
             for generation, inventory in inventories.items()
@@ -80,46 +103,49 @@ class Scans:
             if not subjects[row.id]:
                 gaps.add("The image holds no record of any package.")
             own = [match for match in matches if match.subject in subjects[row.id]]
-            await self._store(row, own, families - failures.keys(), " ".join(sorted(gaps)), began, asked_by)
+            await self._save(row, own, families - failures.keys(), " ".join(sorted(gaps)), began, asked_by)
 
-    async def _store(
+    async def _save(
         self,
-        row: GenerationRow,
+        of: GenerationRow,
         matches: list[Match],
         scanned: set[str],
         gaps: str,
         moment: datetime,
         asked_by: Principal | None,
     ) -> None:
-        principal = asked_by or await system(self._gateway, row.org_id)
-        async with self._gateway.write(lock="findings") as session:
-            findings = await self._reconcile(session, row, matches, scanned)
+        principal = asked_by or await self._orgs.system(of.org_id)
+        dated = self._scanner.database_date(scanned)
+        async with self._store.change(principal, lock=registry_lock(of.org_id)) as change:
+            if (row := await change.get(GenerationRow, of.id)) is None:
+                return  # It went with its org.
+            findings = await self._reconcile(change, row, matches, scanned)
+            findings.sort(key=lambda finding: (finding.accepted_until or finding.due_at, finding.id))
             status = (
                 "not_scanned" if not scanned else "partial" if gaps else "findings" if findings else "clean"
             )
-            stored = await session.get_one(GenerationRow, row.id)
-            for target in (row, stored):
-                target.scan_status, target.scan_note, target.scan_tried_at = status, gaps, moment
-                target.scanned_at = moment if scanned else stored.scanned_at
-        findings.sort(key=lambda finding: (finding.accepted_until or finding.due_at, finding.id))
-        dated = self._scanner.database_date(scanned)
-        await self._gateway.post(
-            principal,
-            "template.scanned",
-            resource=("generation", row.id),
-            status="completed" if scanned else "failed",
-            reason="" if scanned else "not_scanned",
-            details={
-                "template": row.template,
-                "generation": row.id,
-                "result": status,
-                "note": gaps,
-                "ecosystems": sorted(scanned),
-                "database_at": dated and dated.isoformat(),
-                "counts": dict.fromkeys(SEVERITIES, 0) | Counter(finding.severity for finding in findings),
-                "findings": [_summary(finding) for finding in findings[:_FINDINGS_PER_EVENT]],
-            },
-        )
+            row.scan_status, row.scan_note, row.scan_tried_at = status, gaps, moment
+            row.scanned_at = moment if scanned else row.scanned_at
+            event = Scanned.of(
+                row,
+                result=status,
+                note=gaps,
+                ecosystems=sorted(scanned),
+                database_at=dated,
+                counts=dict.fromkeys(SEVERITIES, 0) | Counter(finding.severity for finding in findings),
+                findings=[_summary(finding) for finding in findings[:_FINDINGS_PER_EVENT]],
+            )
+            change.record(
+                event, status="completed" if scanned else "failed", reason="" if scanned else status
+            )
+            await self._approvals.apply_policy(change, row.org_id)
+
+    async def _readable_inventory(self, generation: str) -> Inventory:
+        """A damaged one counts as empty, and so as not scanned. It must not stop the scan of the others."""
+        try:
+            return await self.inventory(generation)
+        except ValueError:
+            return Inventory()
 
     async def _reconcile(
         self, session: AsyncSession, row: GenerationRow, matches: list[Match], scanned: set[str]

@@ -10,7 +10,7 @@ SEVERITIES: tuple[Severity, ...] = ("low", "medium", "unknown", "high", "critica
 """Mildest first. An advisory with no score blocks approval wherever a medium one would."""
 
 
-class Policy(BaseModel):
+class ApprovalPolicy(BaseModel):
     """When a generation may be approved."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -19,9 +19,9 @@ class Policy(BaseModel):
     block_severity: Severity | None = None
     require_scan: bool = False
 
-    def tightened(self, other: "Policy") -> "Policy":
+    def tightened(self, other: "ApprovalPolicy") -> "ApprovalPolicy":
         blocks = [severity for severity in (self.block_severity, other.block_severity) if severity]
-        return Policy(
+        return ApprovalPolicy(
             approval="manual" if "manual" in (self.approval, other.approval) else "automatic",
             block_severity=min(blocks, key=SEVERITIES.index, default=None),
             require_scan=self.require_scan or other.require_scan,
@@ -41,7 +41,7 @@ class Deadlines(BaseModel):
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    policy: Policy = Policy()
+    policy: ApprovalPolicy = ApprovalPolicy()
     signing_key_file: Path | None = None
     warm: list[str] = ["base", "code-interpreter"]
 

@@ -7,30 +7,30 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.templates.settings import Settings
 from stockade_guest.images.manifest import Manifest
 from stockade_guest.images.signing import TRUSTED_KEYS_FILE, sign_generation
 from stockade_services.config import ConfigError
+from stockade_services.home import Home
 
 
 class Signer:
-    def __init__(self, gateway: Gateway) -> None:
-        path = gateway.configured(Settings).signing_key_file
+    def __init__(self, settings: Settings, home: Home) -> None:
+        path = settings.signing_key_file
         if path is None:
-            path = gateway.home.state("gateway") / "image-signing.key"
+            path = home.state("gateway") / "image-signing.key"
             if not path.exists():
                 new = Ed25519PrivateKey.generate()
                 _write(path, new.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
         self._key = _load(path)
-        self._trusted_keys = gateway.home.path / TRUSTED_KEYS_FILE
+        self._publish(home.path / TRUSTED_KEYS_FILE)
 
-    def publish(self) -> None:
+    def _publish(self, path: Path) -> None:
         """Add the public key to those that this home's hostd trusts. Earlier keys stay, for their images."""
         public = self._key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
-        trusted = self._trusted_keys.read_bytes() if self._trusted_keys.exists() else b""
+        trusted = path.read_bytes() if path.exists() else b""
         if public not in trusted:
-            _write(self._trusted_keys, trusted + public, 0o644)
+            _write(path, trusted + public, 0o644)
 
     def sign(self, manifest: Manifest) -> bytes:
         return sign_generation(manifest, self._key)

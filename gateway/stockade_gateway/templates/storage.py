@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.peers import Peers
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.keys.keyring import Keyring
 from stockade_protos.snapshot.v1 import store_pb2 as store
 from stockade_protos.snapshot.v1.store_pb2_grpc import StoreServiceStub
@@ -24,13 +25,12 @@ def blob_ref(org_id: str, blob: str) -> store.Ref:
 class ImageStorage:
     """An org's bundle is sealed with the data key that has the bundle's id."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._store = StoreServiceStub(gateway.channel("snapshotd"))
-        self._is_local = gateway.settings.peer("snapshotd").startswith("unix:")
+    def __init__(self, settings: GatewaySettings, peers: Peers, keyring: Keyring) -> None:
+        self._keyring, self._store = keyring, StoreServiceStub(peers.channel("snapshotd"))
+        self._is_local = settings.peer("snapshotd").startswith("unix:")
 
     async def put(self, ref: store.Ref, files: Mapping[str, Path]) -> None:
-        key = await self._gateway.use(Keyring).create(ref.org_id, ref.id) if ref.org_id else b""
+        key = await self._keyring.create(ref.org_id, ref.id) if ref.org_id else b""
         bundle = store.Access(ref=ref, key=key)
         if self._is_local:
             sources = [store.Source(name=name, path=str(path)) for name, path in files.items()]
@@ -45,7 +45,7 @@ class ImageStorage:
                 await asyncio.to_thread(file.write, part.data)
 
     async def key(self, ref: store.Ref) -> bytes:
-        return await self._gateway.use(Keyring).open(ref.org_id, ref.id) if ref.org_id else b""
+        return await self._keyring.open(ref.org_id, ref.id) if ref.org_id else b""
 
 
 async def chunks(path: Path) -> AsyncIterator[bytes]:

@@ -27,7 +27,7 @@ class BuildLogRow(BuildLine, Base):
     __tablename__ = "template_build_logs"
 
 
-class PolicyRow(Base):
+class ApprovalPolicyRow(Base):
     __tablename__ = "template_policies"
 
     org_id: Mapped[str] = mapped_column(primary_key=True)

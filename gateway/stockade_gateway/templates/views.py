@@ -8,8 +8,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from stockade_gateway.core.bodies import View
-from stockade_gateway.templates.findings import Status, status_of
-from stockade_gateway.templates.model import FindingInfo, GenerationInfo, State
+from stockade_gateway.templates.model import FindingInfo, FindingStatus, GenerationInfo, State
 from stockade_gateway.templates.registry import serving
 from stockade_gateway.templates.rollout import Rollout
 from stockade_guest.images.manifest import Manifest
@@ -126,7 +125,7 @@ class Finding(View):
     package: str
     version: str
     fixed_version: str | None
-    status: Status
+    status: FindingStatus
     first_seen: datetime
     due_at: datetime
     accepted_by: str | None
@@ -135,7 +134,7 @@ class Finding(View):
 
     @classmethod
     def of(cls, row: FindingInfo, template: str) -> Self:
-        derived = {"template": template, "aliases": row.aliases.split(), "status": status_of(row)}
+        derived = {"template": template, "aliases": row.aliases.split()}
         return cls(**{name: getattr(row, name) for name in cls.model_fields.keys() - derived}, **derived)
 
 

@@ -15,6 +15,7 @@ from stockade_gateway.deletions.receipts import Receipts
 from stockade_gateway.deletions.removers import Removers
 from stockade_gateway.deletions.requests import CompleteDeletion
 from stockade_gateway.deletions.termination import RESOURCES, OrgTermination
+from stockade_gateway.egress.model import EGRESS_CHOICE
 from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts import health_routes
 from stockade_gateway.hosts import routes as host_routes
@@ -50,6 +51,7 @@ from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.replay import SandboxReplay
 from stockade_gateway.sandboxes.requests import SandboxRequest
 from stockade_gateway.sandboxes.termination import Termination
+from stockade_gateway.templates.building.builder import ImageBuilder
 from stockade_protos.gateway.v1.deletion_pb2_grpc import add_DeletionServiceServicer_to_server
 from stockade_protos.gateway.v1.encryption_pb2_grpc import add_EncryptionServiceServicer_to_server
 from stockade_protos.gateway.v1.identity_pb2_grpc import add_IdentityServiceServicer_to_server
@@ -74,6 +76,7 @@ def install(g: Gateway) -> None:
     g.jobs.work(ExpireSandbox, g.use(Power).expire)
     g.jobs.work(UndoWake, g.use(Power).undo_wake)
     g.jobs.work(ExpireSnapshot, g.use(Expiry).expire)
+    g.use(ImageBuilder, _egress=EGRESS_CHOICE)
     for path in sorted(Path(__file__).parent.parent.glob("*/plugin.py")):
         importlib.import_module(f"stockade_gateway.{path.parent.name}.plugin").install(g)
     options: dict[str, Any] = {

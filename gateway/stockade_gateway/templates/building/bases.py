@@ -2,10 +2,10 @@
 
 import asyncio
 import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.images import BaseImage, read_pulled
 from stockade_gateway.templates.building.layers import Workspace
@@ -19,40 +19,40 @@ from stockade_guest.images.manifest import Manifest
 from stockade_guest.images.signing import UntrustedImage, verify_rootfs
 from stockade_guest.images.squashfs import unpacking
 from stockade_services.destinations import DestinationSettings
+from stockade_services.home import Home
 
 
+@dataclass
 class Bases:
-    def __init__(
-        self,
-        gateway: Gateway,
-        principal: Principal,
-        request: BuildRequest,
-        workspace: Workspace,
-        log: BuildLog,
-    ) -> None:
-        self._gateway, self._principal, self._request = gateway, principal, request
-        self._workspace, self._log = workspace, log
-        self._login_registry = request.registry
-        self.found: dict[str, BaseImage] = {}
-        self.packed: dict[str, Path] = {}
-        """Root filesystems that need no packing, by the digest of their base."""
+    _settings: Settings
+    _home: Home
+    _registry: Registry
+    _storage: ImageStorage
+    _principal: Principal
+    _request: BuildRequest
+    _workspace: Workspace
+    _log: BuildLog
+    _login_registry: str = ""
+    found: dict[str, BaseImage] = field(default_factory=dict)
+    packed: dict[str, Path] = field(default_factory=dict)
+    """Root filesystems that need no packing, by the digest of their base."""
 
     async def get(self, name: str) -> BaseImage:
         if name == "scratch":
             return BaseImage()
         if name not in self.found:
             template = name.partition("@")[0]
-            own = await self._gateway.use(Registry).templates(self._principal)
+            own = await self._registry.templates(self._principal)
             # A template's own name means the image of that name, or each build would stack on the last.
             is_template = is_official(template) or (template in own and name != self._request.name)
             self.found[name] = await (self._template(name) if is_template else self._pull(name))
         return self.found[name]
 
     async def _template(self, name: str) -> BaseImage:
-        row = await self._gateway.use(Registry).resolve(self._principal, name)
+        row = await self._registry.resolve(self._principal, name)
         self._log.say(f"Reading generation {row.id} of the template {row.template}")
         rootfs = self.packed[row.id] = self._workspace.new_path()
-        await self._gateway.use(ImageStorage).get(generation_ref(row.org_id, row.id), "rootfs", rootfs)
+        await self._storage.get(generation_ref(row.org_id, row.id), "rootfs", rootfs)
         return await asyncio.to_thread(self._unpack, manifest_of(row), rootfs)
 
     def _unpack(self, manifest: Manifest, rootfs: Path) -> BaseImage:
@@ -67,7 +67,7 @@ class Bases:
     async def _pull(self, reference: str) -> BaseImage:
         self._log.say(f"Pulling {reference}")
         request, registry = self._request, registry_of(reference)
-        self._login_registry = self._login_registry or registry
+        self._login_registry = self._login_registry or request.registry or registry
         if request.registry_username and not self._login_registry:
             raise BuildFailed(
                 f"To pull with credentials, put the registry's host before {reference[:200]!r}."
@@ -76,9 +76,9 @@ class Bases:
         directory = await pull(
             reference,
             self._workspace,
-            DestinationSettings.load(self._gateway.home),
+            DestinationSettings.load(self._home),
             (request.registry_username, request.registry_password) if is_login_for_it else None,
-            insecure=registry in self._gateway.configured(Settings).insecure_registries,
+            insecure=registry in self._settings.insecure_registries,
         )
         image = await asyncio.to_thread(read_pulled, self._workspace, directory)
         await asyncio.to_thread(shutil.rmtree, directory)

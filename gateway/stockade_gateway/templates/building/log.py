@@ -7,18 +7,16 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from sqlalchemy import insert, update
+from sqlalchemy import func, insert, select
 
-from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.templates.tables import BuildLogRow, BuildRow
+from stockade_gateway.core.store import Store
+from stockade_gateway.templates.tables import BuildLogRow
 
 MAX_OUTPUT_LINES = 20_000
 MAX_LINE = 2000
 REDACTED = "[redacted]"
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _FLUSH_SECONDS = 0.2
-HEARTBEAT_SECONDS = 5.0
 
 
 class Lines:
@@ -91,35 +89,27 @@ class Lines:
 
 
 class BuildLog(Lines):
-    def __init__(self, gateway: Gateway, build_id: str, secrets: Iterable[str]) -> None:
+    def __init__(self, store: Store, build_id: str, secrets: Iterable[str]) -> None:
         super().__init__(secrets)
-        self._gateway, self._build_id = gateway, build_id
-        self._stored = 0
-        self._flushed_at = now()
+        self._store, self._build_id = store, build_id
         self._closing = asyncio.Event()
 
     async def store_until_closed(self) -> None:
-        """Each write also tells other gateways that the build is alive."""
         while not self._closing.is_set():
             await asyncio.sleep(_FLUSH_SECONDS)
-            if self.pending or (now() - self._flushed_at).total_seconds() > HEARTBEAT_SECONDS:
-                await self._flush()
+            await self._flush()
         await self._flush()
 
     def close(self) -> None:
         self._closing.set()
 
     async def _flush(self) -> None:
-        lines, self._flushed_at = self.pending[:], now()
-        rows = [
-            {"build_id": self._build_id, "number": number, "at": self._flushed_at, "line": line}
-            for number, line in enumerate(lines, start=self._stored)
-        ]
-        async with self._gateway.write() as session:
-            await session.execute(
-                update(BuildRow).where(BuildRow.id == self._build_id).values(heartbeat_at=now())
-            )
-            if rows:
-                await session.execute(insert(BuildLogRow), rows)
-        self._stored += len(lines)
-        del self.pending[: len(lines)]
+        if lines := self.pending[:]:
+            last = select(func.coalesce(func.max(BuildLogRow.number), -1)).filter_by(build_id=self._build_id)
+            async with self._store.change() as change:
+                rows = [
+                    {"build_id": self._build_id, "number": number, "at": change.now, "line": line}
+                    for number, line in enumerate(lines, start=(await change.execute(last)).scalar_one() + 1)
+                ]
+                await change.execute(insert(BuildLogRow), rows)
+            del self.pending[: len(lines)]

@@ -3,53 +3,44 @@
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
-from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.requests import SandboxRequest
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.log import BuildLog
 from stockade_gateway.templates.storage import chunks
 from stockade_guest.images.interpreter import MOUNT_POINT
-from stockade_guest.images.official import BUILDER
 from stockade_protos.host.v1 import guest_pb2 as guest
 from stockade_services.errors import NotFound
 
 _SCRIPT = Path(__file__).with_name("in_guest.py")
 _STAGE = "/.stockade/scratch/stage"
-BUILD_LABEL = "stockade.build"
 
 
+@dataclass
 class BuildMachine:
     """Starts at its first use, so a build that is wholly cached boots nothing."""
 
-    def __init__(
-        self,
-        gateway: Gateway,
-        principal: Principal,
-        build_id: str,
-        options: Mapping[str, object],
-        seconds: int,
-        log: BuildLog,
-    ) -> None:
-        self._gateway, self._principal, self._options, self._log = gateway, principal, options, log
-        self._request = SandboxRequest(
-            template=BUILDER, ttl_seconds=seconds, metadata={BUILD_LABEL: build_id}
-        )
-        self._host: Host | None = None
-        self._steps = 0
-        self.sandbox_id = ""
+    _sandboxes: Sandboxes
+    _access: Access
+    _principal: Principal
+    _request: SandboxRequest
+    _options: Mapping[str, object]
+    _log: BuildLog
+    _host: Host | None = None
+    _steps: int = 0
+    sandbox_id: str = ""
 
     async def close(self) -> None:
         if self._host:
             self._host = None
             with suppress(NotFound):
-                await self._gateway.use(Removal).delete(self._principal, self.sandbox_id)
+                await self._sandboxes.delete(self._principal, self.sandbox_id)
 
     async def load(self, rootfs: Path) -> None:
         """Make this the image that the following steps change."""
@@ -82,11 +73,11 @@ class BuildMachine:
     async def _started(self) -> Host:
         if self._host is None:
             self._log.say("Starting a microVM for the steps")
-            row = await self._gateway.use(Sandboxes).create(
+            row = await self._sandboxes.create(
                 self._principal, self._request, options=self._options, purpose="build"
             )
             self.sandbox_id = row.id
-            _, self._host = await self._gateway.use(Access).reach(self._principal, row.id)
+            _, self._host = await self._access.reach(self._principal, row.id)
         return self._host
 
     async def _upload(self, source: Path, name: str) -> None:

@@ -1,31 +1,35 @@
 """The layers of steps that have succeeded, sealed, and private to one template of one org."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import select
 
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.templates.storage import ImageStorage, blob_ref
 from stockade_gateway.templates.tables import CachedStepRow
 from stockade_services.errors import Corrupt, NotFound
 from stockade_services.ids import new_id
 
 
+@dataclass
 class StepCache:
-    def __init__(self, gateway: Gateway, org_id: str, template: str) -> None:
-        self._gateway, self._org_id, self._template = gateway, org_id, template
+    _store: Store
+    _storage: ImageStorage
+    _org_id: str
+    _template: str
 
     async def get(self, key: str, destination: Path) -> bool:
         own = (CachedStepRow.org_id == self._org_id, CachedStepRow.template == self._template)
         query = select(CachedStepRow).where(*own, CachedStepRow.key == key)
-        async with self._gateway.write() as session:
-            row = await session.scalar(query.order_by(CachedStepRow.created_at.desc()).limit(1))
+        async with self._store.change() as change:
+            row = await change.scalar(query.order_by(CachedStepRow.created_at.desc()).limit(1))
             if row is None:
                 return False
             row.used_at = now()
         try:
-            await self._gateway.use(ImageStorage).get(blob_ref(self._org_id, row.id), "layer", destination)
+            await self._storage.get(blob_ref(self._org_id, row.id), "layer", destination)
         except (NotFound, Corrupt):
             return False
         return True
@@ -40,6 +44,6 @@ class StepCache:
             created_at=now(),
             used_at=now(),
         )
-        async with self._gateway.write() as session:
-            session.add(row)
-        await self._gateway.use(ImageStorage).put(blob_ref(self._org_id, row.id), {"layer": layer})
+        async with self._store.change() as change:
+            change.add(row)
+        await self._storage.put(blob_ref(self._org_id, row.id), {"layer": layer})

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Discriminator, Field, Tag
+from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter
 
 from stockade_gateway.core.bodies import Body
 from stockade_services.egress_rules import MAX_ENTRIES, MAX_ENTRY_LENGTH, Entry, Mode, Rules
@@ -58,6 +58,7 @@ EgressChoice = Annotated[
     Annotated[str, Field(max_length=80), Tag("text")] | Annotated[PolicyRequest, Tag("object")], _BY_SHAPE
 ]
 """A policy's name, `name@version`, or a policy for one sandbox alone."""
+EGRESS_CHOICE: TypeAdapter[EgressChoice] = TypeAdapter(EgressChoice)
 
 
 class Approval(BaseModel):
@@ -115,7 +116,6 @@ class Ceiling(BaseModel):
 class OrgEgress(BaseModel):
     default_policy: str = DENY_ALL.name
     ceiling: Ceiling = Ceiling()
-    revision: int = Field(0, exclude=True)
 
 
 class Effective(BaseModel):

@@ -7,13 +7,16 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from stockade_gateway.core.bodies import invalid
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
 from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.sandboxes.access import Access
+from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes, SandboxRequest
 from stockade_gateway.templates.building import dockerfile
 from stockade_gateway.templates.building.assembly import Assembly, pack
 from stockade_gateway.templates.building.bases import Bases
@@ -30,25 +33,20 @@ from stockade_gateway.templates.building.tree import Tree
 from stockade_gateway.templates.intake import BuiltImage, built_official
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.settings import Settings
+from stockade_gateway.templates.storage import ImageStorage
 from stockade_guest.images import official_image
 from stockade_guest.images.manifest import FileDigest, Manifest
-from stockade_guest.images.official import fresh_official_image
+from stockade_guest.images.official import BUILDER, fresh_official_image
 from stockade_guest.images.packages import take_inventory
+from stockade_services.errors import StockadeError
+from stockade_services.home import Home
 from stockade_services.tasks import to_completion
 
-
-def sandbox_options(gateway: Gateway, request: BuildRequest) -> dict[str, object]:
-    if request.egress is None:
-        return {}
-    try:
-        return {"egress": TypeAdapter(gateway.create_options["egress"][0]).validate_python(request.egress)}
-    except ValidationError as error:
-        raise invalid({**fault, "loc": ("egress", *fault["loc"])} for fault in error.errors()) from None
+BUILD_LABEL = "stockade.build"
 
 
 @dataclass(frozen=True)
-class Job:
-    gateway: Gateway
+class RunningBuild:
     principal: Principal
     id: str
     source: str
@@ -57,20 +55,47 @@ class Job:
     directory: Path
     log: BuildLog
 
-    async def make(self) -> BuiltImage:
-        settings = self.gateway.configured(Settings)
-        if self.source == "official":
-            return await self._official(settings)
-        inputs = self._inputs()
-        with Workspace(self.directory, settings.max_image_mb << 20) as workspace:
-            stage, record = await self._stage(workspace, settings)
-            self.log.say("Packing the root filesystem")
-            rootfs = self.directory / "rootfs"
+
+@dataclass
+class ImageBuilder:
+    _store: Store
+    _settings: Settings
+    _home: Home
+    _orgs: Orgs
+    _sandboxes: Sandboxes
+    _access: Access
+    _registry: Registry
+    _storage: ImageStorage
+    _egress: TypeAdapter[Any]
+    """What a sandbox's option `egress` takes."""
+
+    def sandbox_options(self, request: BuildRequest) -> dict[str, object]:
+        try:
+            return {} if request.egress is None else {"egress": self._egress.validate_python(request.egress)}
+        except ValidationError as error:
+            raise invalid({**fault, "loc": ("egress", *fault["loc"])} for fault in error.errors()) from None
+
+    async def delete_machines(self, principal: Principal, build_id: str) -> None:
+        """Those that an interrupted run left."""
+        for row in await self._sandboxes.find(
+            principal, Filter(purpose="build", metadata={BUILD_LABEL: build_id})
+        ):
+            with suppress(StockadeError):  # It has a deadline, too.
+                await self._sandboxes.delete(principal, row.id)
+
+    async def make(self, build: RunningBuild) -> BuiltImage:
+        if build.source == "official":
+            return await self._official(build)
+        inputs = _inputs(build)
+        with Workspace(build.directory, self._settings.max_image_mb << 20) as workspace:
+            stage, record = await self._stage(build, workspace)
+            build.log.say("Packing the root filesystem")
+            rootfs = build.directory / "rootfs"
             await asyncio.to_thread(_finish, stage, rootfs, workspace.max_bytes)
-        request = self.request
+        request = build.request
         manifest = Manifest(
             template=request.name,
-            org_id=self.principal.org_id,
+            org_id=build.principal.org_id,
             rootfs=await asyncio.to_thread(FileDigest.of, rootfs),
             disk_mb=request.size_mb,
             env=stage.env,
@@ -82,40 +107,39 @@ class Job:
         )
         inventory = await asyncio.to_thread(take_inventory, rootfs)
         rebuild = "never" if not inputs else "automatic" if request.auto_rebake else "on_request"
-        record |= {"source": self.source, "build_id": self.id}
+        record |= {"source": build.source, "build_id": build.id}
         return BuiltImage(manifest, rootfs, inventory, record, rebuild=rebuild, inputs=inputs)
 
-    def _inputs(self) -> dict[str, Path]:
-        """What a rebake needs. Secrets are never stored, so a build that had any cannot be repeated."""
-        if self.uploads.archive or self.request.secret_values:
-            return {}
-        inputs = {"request": self.directory / "kept-request"}
-        inputs["request"].write_text(self.request.model_dump_json())
-        if self.uploads.context:
-            inputs["context"] = self.directory / "kept-context"
-            os.link(self.uploads.context, inputs["context"])
-        return inputs
-
-    async def _stage(self, workspace: Workspace, settings: Settings) -> tuple[Stage, dict[str, object]]:
-        request = self.request
-        if self.uploads.archive:
-            self.log.say("Reading the archive")
-            image = await asyncio.to_thread(read_archive, workspace, self.uploads.archive)
+    async def _stage(self, build: RunningBuild, workspace: Workspace) -> tuple[Stage, dict[str, object]]:
+        request = build.request
+        if build.uploads.archive:
+            build.log.say("Reading the archive")
+            image = await asyncio.to_thread(read_archive, workspace, build.uploads.archive)
             return Stage.on(image), {"bases": [image.digest]}
-        bases = Bases(self.gateway, self.principal, request, workspace, self.log)
+        bases = Bases(
+            self._settings,
+            self._home,
+            self._registry,
+            self._storage,
+            build.principal,
+            request,
+            workspace,
+            build.log,
+        )
         if request.dockerfile is None:
             image = await bases.get(request.image_ref or "")
             return Stage.on(image), {"bases": [image.digest]}
         context = None
-        if self.uploads.context:
-            context = await asyncio.to_thread(workspace.open_file, self.uploads.context, "The build context")
-        org = await self.gateway.use(Orgs).get(self.principal.org_id)
-        seconds = min(settings.build_timeout_seconds, org.max_ttl_seconds)
-        options = sandbox_options(self.gateway, request)
-        machine = BuildMachine(self.gateway, self.principal, self.id, options, seconds, self.log)
-        cache = StepCache(self.gateway, org.id, request.name)
+        if build.uploads.context:
+            context = await asyncio.to_thread(workspace.open_file, build.uploads.context, "The build context")
+        org = await self._orgs.get(build.principal.org_id)
+        seconds = min(self._settings.build_timeout_seconds, org.max_ttl_seconds)
+        sandbox = SandboxRequest(template=BUILDER, ttl_seconds=seconds, metadata={BUILD_LABEL: build.id})
+        options = self.sandbox_options(request)
+        machine = BuildMachine(self._sandboxes, self._access, build.principal, sandbox, options, build.log)
+        cache = StepCache(self._store, self._storage, org.id, request.name)
         files = await asyncio.to_thread(context_tree, context)
-        assembly = Assembly(request, workspace, files, bases, machine, cache, self.log)
+        assembly = Assembly(request, workspace, files, bases, machine, cache, build.log)
         try:
             stage = await assembly.follow(dockerfile.parse(request.dockerfile))
         finally:
@@ -129,29 +153,41 @@ class Job:
             "steps_cached": assembly.steps_cached,
         }
 
-    async def _official(self, settings: Settings) -> BuiltImage:
+    async def _official(self, build: RunningBuild) -> BuiltImage:
         """A template's first build fills the machine's cache. Later ones take what the mirror has now."""
-        name, abandoned = self.request.name, threading.Event()
-        is_first = name not in await self.gateway.use(Registry).templates(self.principal)
+        name, abandoned = build.request.name, threading.Event()
+        is_first = name not in await self._registry.templates(build.principal)
 
         def progress(line: str) -> None:
             if abandoned.is_set():
                 raise BuildFailed("The build was stopped.")
-            self.log.say(line)
+            build.log.say(line)
 
         def make() -> BuiltImage:
-            if is_first and not (self.request.hold or settings.debian_sources):
+            if is_first and not (build.request.hold or self._settings.debian_sources):
                 image = official_image(name, progress)
                 return built_official(image, image.inventory())
-            image = fresh_official_image(name, self.directory, progress, settings.debian_sources)
+            image = fresh_official_image(name, build.directory, progress, self._settings.debian_sources)
             return built_official(image, take_inventory(image.rootfs))
 
         try:
             built = await asyncio.to_thread(make)
         finally:
             abandoned.set()
-        built.record["build_id"] = self.id
+        built.record["build_id"] = build.id
         return built
+
+
+def _inputs(build: RunningBuild) -> dict[str, Path]:
+    """What a rebake needs. Secrets are never stored, so a build that had any cannot be repeated."""
+    if build.uploads.archive or build.request.secret_values:
+        return {}
+    inputs = {"request": build.directory / "kept-request"}
+    inputs["request"].write_text(build.request.model_dump_json())
+    if build.uploads.context:
+        inputs["context"] = build.directory / "kept-context"
+        os.link(build.uploads.context, inputs["context"])
+    return inputs
 
 
 def _finish(stage: Stage, rootfs: Path, max_bytes: int) -> None:
