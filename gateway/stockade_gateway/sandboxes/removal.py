@@ -44,9 +44,11 @@ def snapshot_artifacts(row: SnapshotInfo) -> Sequence[artifacts.Artifact]:
     return artifacts.bundle(KIND_SNAPSHOT, row.id, label=label, key_owner=row.id, hosts=row.hosts)
 
 
-def mark_deleted(change: Change, row: SnapshotRow, deletion_id: str, reason: str) -> None:
-    """It is recorded, unless the snapshot never came to be."""
-    if row.status == SnapshotStatus.READY:
+def mark_deleted(
+    change: Change, row: SnapshotRow, deletion_id: str, reason: str, *, refused: bool = False
+) -> None:
+    """It is recorded unless its host `refused` it: the log may show one as made whose answer never came."""
+    if row.status == SnapshotStatus.READY or not refused:
         deleted = SnapshotDeleted(row.id, sandbox_id=row.sandbox_id, kind_=row.kind, deletion_id=deletion_id)
         change.record(deleted, reason=reason)
     row.status, row.deleted_at, row.deletion_id = SnapshotStatus.DELETED, now(), deletion_id

@@ -86,7 +86,7 @@ class Snapshots:
             deletion_id = await self._deletions.begin(
                 change, principal, resource=("snapshot", row.id), artifacts=snapshot_artifacts(row)
             )
-            mark_deleted(change, row, deletion_id, reason)
+            mark_deleted(change, row, deletion_id, reason, refused=again)
         return row
 
     async def access(self, row: SnapshotInfo) -> store_pb2.Access:

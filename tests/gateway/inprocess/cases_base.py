@@ -195,14 +195,14 @@ async def change_lifecycle(rig, org):
     return lambda: org.patch(f"/v1/sandboxes/{sandbox}/lifecycle", json={"ttl_seconds": 999})
 
 
-def _step(verb, event, probe, first=None, body=None):
+def _step(verb, event, probe, first=None, body=None, **options):
     async def step(rig, org):
         sandbox = await org.sandbox()
         if first:
             ok(await org.post(f"/v1/sandboxes/{sandbox}/{first}"))
         return lambda: org.post(f"/v1/sandboxes/{sandbox}/{verb}", json=body)
 
-    case(f"POST /v1/sandboxes/{{sandbox_id}}/{verb}", event, probe, by_host=True)(step)
+    case(f"POST /v1/sandboxes/{{sandbox_id}}/{verb}", event, probe, by_host=True, **options)(step)
 
 
 _step("pause", "sandbox.paused", STATES)
@@ -211,11 +211,7 @@ _step("hibernate", "sandbox.hibernated", STATES)
 _step("wake", "sandbox.woken", STATES, first="hibernate")
 _step("fork", "sandbox.created", STARTED)
 _step("fork-tree", "sandbox.created", STARTED, body={"count": 2})
-_step(
-    "snapshots",
-    "snapshot.created",
-    SNAPSHOTS,
-)
+_step("snapshots", "snapshot.created", SNAPSHOTS, undone_by="snapshot.deleted")
 
 
 @case("POST /v1/sandboxes/{sandbox_id}/promote", "sandbox.destroyed", STATES, by_host=True)

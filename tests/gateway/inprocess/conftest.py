@@ -1,4 +1,5 @@
 import pytest
+import structlog
 
 from tests.gateway.inprocess.rig import running_rig
 from tests.harness.images import offering
@@ -9,6 +10,17 @@ def only_the_base_image():
     with offering(("base",)) as environment, pytest.MonkeyPatch.context() as patch:
         patch.setenv("STOCKADE_IMAGE_CACHE", environment["STOCKADE_IMAGE_CACHE"])
         yield
+
+
+@pytest.fixture(scope="package", autouse=True)
+def plain_tracebacks():
+    """By default structlog draws each one with its local variables, which takes seconds."""
+    before = structlog.get_config()
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()]
+    )
+    yield
+    structlog.configure(**before)
 
 
 @pytest.fixture

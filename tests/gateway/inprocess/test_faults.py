@@ -8,7 +8,8 @@ import pytest
 import pytest_asyncio
 from fastapi.routing import iter_route_contexts
 
-from stockade_gateway.core.change import Change
+from stockade_gateway.identity.api_keys import ApiKeys
+from stockade_gateway.identity.events import KeyRevoked
 from stockade_gateway.wiring.daemon import app_of
 from tests.gateway.inprocess.cases import CASES, EXEMPT
 from tests.gateway.inprocess.faults import killed_at
@@ -56,7 +57,8 @@ async def _outcomes(rig, case):
             await rig.reconcile()
         now = await state()
         where = f"{'after' if after else 'before'} commit {commit}" if kill.happened else "nowhere"
-        yield where, now[0] != before[0], now[1] != before[1]
+        undone = await rig.events(case.undone_by, org)
+        yield where, now[0] != before[0], now[1] > before[1] + len(undone)
         if not kill.happened:
             assert response.status_code < 400, response.text
             assert rig.last_route == case.route
@@ -87,15 +89,11 @@ async def test_every_route_that_can_change_something_has_a_case(rig):
     assert sorted((covered | EXEMPT.keys()) - routes) == []
 
 
-async def test_the_test_fails_when_an_event_is_committed_apart_from_its_change(rig, monkeypatch):
-    write = Change.write_follow_ups
+async def test_the_test_fails_when_an_event_is_committed_after_its_change(rig, monkeypatch):
+    async def revoke(self, principal, key_id):
+        await rig.sql("UPDATE api_keys SET revoked_at = created_at WHERE id = :id", id=key_id)
+        await rig.store.record(principal, KeyRevoked(key_id, name="ci"))
 
-    async def afterwards(change):
-        if any(event.event == "key.revoked" for event in change.events):
-            await change.flush()
-            await (await change.connection()).commit()
-        await write(change)
-
-    monkeypatch.setattr(Change, "write_follow_ups", afterwards)
-    outcomes = _outcomes(rig, CASES["DELETE /v1/keys/{key} revoke_key key.revoked"])
-    assert ("after commit 1", True, False) in [await anext(outcomes), await anext(outcomes)]
+    monkeypatch.setattr(ApiKeys, "revoke", revoke)
+    case = CASES["DELETE /v1/keys/{key} revoke_key key.revoked"]
+    assert ("after commit 1", True, False) in [outcome async for outcome in _outcomes(rig, case)]
