@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from sqlalchemy import select
-from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.core.change import Change
 from stockade_gateway.databases.tables import DatabaseRow, Phase
 from stockade_gateway.gateway import Gateway
 from stockade_services.errors import NotFound
@@ -43,7 +43,7 @@ class DatabaseCatalog:
             return (await session.scalars(query.order_by(DatabaseRow.created_at, DatabaseRow.id))).all()
 
     @asynccontextmanager
-    async def editing(self, database_id: str) -> AsyncIterator[tuple[AsyncSession, DatabaseRow]]:
+    async def editing(self, database_id: str) -> AsyncIterator[tuple[Change, DatabaseRow]]:
         """Raises NotFound once it is deleted, so that no late work adds to it."""
         async with self._gateway.write() as session:
             row = await session.get(DatabaseRow, database_id, with_for_update=True)

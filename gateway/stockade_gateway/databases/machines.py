@@ -29,8 +29,9 @@ class Machines:
     async def bring_up(self, principal: Principal, database: DatabaseRow) -> None:
         """It can be cut short anywhere: the next attempt throws away what this one made."""
         if not database.initialised:
-            volume = await self._gateway.use(Volumes).create_for(principal, database.id, database.storage_mb)
-            database = await self._catalog.update(database.id, volume_id=volume.id)
+            async with self._gateway.store.change(principal) as change:
+                volume_id = self._gateway.use(Volumes).create_for(change, database.id, database.storage_mb)
+            database = await self._catalog.update(database.id, volume_id=volume_id)
         # A machine on a silent host keeps its volume, and with it keeps a second server off that volume.
         with suppress(Unavailable, TimedOut):
             await self.tidy(principal, database)

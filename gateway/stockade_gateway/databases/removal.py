@@ -27,7 +27,7 @@ class DatabaseRemoval:
             for row in (database, *await session.scalars(tests)):
                 row.phase, row.sealed_password, row.label, row.error = Phase.DELETED, None, None, None
                 remains.append(artifacts.Artifact(type=MACHINES, of="database", id=row.id))
-                remains += await volumes.surrender(session, row.id)
+                remains += await volumes.delete_with(session, row.id)
             if not database.is_restore_test:
                 await session.execute(delete(GrantRow).filter_by(database_id=database_id))
                 await session.execute(delete(ArchivedRow).filter_by(database_id=database_id))

@@ -1,10 +1,11 @@
 """The public VolumeService."""
 
+from dataclasses import dataclass
+
 from google.protobuf.json_format import ParseDict
 
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.rpc.authentication import authenticate
+from stockade_gateway.rpc.authentication import Callers
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.model import VolumeInfo
 from stockade_gateway.volumes.requests import Mount, NewVolume, Volume
@@ -13,10 +14,10 @@ from stockade_protos.gateway.v1.volume_pb2_grpc import VolumeServiceServicer
 from stockade_services.serving import Context
 
 
+@dataclass
 class VolumeServicer(VolumeServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._volumes = gateway.use(Volumes)
+    _callers: Callers
+    _volumes: Volumes
 
     async def CreateVolume(
         self, request: pb.CreateVolumeRequest, context: Context
@@ -59,7 +60,7 @@ class VolumeServicer(VolumeServiceServicer):
         return pb.DeleteVolumeResponse(deletion_id=deletion_id)
 
     async def _user(self, context: Context) -> Principal:
-        return await authenticate(self._gateway, context, Scope.SANDBOXES)
+        return await self._callers.require(context, Scope.SANDBOXES)
 
 
 def _message(volume: VolumeInfo) -> pb.Volume:

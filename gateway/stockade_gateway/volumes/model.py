@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import BigInteger, ForeignKey
+from sqlalchemy import JSON, BigInteger, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 
@@ -42,6 +42,8 @@ class VolumeInfo:
     stored_epoch: Mapped[int | None] = mapped_column(BigInteger)
     """None until it is first written."""
     stored_bytes: Mapped[int] = mapped_column(BigInteger)
+    hosts: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """All that were ever given it. None if that is not known."""
     created_at: Mapped[datetime]
     attachments: Mapped[list[AttachmentInfo]]
 
