@@ -4,13 +4,13 @@ import asyncio
 import posixpath
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from dataclasses import dataclass
 
 from stockade.text import decode_text
 from stockade_gateway.apps.config import AppConfig
 from stockade_gateway.apps.detection import TELLING_FILES
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import (
     BackgroundCommand,
     Command,
@@ -21,7 +21,7 @@ from stockade_gateway.guests.commands import (
 )
 from stockade_gateway.guests.files import Files
 from stockade_gateway.ingress.ports import Ports
-from stockade_gateway.ingress.tunnel import until_first_ends
+from stockade_gateway.ingress.tunnel import Tunnel, until_first_ends
 from stockade_gateway.templates.building.log import Lines
 from stockade_protos.host.v1.guest_pb2 import ProcessExit
 from stockade_services.errors import InvalidArgument, NotFound, StockadeError
@@ -30,7 +30,7 @@ SERVER_TAG = "stockade-app"
 _SOURCE = "/tmp/app"
 _HEALTHY = "/tmp/.stockade-healthy"
 _MAX_FILE_BYTES = 1 << 20
-_PROBE_SECONDS = 10
+PROBE_SECONDS = 10
 # An abbreviated commit, or a server that will not send a single one, needs the whole history.
 _FETCH = f"""
 git init -q {_SOURCE} && cd {_SOURCE} && git remote add origin "$1"
@@ -64,14 +64,18 @@ class StepFailed(InvalidArgument):
         super().__init__(message.strip(), code="deploy_failed")
 
 
+@dataclass
 class AppGuest:
-    def __init__(
-        self, gateway: Gateway, principal: Principal, sandbox_id: str, config: AppConfig, log: Lines
-    ) -> None:
-        self._gateway, self._config, self._log = gateway, config, log
-        self._in = (principal, sandbox_id)
-        self._commands = gateway.use(Commands)
-        self._directory = posixpath.join(_SOURCE, config.root_directory)
+    _commands: Commands
+    _files: Files
+    _ports: Ports
+    _in: tuple[Principal, str]
+    _config: AppConfig
+    _log: Lines
+
+    @property
+    def _directory(self) -> str:
+        return posixpath.join(_SOURCE, self._config.root_directory)
 
     async def fetch(self, ref: str) -> str:
         """Returns the commit."""
@@ -108,7 +112,7 @@ class AppGuest:
             raise StepFailed(f"The app {_ended(ending)} before it was healthy. {self._log.last_output}")
 
         await until_first_ends(fail_if_it_exits(), self._until_healthy())
-        await self._gateway.use(Files).write(*self._in, _HEALTHY, _nothing())
+        await self._files.write(*self._in, _HEALTHY, _nothing())
 
     def _env(self, env: Mapping[str, str]) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1", **env, "PORT": str(self._config.port)}
@@ -131,7 +135,7 @@ class AppGuest:
         raise interrupted()
 
     async def _read(self, path: str) -> str:
-        _, content = await self._gateway.use(Files).read(*self._in, path, length=_MAX_FILE_BYTES)
+        _, content = await self._files.read(*self._in, path, length=_MAX_FILE_BYTES)
         data = b"".join([chunk async for chunk in content])
         return decode_text(data, "replace")
 
@@ -148,21 +152,27 @@ class AppGuest:
         raise StepFailed(f"After {config.health_timeout_seconds} seconds, port {config.port} {seen}.")
 
     async def _probe(self) -> int:
-        path, port, head = self._config.health_path or "/", self._config.port, b""
         try:
-            connecting = self._gateway.use(Ports).connect(*self._in, port, "http", "health_check")
-            async with asyncio.timeout(_PROBE_SECONDS), connecting as tunnel:
-                await tunnel.write(
-                    f"GET {path} HTTP/1.1\r\nHost: localhost:{port}\r\nConnection: close\r\n\r\n".encode()
-                )
-                while len(head) < 12 and (more := await tunnel.read()):
-                    head += more
+            return await probe(
+                self._ports.connect(*self._in, self._config.port, "http", "health_check"), self._config
+            )
         except NotFound:
             raise
-        except (StockadeError, TimeoutError):
+        except StockadeError:
             return 0
-        answer = re.match(rb"HTTP/1\.[01] (\d{3})", head)
-        return int(answer[1]) if answer else 0
+
+
+async def probe(connecting: AbstractAsyncContextManager[Tunnel], config: AppConfig) -> int:
+    """The status with which the server answers a health check, or 0."""
+    path, head = config.health_path or "/", b""
+    request = f"GET {path} HTTP/1.1\r\nHost: localhost:{config.port}\r\nConnection: close\r\n\r\n"
+    with suppress(TimeoutError):
+        async with asyncio.timeout(PROBE_SECONDS), connecting as tunnel:
+            await tunnel.write(request.encode())
+            while len(head) < 12 and (more := await tunnel.read()):
+                head += more
+    answer = re.match(rb"HTTP/1\.[01] (\d{3})", head)
+    return int(answer[1]) if answer else 0
 
 
 def _ended(ending: ProcessExit) -> str:

@@ -3,12 +3,10 @@
 import asyncio
 from contextlib import aclosing, suppress
 
-from stockade_gateway.apps.deploys import Deploys
 from stockade_gateway.apps.guest import SERVER_TAG
-from stockade_gateway.apps.tables import AppRow, Status
+from stockade_gateway.apps.tables import AppRow, DeployRow
 from stockade_gateway.apps.variables import Variables
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Commands
 from stockade_gateway.http.sse import with_pauses
 from stockade_gateway.templates.building.log import Lines
@@ -19,16 +17,15 @@ _MAX_BYTES = 1 << 20
 _MAX_SECONDS = 5
 
 
-async def recent_output(gateway: Gateway, principal: Principal, app: AppRow) -> list[str]:
-    live = [
-        deploy.sandbox_id for deploy in await gateway.use(Deploys).of(app) if deploy.status == Status.LIVE
-    ]
-    commands, sandbox_id = gateway.use(Commands), next(filter(None, live), "")
+async def recent_output(
+    commands: Commands, variables: Variables, principal: Principal, app: AppRow, live: DeployRow | None
+) -> list[str]:
+    sandbox_id = (live and live.sandbox_id) or ""
     processes = await commands.find(principal, sandbox_id, exited=True) if sandbox_id else ()
     server = next((process for process in processes if process.command.tag == SERVER_TAG), None)
     if server is None:
         raise Conflict("The app is not running. Its last deploy's log says why.", code="app_not_running")
-    lines = Lines((await gateway.use(Variables).open(app)).secrets, prefix="")
+    lines = Lines((await variables.open(app)).secrets, prefix="")
     position = read = 0
     events = with_pauses(await commands.attach(principal, sandbox_id, server.id), _QUIET_SECONDS)
     with suppress(TimeoutError):
@@ -38,8 +35,6 @@ async def recent_output(gateway: Gateway, principal: Principal, app: AppRow) -> 
                     break
                 if event.HasField("output"):
                     lines.output(event.output.data, after_gap=event.output.offset > position)
-                    position, read = (
-                        event.output.offset + len(event.output.data),
-                        read + len(event.output.data),
-                    )
+                    position = event.output.offset + len(event.output.data)
+                    read += len(event.output.data)
     return lines.pending

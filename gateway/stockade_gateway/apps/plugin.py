@@ -1,21 +1,25 @@
-"""Adds apps to the gateway."""
+from functools import partial
 
 from stockade_gateway.apps import routes
-from stockade_gateway.apps.door import AppDoor
-from stockade_gateway.apps.removal import AppRemoval
-from stockade_gateway.apps.settings import Settings
-from stockade_gateway.apps.supervisor import Supervisor
+from stockade_gateway.apps.deployment import Deployment
+from stockade_gateway.apps.jobs import DeleteApp, RunDeploys, SuperviseApp, TidyApp
+from stockade_gateway.apps.proxy import AppProxy, Traffic
+from stockade_gateway.apps.removal import APP_MACHINES, AppDeletionSteps, AppRemoval
+from stockade_gateway.apps.replay import AppReplay
+from stockade_gateway.apps.supervisor import AppSupervisor
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.restores.replay import Replay
-
-__all__ = ["Settings", "install"]
+from stockade_gateway.ingress import ports
 
 
 def install(gateway: Gateway) -> None:
-    gateway.add_router(routes.router)
-    gateway.add_middleware(lambda app: AppDoor(app, gateway))
-    supervisor = gateway.use(Supervisor)
-    gateway.add_loop("app-deploys", 0.1, supervisor.start_jobs)  # It waits for work by itself.
-    gateway.add_loop("app-upkeep", gateway.configured(Settings).supervise_seconds, supervisor.tidy)
-    gateway.termination_steps.append(gateway.use(AppRemoval).forget_org)
-    gateway.use(Replay).on("app.deleted", gateway.use(AppRemoval).replay)
+    removal = gateway.use(AppRemoval, _steps=gateway._made.setdefault(AppDeletionSteps, AppDeletionSteps()))
+    gateway.add_router(gateway.use(routes.routes))
+    gateway.add_middleware(partial(AppProxy, gateway.use(Traffic), gateway.use(ports.Settings)))
+    gateway.add_hook(gateway.use(AppSupervisor))
+    gateway.jobs.work(RunDeploys, gateway.use(Deployment).run_next, longest_wait=300)
+    gateway.jobs.work(SuperviseApp, gateway.use(AppSupervisor).supervise, longest_wait=300)
+    gateway.jobs.work(TidyApp, removal.tidy)
+    gateway.jobs.work(DeleteApp, removal.finish_begun)
+    gateway.removers[APP_MACHINES] = removal.remove_machines
+    gateway.termination_steps.append(removal.forget_org)
+    gateway.replayers.append(gateway.use(AppReplay))

@@ -11,4 +11,5 @@ class Settings(BaseModel):
     build_timeout_seconds: PositiveInt = 1800
     drain_seconds: PositiveFloat = 30
     keep_builds: PositiveInt = 3
-    supervise_seconds: PositiveFloat = 2
+    supervise_seconds: PositiveFloat = 10
+    unresponsive_seconds: PositiveFloat = 60

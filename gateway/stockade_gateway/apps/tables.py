@@ -20,8 +20,8 @@ class AppRow(Base):
     public: Mapped[bool]
     config: Mapped[dict[str, Any]] = mapped_column(JSON)
     created_at: Mapped[datetime]
-    deleted_by: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
-    """Who asked, once its deletion begins. The row goes when that ends."""
+    changed_at: Mapped[datetime | None]
+    """The rows reflect every event about its settings and variables up to this time."""
 
 
 class VariableRow(Base):
@@ -34,6 +34,11 @@ class VariableRow(Base):
     secret_id: Mapped[str | None]
     """Names the data key of `sealed`."""
     sealed: Mapped[bytes | None]
+
+    @property
+    def disabled(self) -> bool:
+        """A secret whose value a restore could not bring back."""
+        return self.value is None and self.sealed is None
 
 
 class Status(StrEnum):
@@ -50,7 +55,7 @@ UNFINISHED = (Status.QUEUED, Status.BUILDING, Status.DEPLOYING)
 
 
 class DeployRow(Base):
-    """A durable job. An app has at most one that is live, and that one gets its traffic."""
+    """An app has at most one that is live, and that one gets its traffic."""
 
     __tablename__ = "app_deploys"
 
@@ -69,10 +74,7 @@ class DeployRow(Base):
     """Empty in a live deploy whose machine is being replaced."""
     error: Mapped[str | None]
     attempt: Mapped[int]
-    """Raised by each gateway that takes the job, so that an earlier one can no longer write."""
-    failures: Mapped[int]
-    held_until: Mapped[datetime | None]
-    """No gateway takes the job before this: one has it, or it is waiting to be tried again."""
+    """Labels its sandboxes, so that those of an earlier attempt are known as leftovers."""
     created_at: Mapped[datetime]
     live_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]

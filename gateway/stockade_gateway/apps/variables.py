@@ -6,12 +6,18 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_gateway.apps.catalog import AppCatalog
 from stockade_gateway.apps.config import MAX_VARIABLES
+from stockade_gateway.apps.events import VariablesChanged
+from stockade_gateway.apps.jobs import SuperviseApp
 from stockade_gateway.apps.tables import AppRow, VariableRow
+from stockade_gateway.core.change import Change
+from stockade_gateway.core.events import Event
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
+from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.requests import Deletions
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.keys.keyring import Keyring
 from stockade_services.errors import Conflict, Corrupt, InvalidArgument, NotFound, TooLarge
 from stockade_services.ids import new_id
@@ -20,15 +26,10 @@ from stockade_services.keys import seal, unseal
 MAX_BYTES = 256 << 10
 
 
-def lock_of(app_id: str) -> str:
-    return f"app {app_id}"
-
-
-async def still_there(session: AsyncSession, app_id: str) -> AppRow:
-    row = await session.get(AppRow, app_id)
-    if row is None or row.deleted_by:
-        raise NotFound("The app has been deleted.", code="app_not_found")
-    return row
+def record(change: Change, app: AppRow, event: Event) -> None:
+    """For a change to its settings or variables, which a restore must know whether the rows have."""
+    change.record(event)
+    app.changed_at = now()
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,29 @@ class Opened:
     secrets: list[str]
 
 
+@dataclass
 class Variables:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
+    _keyring: Keyring
+    _deletions: Deletions
+    _catalog: AppCatalog
 
     async def of(self, app: AppRow) -> Sequence[VariableRow]:
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return await _rows(session, app)
 
     async def open(self, app: AppRow) -> Opened:
         """Only to hand to a command in a guest that already runs, and to redact what that prints."""
         opened = Opened({}, [])
         for row in await self.of(app):
+            if row.disabled:
+                message = (
+                    f"The secret {row.key} was changed after the backup that was restored. Set it again."
+                )
+                raise Conflict(message, code="secret_disabled")
             opened.env[row.key] = row.value or ""
             if row.secret_id and row.sealed:
-                key = await self._gateway.use(Keyring).open(app.org_id, row.secret_id)
+                key = await self._keyring.open(app.org_id, row.secret_id)
                 try:
                     opened.env[row.key] = unseal(key, row.sealed, *_binding(app, row.key)).decode()
                 except Corrupt:
@@ -72,49 +81,42 @@ class Variables:
         _check_limits([row for row in await self.of(app) if row.key not in values] + rows)
         for row in rows if secret else ():
             row.secret_id, row.value = new_id("sec_"), None
-            key = await self._gateway.use(Keyring).create(app.org_id, row.secret_id)
+            key = await self._keyring.create(app.org_id, row.secret_id)
             row.sealed = seal(key, values[row.key].encode(), *_binding(app, row.key))
-        async with self._gateway.write(lock=lock_of(app.id)) as session:
-            await still_there(session, app.id)
-            await self._remove(session, principal, app, list(values))
-            session.add_all(rows)
-            total = len(await _rows(session, app))
-        await self._post(principal, app, set=sorted(values), secret=secret)
-        return total
+        async with self._catalog.editing(principal, app.id) as (change, app):
+            await self.remove(change, app, list(values))
+            change.add_all(rows)
+            record(change, app, VariablesChanged(app.id, set=sorted(values), secret=secret))
+            change.enqueue(SuperviseApp(app_id=app.id))  # A restart may be waiting for this one.
+            return len(await _rows(change, app))
 
     async def unset(self, principal: Principal, app: AppRow, key: str) -> None:
-        async with self._gateway.write(lock=lock_of(app.id)) as session:
-            if not await self._remove(session, principal, app, [key]):
+        async with self._catalog.editing(principal, app.id) as (change, app):
+            if not await self.remove(change, app, [key]):
                 raise NotFound("The app has no such variable.", code="variable_not_found")
-        await self._post(principal, app, removed=[key])
+            record(change, app, VariablesChanged(app.id, removed=[key]))
 
-    async def replace_plain(self, session: AsyncSession, app: AppRow, values: Mapping[str, str]) -> None:
-        await session.execute(delete(VariableRow).filter_by(app_id=app.id, secret_id=None))
-        secrets = await _rows(session, app)
-        if taken := [row.key for row in secrets if row.key in values]:
-            raise Conflict(f"{taken[0]} is a secret of the app. Remove that first.")
-        rows = [
-            VariableRow(app_id=app.id, key=key, scope="all", value=value) for key, value in values.items()
-        ]
-        _check_limits([*secrets, *rows])
-        session.add_all(rows)
-
-    async def _remove(
-        self, session: AsyncSession, principal: Principal, app: AppRow, keys: list[str]
-    ) -> bool:
+    async def remove(self, change: Change, app: AppRow, keys: list[str]) -> bool:
         doomed = delete(VariableRow).where(VariableRow.app_id == app.id, VariableRow.key.in_(keys))
-        removed = (await session.scalars(doomed.returning(VariableRow.secret_id))).all()
+        removed = (await change.scalars(doomed.returning(VariableRow.secret_id))).all()
         if secrets := [secret_id for secret_id in removed if secret_id]:
-            await self._gateway.use(Deletions).begin(
-                session,
-                principal,
-                resource=("app_secret", secrets[0]),
-                artifacts=map(artifacts.data_key, secrets),
+            parts = map(artifacts.data_key, secrets)
+            await self._deletions.begin(
+                change, change.actor, resource=("app_secret", secrets[0]), artifacts=parts
             )
         return bool(removed)
 
-    async def _post(self, principal: Principal, app: AppRow, **details: object) -> None:
-        await self._gateway.post(principal, "app.env_changed", resource=("app", app.id), details=details)
+
+async def replace_plain(change: Change, app: AppRow, values: Mapping[str, str]) -> None:
+    plain = delete(VariableRow).filter_by(app_id=app.id).where(VariableRow.value.is_not(None))
+    if removed := {*await change.scalars(plain.returning(VariableRow.key))} - values.keys():
+        record(change, app, VariablesChanged(app.id, removed=sorted(removed)))
+    secrets = await _rows(change, app)
+    if taken := [row.key for row in secrets if row.key in values]:
+        raise Conflict(f"{taken[0]} is a secret of the app. Remove that first.")
+    rows = [VariableRow(app_id=app.id, key=key, scope="all", value=value) for key, value in values.items()]
+    _check_limits([*secrets, *rows])
+    change.add_all(rows)
 
 
 async def _rows(session: AsyncSession, app: AppRow) -> Sequence[VariableRow]:

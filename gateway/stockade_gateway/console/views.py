@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field
 
-from stockade_gateway.apps.catalog import Apps
-from stockade_gateway.apps.views import describe
+from stockade_gateway.apps.views import AppViews
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.console.rendering import ROOT, PageRoute, Viewer, page
 from stockade_gateway.core.principal import Principal, Scope
@@ -82,9 +81,7 @@ async def sandboxes_page(request: Request, gateway: GatewayDep, viewer: Viewer, 
 @router.get("/apps")
 async def apps_page(request: Request, gateway: GatewayDep, viewer: Viewer) -> Response:
     await gateway.use(Authenticator).authorize(viewer, Scope.SANDBOXES)
-    apps = [
-        await describe(gateway, row, str(request.base_url)) for row in await gateway.use(Apps).find(viewer)
-    ]
+    apps = await gateway.use(AppViews).find(viewer, str(request.base_url))
     return page(request, "apps", apps=apps)
 
 

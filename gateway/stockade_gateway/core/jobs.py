@@ -74,6 +74,11 @@ class Jobs:
                 for row in await session.scalars(query)
             ]
 
+    async def pending(self, job: Job) -> bool:
+        """Whether it waits or runs, on any gateway."""
+        query = select(JobRow.kind).filter_by(kind=job.kind, arguments=job.model_dump_json())
+        return bool(await self._store.look_up(lambda session: session.scalar(query)))
+
     async def run(self) -> None:
         """A job that is cut short runs again at the next start, or elsewhere when its lease ends."""
         news = self._store.jobs_committed

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 
+from stockade_gateway.core.change import Change
 from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.databases.catalog import DatabaseCatalog
+from stockade_gateway.databases.events import BackedUp
 from stockade_gateway.databases.server import Server
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import ArchivedRow, DatabaseRow
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.requests import Deletions
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.hosts.registry import Host, Hosts
+from stockade_gateway.hosts.host import Host
+from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.keys.keyring import Keyring
 from stockade_protos.snapshot.v1 import store_pb2
 from stockade_protos.snapshot.v1.store_pb2_grpc import StoreServiceStub
@@ -30,14 +34,19 @@ _FILE = "content"
 _IS_BASE = ArchivedRow.wal_after.is_not(None)
 
 
+@dataclass
 class Archive:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._settings = gateway.configured(Settings)
+    _store: Store
+    _settings: Settings
+    _locks: Locks
+    _hosts: Hosts
+    _keyring: Keyring
+    _deletions: Deletions
+    _catalog: DatabaseCatalog
 
     async def ship(self, database: DatabaseRow, server: Server) -> None:
         """Store the finished segments. The guest keeps each until its row is written."""
-        async with self._gateway.use(Locks).take(f"WAL of {database.id}"):
+        async with self._locks.take(f"WAL of {database.id}"):
             for name in await server.spooled():
                 try:
                     stored_bytes = await self._upload(database, name, server.segment(name))
@@ -45,7 +54,8 @@ class Archive:
                     if name in await server.spooled():
                         raise
                     continue  # Another gateway has shipped it meanwhile.
-                await self._list(database, name, stored_bytes, now())
+                async with self._catalog.editing(database.id) as (change, _):
+                    await _list(change, database, name, stored_bytes, now())
                 await server.forget_segment(name)
 
     async def flush(self, database: DatabaseRow, server: Server) -> None:
@@ -54,7 +64,7 @@ class Archive:
         await self.ship(database, server)
 
     async def back_up(self, principal: Principal, database: DatabaseRow, server: Server) -> None:
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             wal_after = await session.scalar(select(func.max(ArchivedRow.position))) or 0
         name = new_id("base-")
         content = server.base_backup(2 * database.storage_mb << 20)
@@ -68,17 +78,10 @@ class Archive:
         # Every commit up to `ended_at` is listed before the backup is. The backup cannot be restored without
         # them, and a restore to an earlier time reads no further than the backup's row.
         await self.flush(database, server)
-        await self._list(database, name, stored_bytes, ended_at, wal_after)
-        if database.archive_in_doubt:
-            await self._gateway.use(DatabaseCatalog).update(database.id, archive_in_doubt=False)
-        details = {"stored_bytes": stored_bytes, "sealed": True}
-        await self._gateway.post(
-            principal,
-            "database.backed_up",
-            action="database.back_up",
-            resource=("database", database.id),
-            details=details,
-        )
+        async with self._catalog.editing(database.id, principal) as (change, row):
+            await _list(change, database, name, stored_bytes, ended_at, wal_after)
+            row.archive_in_doubt = False
+            change.record(BackedUp(database.id, stored_bytes=stored_bytes))
 
     async def backup_is_due(self, database: DatabaseRow) -> bool:
         bases = await self.bases(database.id)
@@ -89,19 +92,19 @@ class Archive:
         since = select(func.count()).where(
             ArchivedRow.database_id == database.id, ArchivedRow.position > bases[-1].position
         )
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             segments = await session.scalar(since) or 0
         age = (now() - bases[-1].created_at).total_seconds()
         return segments >= _MOST_SEGMENTS_PER_BASE or (segments > 0 and age >= self._settings.backup_seconds)
 
     async def bases(self, database_id: str) -> Sequence[ArchivedRow]:
         query = select(ArchivedRow).filter_by(database_id=database_id).where(_IS_BASE)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return (await session.scalars(query.order_by(ArchivedRow.position))).all()
 
     async def last_archived_at(self, database_id: str) -> datetime | None:
         query = select(func.max(ArchivedRow.created_at)).filter_by(database_id=database_id)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return await session.scalar(query)
 
     async def plan(self, database_id: str, until: datetime | None) -> list[ArchivedRow]:
@@ -116,13 +119,13 @@ class Archive:
         query = query.where(ArchivedRow.position > base.wal_after).order_by(ArchivedRow.name)
         if later:
             query = query.where(ArchivedRow.position < later[0].position)
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             return [base, *await session.scalars(query)]
 
     async def restore(self, org_id: str, source_id: str, until: datetime | None, server: Server) -> None:
         base, *segments = await self.plan(source_id, until)
         _check_unbroken([segment.name for segment in segments])
-        key = await self._gateway.use(Keyring).open(org_id, source_id)
+        key = await self._keyring.open(org_id, source_id)
         await server.unpack(self._download(_access(org_id, source_id, base.lineage, base.name, key)))
         for segment in segments:
             access = _access(org_id, source_id, segment.lineage, segment.name, key)
@@ -140,55 +143,54 @@ class Archive:
         )
         # Base backups go first, so that none is ever listed without its WAL.
         needless = needless.order_by(_IS_BASE.desc(), ArchivedRow.position).limit(_PRUNED_AT_ONCE)
-        async with self._gateway.use(DatabaseCatalog).editing(database.id) as (session, _):
-            remains: list[artifacts.Artifact] = []
-            for row in (await session.scalars(needless)).all():
-                label, version = (
-                    "wal" if row.wal_after is None else "base_backup",
-                    f"{row.lineage}.{row.name}",
+        async with self._catalog.editing(database.id) as (change, database):
+            expiring: list[artifacts.Artifact] = []
+            for row in (await change.scalars(needless)).all():
+                label = "wal" if row.wal_after is None else "base_backup"
+                version = f"{row.lineage}.{row.name}"
+                expiring += artifacts.bundle(
+                    store_pb2.KIND_BACKUP, database.id, label=label, version=version, hosts=database.hosts
                 )
-                remains += artifacts.bundle(store_pb2.KIND_BACKUP, database.id, label=label, version=version)
-                await session.delete(row)
-            if remains:
-                await self._gateway.use(Deletions).begin(
-                    session, principal, resource=("database_archive", database.id), artifacts=remains
+                await change.delete(row)
+            if expiring:
+                await self._deletions.begin(
+                    change, principal, resource=("database_archive", database.id), artifacts=expiring
                 )
 
     async def _upload(self, database: DatabaseRow, name: str, content: AsyncIterable[bytes]) -> int:
-        key = await self._gateway.use(Keyring).open(database.org_id, database.id)
+        key = await self._keyring.open(database.org_id, database.id)
+        access = _access(database.org_id, database.id, database.volume_id or "", name, key)
 
         async def parts() -> AsyncIterator[store_pb2.UploadRequest]:
-            access = _access(database.org_id, database.id, database.volume_id or "", name, key)
             yield store_pb2.UploadRequest(bundle=access, name=_FILE)
             async for data in content:
                 yield store_pb2.UploadRequest(name=_FILE, data=data)
             yield store_pb2.UploadRequest(last=True)
 
-        host = await self._host(database.org_id)
-        return (await StoreServiceStub(host.snapshotd).Upload(parts())).bundle.stored_bytes
+        snapshotd = StoreServiceStub((await self._host(access.ref)).snapshotd)
+        return (await snapshotd.Upload(parts())).bundle.stored_bytes
 
-    async def _list(
-        self, database: DatabaseRow, name: str, stored_bytes: int, at: datetime, wal_after: int | None = None
-    ) -> None:
-        identity = {"database_id": database.id, "lineage": database.volume_id, "name": name}
-        async with self._gateway.use(DatabaseCatalog).editing(database.id) as (session, _):
-            if not await session.scalar(select(ArchivedRow.position).filter_by(**identity)):
-                session.add(
-                    ArchivedRow(**identity, wal_after=wal_after, stored_bytes=stored_bytes, created_at=at)
-                )
-
-    async def _host(self, org_id: str) -> Host:
+    async def _host(self, ref: store_pb2.Ref) -> Host:
         """The content passes through it unsealed, so it is one that may run the org's machines."""
-        for host in await self._gateway.use(Hosts).open_to(org_id):
+        for host in await self._hosts.open_to(ref.org_id):
+            if (given := (await self._catalog.row(ref.id)).hosts) is not None and host.id not in given:
+                async with self._catalog.editing(ref.id) as (_, row):
+                    row.hosts = [*(row.hosts or ()), host.id]
             return host
         raise Unavailable("No host that is open to this org can be reached.", code="hostd_unavailable")
 
     async def _download(self, access: store_pb2.Access) -> AsyncIterator[bytes]:
-        host = await self._host(access.ref.org_id)
-        async for part in StoreServiceStub(host.snapshotd).Download(
-            store_pb2.DownloadRequest(bundle=access, name=_FILE)
-        ):
+        snapshotd = StoreServiceStub((await self._host(access.ref)).snapshotd)
+        async for part in snapshotd.Download(store_pb2.DownloadRequest(bundle=access, name=_FILE)):
             yield part.data
+
+
+async def _list(
+    change: Change, database: DatabaseRow, name: str, size: int, at: datetime, wal_after: int | None = None
+) -> None:
+    identity = {"database_id": database.id, "lineage": database.volume_id, "name": name}
+    if not await change.scalar(select(ArchivedRow.position).filter_by(**identity)):
+        change.add(ArchivedRow(**identity, wal_after=wal_after, stored_bytes=size, created_at=at))
 
 
 def _access(org_id: str, database_id: str, lineage: str, name: str, key: bytes) -> store_pb2.Access:

@@ -2,15 +2,19 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from stockade_gateway.core.change import Change
-from stockade_gateway.databases.tables import DatabaseRow, Phase
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.change import Change, Job
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import PLATFORM, Store
+from stockade_gateway.databases.tables import DatabaseRow
 from stockade_services.errors import NotFound
 
-LIVING = DatabaseRow.phase != Phase.DELETED
+
+class SuperviseDatabase(Job, name="supervise_database"):
+    database_id: str
 
 
 def no_such_database() -> NotFound:
@@ -19,15 +23,15 @@ def no_such_database() -> NotFound:
     )
 
 
+@dataclass
 class DatabaseCatalog:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
+    _store: Store
 
     async def row(self, database_id: str) -> DatabaseRow:
         """Whoever owns it. For the gateway's own work only."""
-        async with self._gateway.read() as session:
+        async with self._store.read() as session:
             row = None if "\0" in database_id else await session.get(DatabaseRow, database_id)
-        if row is None or row.phase == Phase.DELETED:
+        if row is None:
             raise no_such_database()
         return row
 
@@ -37,19 +41,21 @@ class DatabaseCatalog:
             raise no_such_database()
         return row
 
-    async def all(self, org_id: str, *, restore_tests: bool = False) -> Sequence[DatabaseRow]:
-        query = select(DatabaseRow).filter_by(org_id=org_id, is_restore_test=restore_tests).where(LIVING)
-        async with self._gateway.read() as session:
+    async def all(self, org_id: str) -> Sequence[DatabaseRow]:
+        query = select(DatabaseRow).filter_by(org_id=org_id, is_restore_test=False)
+        async with self._store.read() as session:
             return (await session.scalars(query.order_by(DatabaseRow.created_at, DatabaseRow.id))).all()
 
     @asynccontextmanager
-    async def editing(self, database_id: str) -> AsyncIterator[tuple[Change, DatabaseRow]]:
+    async def editing(
+        self, database_id: str, actor: Principal = PLATFORM
+    ) -> AsyncIterator[tuple[Change, DatabaseRow]]:
         """Raises NotFound once it is deleted, so that no late work adds to it."""
-        async with self._gateway.write() as session:
-            row = await session.get(DatabaseRow, database_id, with_for_update=True)
-            if row is None or row.phase == Phase.DELETED:
+        async with self._store.change(actor) as change:
+            row = await change.get(DatabaseRow, database_id, with_for_update=True)
+            if row is None:
                 raise no_such_database()
-            yield session, row
+            yield change, row
 
     async def update(self, database_id: str, **values: object) -> DatabaseRow:
         async with self.editing(database_id) as (_, row):

@@ -6,25 +6,24 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.databases import wire
 from stockade_gateway.databases.certificate import own_certificate
 from stockade_gateway.databases.sessions import OPENING_SECONDS, Origin, Sessions
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.wire import Wire
-from stockade_gateway.gateway import Gateway
 from stockade_services.config import ConfigError
 from stockade_services.errors import InvalidArgument
 from stockade_services.tasks import Tasks
 
 
 class Listener:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._settings = gateway.configured(Settings)
-        self._state = gateway.home.state("gateway")
+    def __init__(self, gateway: GatewaySettings, settings: Settings, sessions: Sessions) -> None:
+        self._settings, self._sessions = settings, sessions
+        self._state, self._given_tls = gateway.home.state("gateway"), settings.tls or gateway.tls
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._room = asyncio.Semaphore(self._settings.max_connections)
-        bind = gateway.settings.bind.strip("[]")
+        self._address = bind = gateway.bind.strip("[]")
         self.host = self._settings.public_host or (
             socket.getfqdn() if bind in ("", "0.0.0.0", "::") else bind
         )
@@ -33,7 +32,7 @@ class Listener:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        if given := self._settings.tls or self._gateway.settings.tls:
+        if given := self._given_tls:
             self._tls.load_cert_chain(given.cert, given.key)
         else:
             self.own_certificate = own_certificate(self._state / "databases.pem", self.host)
@@ -45,7 +44,7 @@ class Listener:
 
     def _bind(self) -> socket.socket:
         """A port that was chosen is kept, as it is in every connection URL that has been handed out."""
-        bind, kept = self._gateway.settings.bind.strip("[]"), self._state / "databases.port"
+        bind, kept = self._address, self._state / "databases.port"
         ports = [self._settings.port]
         if not self._settings.port:
             with suppress(FileNotFoundError, ValueError):
@@ -95,9 +94,7 @@ class Listener:
                 await writer.drain()
 
             try:
-                await self._gateway.use(Sessions).serve(
-                    Wire(lambda: reader.read(1 << 18), send), Origin(source_ip)
-                )
+                await self._sessions.serve(Wire(lambda: reader.read(1 << 18), send), Origin(source_ip))
             finally:
                 writer.close()
 
@@ -114,7 +111,7 @@ class Listener:
         if first[0] == wire.SSL_REQUEST:
             await client.send(b"S")
         elif first[0] == wire.CANCEL_REQUEST:  # Before release 17, libpq sends these in the clear.
-            await self._gateway.use(Sessions).cancel(first[1])
+            await self._sessions.cancel(first[1])
         else:
             await client.send(
                 wire.refusal("28000", "Databases are reached only over TLS. Use sslmode=require.")

@@ -3,23 +3,24 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import select
 
 from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.store import Store
 from stockade_gateway.databases.guest.relay import CALL
 from stockade_gateway.databases.sessions import Origin, Sessions
 from stockade_gateway.databases.tables import GrantRow
 from stockade_gateway.databases.wire import Wire
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import Command, Events, collect
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.ingress.tunnel import Tunnel
-from stockade_gateway.sandboxes.model import Status
-from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.model import SandboxInfo, Status
 from stockade_protos.host.v1.guest_pb2 import TunnelHeader, TunnelRequest
 from stockade_services.errors import Conflict, StockadeError
 from stockade_services.tasks import Tasks
@@ -38,16 +39,21 @@ class _Route(NamedTuple):
     port: int
 
 
+@dataclass
 class Relays:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._stepping = asyncio.Lock()
-        self._serving: dict[_Route, asyncio.Task[None]] = {}
+    _store: Store
+    _tasks: Tasks
+    _orgs: Orgs
+    _hosts: Hosts
+    _sandboxes: Catalog
+    _sessions: Sessions
+    _stepping: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _serving: dict[_Route, asyncio.Task[None]] = field(default_factory=dict)
 
     async def step(self) -> None:
         """Serve each grant in each running sandbox that it covers, and nowhere else."""
         async with self._stepping:
-            async with self._gateway.read() as session:
+            async with self._store.read() as session:
                 grants = (await session.scalars(select(GrantRow))).all()
             wanted = await self._routes(grants)
             for route in [
@@ -55,11 +61,11 @@ class Relays:
             ]:
                 self._serving.pop(route).cancel()
             for route in wanted - set(self._serving):
-                self._serving[route] = self._gateway.tasks.spawn(self._serve(route), name="database relay")
+                self._serving[route] = self._tasks.spawn(self._serve(route), name="database relay")
 
     async def install_everywhere(self, principal: Principal, grant: GrantRow) -> None:
         for route in await self._routes([grant]):
-            host = await self._gateway.use(Hosts).wait_for(route.host_id)
+            host = await self._hosts.wait_for(route.host_id)
             await self.install(principal, host, route.sandbox_id, route.port)
 
     async def install(self, principal: Principal, host: Host, sandbox_id: str, port: int) -> int:
@@ -80,31 +86,29 @@ class Relays:
         return int(finished.stdout)
 
     async def _routes(self, grants: Sequence[GrantRow]) -> set[_Route]:
-        if not grants:
-            return set()
+        sandboxes = list((await self._sandboxes.rows([grant.grantee_id for grant in grants])).values())
         by_grantee: dict[tuple[str, str], list[GrantRow]] = {}
         for grant in grants:
             by_grantee.setdefault((grant.org_id, grant.grantee_id), []).append(grant)
-        named = SandboxRow.id.in_([grant.grantee_id for grant in grants])
-        of_apps = (SandboxRow.purpose == APP_PURPOSE) & SandboxRow.org_id.in_({g.org_id for g in grants})
-        running = select(SandboxRow).filter_by(status=Status.RUNNING).where(named | of_apps)
-        async with self._gateway.read() as session:
-            return {
-                _Route(sandbox.org_id, grant.database_id, sandbox.id, sandbox.host_id or "", grant.port)
-                for sandbox in await session.scalars(running)
-                for grantee_id in (sandbox.id, _app_of(sandbox))
-                for grant in by_grantee.get((sandbox.org_id, grantee_id), ())
-            }
+        for org_id in {grant.org_id for grant in grants}:
+            sandboxes += await self._sandboxes.alive(org_id=org_id, purpose=APP_PURPOSE)
+        return {
+            _Route(sandbox.org_id, grant.database_id, sandbox.id, sandbox.host_id or "", grant.port)
+            for sandbox in sandboxes
+            if sandbox.status == Status.RUNNING
+            for grantee_id in (sandbox.id, _app_of(sandbox))
+            for grant in by_grantee.get((sandbox.org_id, grantee_id), ())
+        }
 
     async def _serve(self, route: _Route) -> None:
         """Keep one carrier waiting. Cancelling this cuts every connection of the route."""
-        system = await self._gateway.use(Orgs).system(route.org_id)
+        system = await self._orgs.system(route.org_id)
         room, meeting_port, failures = asyncio.Semaphore(_MAX_CONNECTIONS), 0, 0
         async with Tasks() as connections:
             while True:
                 await room.acquire()
                 try:
-                    host = self._gateway.use(Hosts).get(route.host_id)
+                    host = self._hosts.get(route.host_id)
                     meeting_port = meeting_port or await self.install(
                         system, host, route.sandbox_id, route.port
                     )
@@ -143,11 +147,10 @@ class Relays:
                     called.set_result(None)
                     await client.send(CALL)
                     origin = Origin(sandbox_id=route.sandbox_id, only_database=route.database_id)
-                    await self._gateway.use(Sessions).serve(client, origin)
+                    await self._sessions.serve(client, origin)
                     await tunnel.end()
-                    async with asyncio.timeout(
-                        _RETRY_SECONDS
-                    ):  # Cancelling at once would drop the last words.
+                    # Cancelling at once would drop the last words.
+                    async with asyncio.timeout(_RETRY_SECONDS):
                         await client.read()
         except StockadeError as error:
             failure = error
@@ -157,6 +160,6 @@ class Relays:
                 called.set_exception(failure)
 
 
-def _app_of(sandbox: SandboxRow) -> str:
+def _app_of(sandbox: SandboxInfo) -> str:
     """Anyone can put a label on a sandbox, but only the gateway chooses its purpose."""
     return sandbox.labels.get(APP_LABEL, "") if sandbox.purpose == APP_PURPOSE else ""

@@ -21,7 +21,7 @@ class NewDatabase(Body):
     memory_mb: AtLeast | None = None
 
 
-class Change(Body):
+class DatabaseChange(Body):
     always_on: StrictBool | None = None
 
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.guests.commands import BackgroundCommand, Command, Commands, collect, interrupted
 from stockade_gateway.guests.files import Files
 from stockade_protos.host.v1 import guest_pb2
@@ -28,11 +28,20 @@ class StepFailed(StockadeError):
     default_code = "database_step_failed"
 
 
+@dataclass
+class Servers:
+    _commands: Commands
+    _files: Files
+
+    def of(self, principal: Principal, sandbox_id: str | None) -> "Server":
+        return Server(self._commands, self._files, (principal, sandbox_id or ""))
+
+
+@dataclass
 class Server:
-    def __init__(self, gateway: Gateway, principal: Principal, sandbox_id: str) -> None:
-        self._commands = gateway.use(Commands)
-        self._files = gateway.use(Files)
-        self._who = principal, sandbox_id
+    _commands: Commands
+    _files: Files
+    _who: tuple[Principal, str]
 
     async def claim(self) -> None:
         await self._run("claim", user="root")

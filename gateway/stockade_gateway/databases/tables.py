@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from sqlalchemy import BigInteger, ForeignKey, Integer, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, ForeignKey, Integer, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from stockade_gateway.core.tables import Base, now
@@ -16,7 +16,6 @@ class Phase(StrEnum):
     RECOVERING = "recovering"
     FAILING_OVER = "failing_over"
     FAILED = "failed"
-    DELETED = "deleted"
 
 
 class DatabaseRow(Base):
@@ -52,13 +51,21 @@ class DatabaseRow(Base):
 
     sealed_password: Mapped[bytes | None]
     password_applied: Mapped[bool]
+    password_reset_at: Mapped[datetime | None]
     restore_test_due_at: Mapped[datetime]
     restore_tested_at: Mapped[datetime | None]
     restore_test_passed: Mapped[bool | None]
 
-    lease_owner: Mapped[str | None]
-    lease_until: Mapped[datetime]
-    """One gateway at a time looks after it."""
+    hosts: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
+    """All that were ever given the key of its archive. None if that is not known."""
+    start_failures: Mapped[int] = mapped_column(default=0)
+    behind_since: Mapped[datetime | None]
+    """When archiving began to fail."""
+    behind_alerted: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def in_use(self) -> tuple[str | None, ...]:
+        return self.sandbox_id, self.volume_id, self.fallback_volume_id
 
 
 def new_database(
@@ -79,7 +86,7 @@ def new_database(
         archive_in_doubt=False,
         password_applied=False,
         restore_test_due_at=now() + first_test_in,
-        lease_until=now(),
+        hosts=[],
     )
 
 

@@ -22,12 +22,14 @@ class Tunnel:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, host: Host, caller: Caller, sandbox_id: str, port: int) -> AsyncIterator["Tunnel"]:
+    async def open(
+        cls, host: Host, caller: Caller, sandbox_id: str, port: int, *, passive: bool = False
+    ) -> AsyncIterator["Tunnel"]:
+        """A `passive` one neither resumes the sandbox nor keeps it from being idle."""
+        header = TunnelHeader(caller=caller, sandbox_id=sandbox_id, port=port, passive=passive)
         call = host.guest.Tunnel()
         try:
-            await call.write(
-                TunnelRequest(header=TunnelHeader(caller=caller, sandbox_id=sandbox_id, port=port))
-            )
+            await call.write(TunnelRequest(header=header))
             await call.read()
             yield cls(call)
         finally:

@@ -1,5 +1,6 @@
 """The public DatabaseService."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict, ParseDict, SerializeToJsonError
@@ -9,19 +10,18 @@ from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.databases.grants import Grants
 from stockade_gateway.databases.lifecycle import Databases
 from stockade_gateway.databases.requests import Clone, Database, NewDatabase, NewGrant
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.rpc.authentication import authenticate
+from stockade_gateway.rpc.authentication import Callers
 from stockade_protos.gateway.v1 import database_pb2 as pb
 from stockade_protos.gateway.v1.database_pb2_grpc import DatabaseServiceServicer
 from stockade_services.errors import InvalidArgument
 from stockade_services.serving import Context
 
 
+@dataclass
 class DatabaseServicer(DatabaseServiceServicer):
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._databases = gateway.use(Databases)
-        self._grants = gateway.use(Grants)
+    _callers: Callers
+    _databases: Databases
+    _grants: Grants
 
     async def CreateDatabase(
         self, request: pb.CreateDatabaseRequest, context: Context
@@ -83,7 +83,7 @@ class DatabaseServicer(DatabaseServiceServicer):
         )
 
     async def _user(self, context: Context) -> Principal:
-        return await authenticate(self._gateway, context, Scope.SANDBOXES)
+        return await self._callers.require(context, Scope.SANDBOXES)
 
 
 def _given(request: Message) -> dict[str, Any]:

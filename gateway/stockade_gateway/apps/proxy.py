@@ -2,21 +2,21 @@
 
 import re
 from collections import Counter
+from dataclasses import dataclass, field
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
-from sqlalchemy import select
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from stockade_gateway.apps.tables import AppRow, DeployRow, Status
+from stockade_gateway.apps.catalog import AppCatalog
+from stockade_gateway.apps.tables import AppRow
 from stockade_gateway.core import principal as principals
 from stockade_gateway.core.principal import requester
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.dependencies import offered_key, source_ip
-from stockade_gateway.identity.tables import OrgRow
+from stockade_gateway.identity.model import OrgInfo
+from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.ingress import ports
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.proxy_request import ProxyRequest
@@ -28,55 +28,34 @@ _LABEL = re.compile(_ID)
 _PATH = re.compile(rb"(/apps/(%s))(/.*)?" % _ID.encode(), re.DOTALL)
 
 
-def url_of(gateway: Gateway, app_id: str, base: str) -> str:
-    """`base` is the gateway's URL as the caller knows it."""
-    if domain := gateway.configured(ports.Settings).domain:
-        parts = urlsplit(base)
-        return f"{parts.scheme}://{app_id}.{domain}{f':{parts.port}' if parts.port else ''}/"
-    return f"{base.rstrip('/')}/apps/{app_id}/"
-
-
+@dataclass
 class Traffic:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self.in_flight: Counter[str] = Counter()
+    _orgs: Orgs
+    _authenticator: Authenticator
+    _forwarding: Forwarding
+    _catalog: AppCatalog
+    in_flight: Counter[str] = field(default_factory=Counter)
 
     @outlasts_hibernation
     async def forward(
         self, app_id: str, target: bytes, prefix: bytes | None, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        live = (DeployRow.app_id == AppRow.id) & (DeployRow.status == Status.LIVE)
-        query = (
-            select(AppRow, OrgRow, DeployRow)
-            .select_from(AppRow)
-            .join(OrgRow, OrgRow.id == AppRow.org_id)
-            .outerjoin(DeployRow, live)
-        )
-        async with self._gateway.read() as session:
-            found = (
-                await session.execute(query.where(AppRow.id == app_id, AppRow.deleted_by.is_(None)))
-            ).first()
-        if found is None or found[1].terminated_at:
+        app, deploy = await self._catalog.with_live_deploy(app_id)
+        if app is None or (org := await self._orgs.get(app.org_id, terminated=True)).terminated_at:
             raise _no_such_app()
-        app, org, deploy = found
-        principal = await self._visitor(HTTPConnection(scope), app, org)
+        principal = await self._caller(HTTPConnection(scope), app, org)
         if deploy is None or deploy.sandbox_id is None:
             raise _not_running()
-        visit = ProxyRequest(principal, deploy.sandbox_id, deploy.config["port"], target, prefix, via="app")
-        self.in_flight[visit.sandbox_id] += 1
+        proxied = ProxyRequest(principal, deploy.sandbox_id, deploy.config["port"], target, prefix, via="app")
+        self.in_flight[proxied.sandbox_id] += 1
         try:
-            await self._gateway.use(Forwarding).forward(visit, scope, receive, send)
-        except (
-            NotFound,
-            PermissionDenied,
-        ):  # Its machine has died or may not wake. A visitor is not told why.
+            await self._forwarding.forward(proxied, scope, receive, send)
+        except (NotFound, PermissionDenied):  # Its machine has died or may not wake. Nobody is told why.
             raise _not_running() from None
         finally:
-            self.in_flight[visit.sandbox_id] -= 1
-            if not self.in_flight[visit.sandbox_id]:
-                del self.in_flight[visit.sandbox_id]
+            self.in_flight -= Counter([proxied.sandbox_id])
 
-    async def _visitor(self, connection: HTTPConnection, app: AppRow, org: OrgRow) -> principals.Principal:
+    async def _caller(self, connection: HTTPConnection, app: AppRow, org: OrgInfo) -> principals.Principal:
         if app.public:
             anyone = principals.Principal(
                 org.id, org.slug, "anonymous", app.id, source_ip=source_ip(connection)
@@ -84,19 +63,17 @@ class Traffic:
             if current := requester.get():
                 current.principal = anyone
             return anyone
-        authenticator = self._gateway.use(Authenticator)
         key = connection.headers.get("x-api-key") or offered_key(connection)
-        principal = await authenticator.authenticate(key, source_ip(connection))
+        principal = await self._authenticator.authenticate(key, source_ip(connection))
         if principal.org_id != org.id:
             raise _no_such_app()
-        return await authenticator.authorize(principal, principals.Scope.SANDBOXES)
+        return await self._authenticator.authorize(principal, principals.Scope.SANDBOXES)
 
 
-class AppDoor:
-    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
-        self._app = app
-        self._traffic = gateway.use(Traffic)
-        self._domains = {gateway.configured(ports.Settings).domain or "localhost", "localhost"}
+class AppProxy:
+    def __init__(self, traffic: Traffic, settings: ports.Settings, app: ASGIApp) -> None:
+        self._app, self._traffic = app, traffic
+        self._domains = {settings.domain or "localhost", "localhost"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host = HTTPConnection(scope).headers.get("host", "").lower().partition(":")[0].removesuffix(".")
