@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import tarfile
+import zipfile
 
 from stockade_guest.images.kernel import kernel_parts
 from stockade_guest.images.programs import silent
@@ -93,3 +94,27 @@ def oci_archive(layers, architecture="amd64", **config):
         entry("index.json", json.dumps(index).encode()),
         *(entry(f"blobs/{digest.replace(':', '/')}", content) for digest, content in blobs.items()),
     )
+
+
+CRITICAL = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:H/I:H/A:H"
+MEDIUM = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:L/I:N/A:N"
+
+
+def advisory(name, package, fixed, score=CRITICAL, ecosystem="Debian:12"):
+    span = {"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": fixed}]}
+    return {
+        "id": f"TEST-{name}",
+        "aliases": [f"CVE-2099-{name}"],
+        "modified": "2099-01-01T00:00:00Z",
+        "severity": [{"type": "CVSS_V3", "score": score}],
+        "affected": [{"package": {"ecosystem": ecosystem, "name": package}, "ranges": [span]}],
+    }
+
+
+def publish(stack, family, *advisories):
+    path = stack.home.path / f"advisories/osv-scanner/{family}/all.zip"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path.with_suffix(".new"), "w") as archive:
+        for number, each in enumerate(advisories):
+            archive.writestr(f"{number}.json", each if isinstance(each, str) else json.dumps(each))
+    path.with_suffix(".new").replace(path)

@@ -7,7 +7,6 @@ import re
 import sqlite3
 import subprocess
 import threading
-import zipfile
 from contextlib import closing
 from datetime import timedelta
 
@@ -20,32 +19,10 @@ from stockade_guest.images import official_image
 from stockade_guest.images.debian import SUITE
 from tests.harness.programs import eventually, program
 from tests.harness.stack import running_stack
-from tests.templates.samples import entry
+from tests.templates.samples import MEDIUM, advisory, entry, publish
 
 # Advisories name its source package, libmnl, which no installed package is called.
 PACKAGE, SOURCE = "libmnl0", "libmnl"
-CRITICAL = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:H/I:H/A:H"
-MEDIUM = "CVSS:3.1/AV:N/AC:L/PR:N/UI:N/S:U/C:L/I:N/A:N"
-
-
-def advisory(name, package, fixed, score=CRITICAL, ecosystem="Debian:12"):
-    span = {"type": "ECOSYSTEM", "events": [{"introduced": "0"}, {"fixed": fixed}]}
-    return {
-        "id": f"TEST-{name}",
-        "aliases": [f"CVE-2099-{name}"],
-        "modified": "2099-01-01T00:00:00Z",
-        "severity": [{"type": "CVSS_V3", "score": score}],
-        "affected": [{"package": {"ecosystem": ecosystem, "name": package}, "ranges": [span]}],
-    }
-
-
-def publish(stack, family, *advisories):
-    path = stack.home.path / f"advisories/osv-scanner/{family}/all.zip"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path.with_suffix(".new"), "w") as archive:
-        for number, each in enumerate(advisories):
-            archive.writestr(f"{number}.json", each if isinstance(each, str) else json.dumps(each))
-    path.with_suffix(".new").replace(path)
 
 
 def output(*command):

@@ -30,7 +30,9 @@ URL = "http://localhost"
 def ok(response):
     """The JSON of a response that must be a success."""
     assert response.is_success, f"{response.status_code} {response.text}"
-    return response.json() if "json" in response.headers.get("content-type", "") else None
+    return (
+        response.json() if response.content and "json" in response.headers.get("content-type", "") else None
+    )
 
 
 async def until(check, what="the condition", seconds=20):

@@ -103,7 +103,9 @@ class Snapshotd(Service):
         return store_pb2.StatResponse(bundle=store_pb2.Bundle(ref=request.bundle.ref, files=files))
 
     def Download(self, request, _):
-        yield store_pb2.DownloadResponse(data=self._files(request.bundle.ref)[request.name])
+        if request.name not in (files := self._files(request.bundle.ref)):
+            raise NotFound("The bundle has no such file.")
+        yield store_pb2.DownloadResponse(data=files[request.name])
 
     def Evict(self, request, _):
         return store_pb2.EvictResponse()

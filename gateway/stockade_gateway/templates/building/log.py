@@ -5,6 +5,7 @@ import base64
 import codecs
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.parse import quote
 
 from sqlalchemy import func, insert, select
@@ -96,7 +97,8 @@ class BuildLog(Lines):
 
     async def store_until_closed(self) -> None:
         while not self._closing.is_set():
-            await asyncio.sleep(_FLUSH_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), _FLUSH_SECONDS)
             await self._flush()
         await self._flush()
 
