@@ -7,8 +7,10 @@ import shutil
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
@@ -154,6 +156,16 @@ class Install:
                 return stub.GetHost(host_pb2.GetHostRequest(), timeout=10 * self._patience).host
             except grpc.RpcError:
                 return None
+
+    def failing_jobs(self) -> list[dict[str, Any]] | None:
+        """None if the gateway cannot be asked, or takes neither STOCKADE_OPERATOR_KEY nor the first key."""
+        with suppress(DeployError, OSError):
+            answer = self._get(
+                "/v1/jobs", os.environ.get("STOCKADE_OPERATOR_KEY") or self.access.operator_key
+            )
+            if answer is not None and answer.is_success:
+                return list(answer.json())
+        return None
 
     def wait_until_ready(self, templates: Sequence[str] = ("base",)) -> None:
         """Waits until the gateway has a host, and that host has baked `base` if it is among `templates`."""

@@ -12,7 +12,8 @@ _ROWS = {
     "sandbox rows": "SELECT id, status FROM sandboxes WHERE status NOT IN ('deleted', 'failed') OR unsettled",
     "snapshot rows": "SELECT id, kind, status FROM snapshots WHERE status != 'deleted'",
     "data keys": "SELECT owner_id FROM data_keys",
-    "deletions": "SELECT id, waiting_for FROM deletions WHERE due_at IS NOT NULL",
+    "deletions": "SELECT id, waiting_for FROM deletions WHERE completed_at IS NULL",
+    "failing jobs": "SELECT kind, arguments, error FROM jobs WHERE failures > 0",
 }
 
 
@@ -31,7 +32,7 @@ def leftovers(fleet, postgres):
         for machine in fleet.machines
         for outbox in machine.home.path.glob("*/outbox.db")
         if _column(outbox, "SELECT position FROM waiting LIMIT 1")
-    ]
+    ] + postgres.sql("SELECT position FROM pending_events LIMIT 1")
     return {kind: items for kind, items in found.items() if items}
 
 

@@ -93,6 +93,7 @@ def test_a_restore_verifies_from_before_and_after_and_brings_no_deleted_snapshot
                 path.unlink()
         outcome = command(stack, "backup", "restore", tmp_path / "backups", "--json")
         assert [log["loss"] for log in outcome["logs"]] == [None, None]
+        assert [sleeper.id in sentence for sentence in outcome["lost"]] == [True]
         start(stack)
 
         assert [snapshot.id for snapshot in client.snapshots.list()] == [kept.id]
@@ -131,6 +132,7 @@ def test_replacing_the_gateways_database_keeps_the_log_and_replays_revoked_gener
         stop(stack)
         outcome = command(stack, "backup", "restore", made["path"], "--replace", "--json")
         assert (outcome["restored"], outcome["logs"]) == (["gateway"], [])
+        assert outcome["lost"] == ["API keys of default, made after the backup: made after the backup."]
         (set_aside,) = (path for path in outcome["set_aside"] if path.endswith("/gateway.db"))
         with closing(sqlite3.connect(set_aside)) as database:
             assert ("made after the backup",) in database.execute("SELECT name FROM api_keys").fetchall()
@@ -242,11 +244,7 @@ def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(c
         with pytest.raises(AuthenticationFailed):
             stack.client_for(key).audit.checkpoint()
     assert client.volumes.list() == client.secrets.list() == []
-    (alert,) = client.audit.events(event="alert.raised")
-    assert (alert["outcome"]["reason"], alert["details"]["undone"]) == (
-        "settings_rolled_back",
-        {"org.changed": 1},
-    )
+    assert [org.max_sandboxes for org in operator.orgs.list() if org.slug == "default"] == [1]
     assert_log_extends(stack, tmp_path, before, after)
 
     path, damaged = tmp_path / "damaged", bytearray(Path(made["path"]).read_bytes())

@@ -4,6 +4,7 @@ import asyncio
 import filecmp
 import os
 import shutil
+import sqlite3
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,10 +15,11 @@ from stockade_auditd.recovery import Recovered, recover
 from stockade_deploy.backup.container import Backup
 from stockade_deploy.backup.databases import Sqlite
 from stockade_deploy.backup.estate import CONFIG, Estate, workspace
+from stockade_deploy.backup.replay import replay
 from stockade_deploy.daemon import Daemon
 from stockade_deploy.errors import DeployError
 from stockade_evidence.keys import LOCAL_KEY_FILE
-from stockade_gateway.restores.marker import Restored
+from stockade_gateway.restores.marker import Restored, unsent_in
 from stockade_services.errors import Unavailable
 from stockade_services.files import sync
 from stockade_services.home import Home
@@ -28,6 +30,8 @@ class Outcome:
     restored: list[str] = field(default_factory=list)
     set_aside: list[str] = field(default_factory=list)
     logs: list[Recovered] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+    """What could not be brought back."""
 
 
 def restore(
@@ -49,13 +53,19 @@ def restore(
             raise DeployError(
                 "--replace is for SQLite. On PostgreSQL, point database_url at an empty database."
             )
-        if not (lost or replacing or estate.audit.restore_marker.exists()):
+        if not (lost or replacing or estate.audit.restore_marker.exists() or Restored.path(home).exists()):
             raise DeployError(
                 "Both databases are there, so nothing was restored. "
                 "To take the gateway's back to this backup, add --replace. A log is never taken back."
             )
         dumps = {service: estate.dump_of(service, files) for service in [*lost, *["gateway"] * replacing]}
-        _mark(estate, dumps.keys(), Restored(backup_id=backup.id, taken_at=backup.taken_at))
+        marker = Restored(backup_id=backup.id, taken_at=backup.taken_at)
+        if replacing and isinstance(live, Sqlite):
+            try:
+                marker.unsent = unsent_in(live.path)
+            except sqlite3.Error:
+                outcome.lost.append("Any event that still waited in the damaged database, and its change.")
+        _mark(estate, dumps.keys(), marker)
         if replacing and isinstance(live, Sqlite):
             for path in live.files():
                 _set_aside(path, outcome)
@@ -133,7 +143,11 @@ def _catch_up(estate: Estate, outcome: Outcome, without_archive: bool) -> Outcom
                 "Run this again, or with --without-archive if the archive is lost for good."
             ) from None
         estate.audit.restore_marker.unlink()
-    _hand_over(estate)
+    try:
+        if Restored.path(estate.home).exists():
+            outcome.lost += asyncio.run(replay(estate))
+    finally:
+        _hand_over(estate)
     return outcome
 
 

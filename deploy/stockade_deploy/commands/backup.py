@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stockade.cli.output import Json, note, print_json, print_record, print_table, progress
+from stockade.cli.output import Json, note, print_json, print_record, print_table, printable, progress
 from stockade_deploy.errors import DeployError
 from stockade_services.home import Home
 
@@ -140,10 +140,13 @@ def restore(
         print_record(outcome, ("restored", "set_aside"))
         if outcome.logs:
             print_table(outcome.logs, ("origin", "restored", "caught_up", "loss"))
+        if outcome.lost:
+            print("\nNot brought back:")
+        for sentence in outcome.lost:
+            print(f"- {printable(sentence)}")
     if any(log.loss for log in outcome.logs):
         note(
             "A log with a loss goes on under a new origin, and says so. Tell those who hold its checkpoints."
         )
     if outcome.set_aside:
         note("What was set aside holds keys that deletions will not reach. Remove it once all is well.")
-    note("Start auditd and this machine's gateway first: it replays later deletions and revocations.")

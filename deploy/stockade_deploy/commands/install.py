@@ -89,17 +89,27 @@ def down() -> None:
 
 
 def status(as_json: Json = False) -> None:
-    """Show which services run. The exit code is 0 if all five are healthy, and 3 if not."""
+    """Show which services run, and which jobs are failing. The exit code is 3 unless all five are healthy."""
     install = _install()
     services = [dataclasses.asdict(service) for service in install.status()]
     running = all(service["healthy"] for service in services)
     endpoints, host = read_endpoints(install.home), install.host()
     url = endpoints.url if endpoints and endpoints.pid == install.pid("gateway") else None
+    jobs = install.failing_jobs() if url else None
     if as_json:
         names = ("boundary", "vmm_version", "sandboxes", "disk_encryption")
         facts = host and {name: getattr(host, name) for name in names} | {"warnings": list(host.warnings)}
         home = str(install.home.path)
-        print_json({"home": home, "url": url, "running": running, "services": services, "host": facts})
+        print_json(
+            {
+                "home": home,
+                "url": url,
+                "running": running,
+                "services": services,
+                "host": facts,
+                "failing_jobs": jobs,
+            }
+        )
     else:
         rows = [service | {"problems": "; ".join(service["problems"])} for service in services]
         print_table(rows, ["name", "pid", "healthy", "problems"])
@@ -107,6 +117,11 @@ def status(as_json: Json = False) -> None:
             print(f"\nURL: {url}")
         if host:
             print(f"Sandboxes: {host.sandboxes}, on {host.boundary} {host.vmm_version}")
+        if jobs:
+            print("\nFailing jobs, which are tried until they work:")
+            print_table(jobs, ["kind", "arguments", "org_id", "created_at", "failures", "error"])
+        elif url and jobs is None:
+            note("Failing jobs could not be listed. Set STOCKADE_OPERATOR_KEY to an operator's key.")
         for warning in host.warnings if host else ():
             note(f"Warning: {warning}")
         if not running:

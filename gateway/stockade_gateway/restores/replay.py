@@ -68,9 +68,9 @@ class Replay:
             system: await self._replay(system, handlers, restored.taken_at, replayed)
             for system in (*orgs, PLATFORM)
         }
-        for replayer in self._replayers:
-            losses[PLATFORM] += [lost.sentence for lost in await replayer.finish()]
         everything = [sentence for sentences in losses.values() for sentence in sentences]
+        for replayer in self._replayers:
+            everything += [lost.sentence for lost in await replayer.finish()]
         async with self._store.change() as change:
             for system, sentences in losses.items():
                 if sentences:

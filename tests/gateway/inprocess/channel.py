@@ -51,7 +51,7 @@ class _Servicer:
 
     def __getattr__(self, name):
         service = self._service
-        method = getattr(service, name)
+        method = getattr(service, name)  # At each call, so that a test can replace it.
 
         def begin(request, context):
             service.calls.append((name, request))

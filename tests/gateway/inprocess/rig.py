@@ -70,7 +70,7 @@ class Rig:
         self.hosts[name] = self._hostd(name, self.auditd, Snapshotd(self.bundles))
         return self.hosts[name]
 
-    def _connect(self, address, peer):
+    def connect(self, address, peer):
         def find():
             host = next((host for name, host in self.hosts.items() if name in address), self.host)
             return {"auditd": self.auditd, "hostd": host, "snapshotd": host.snapshotd}[peer]
@@ -91,7 +91,7 @@ class Rig:
         )
 
     async def start(self):
-        peers = Peers(self.settings, self._connect)
+        peers = Peers(self.settings, self.connect)
         self.gateway = await self._running.enter_async_context(running(self.settings, peers, URL, 80))
         self.store, self._app = self.gateway.store, None
         self.operator = self.caller(
