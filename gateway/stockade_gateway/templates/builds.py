@@ -69,14 +69,15 @@ class Builds:
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(self._settings.concurrent_builds)
-        self._root = self._home.state("gateway") / "builds"
-        shutil.rmtree(self._root / "staging", ignore_errors=True)
-        (self._root / "staging").mkdir(parents=True)
+        self._root, self._staging = (self._home.state("gateway") / name for name in ("builds", "uploads"))
+        shutil.rmtree(self._staging, ignore_errors=True)  # What an earlier run was killed in the middle of.
+        self._staging.mkdir()
+        self._root.mkdir(exist_ok=True)
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """A directory in which to gather uploads before `start`."""
-        with tempfile.TemporaryDirectory(dir=self._root / "staging") as directory:
+        with tempfile.TemporaryDirectory(dir=self._staging) as directory:
             yield Path(directory)
 
     async def start(
@@ -122,7 +123,7 @@ class Builds:
 
     async def remove_leftovers(self) -> None:
         """The files of builds that another gateway closed."""
-        names = {path.name for path in self._root.iterdir()} - {"staging"}
+        names = {path.name for path in self._root.iterdir()}
         for name in names - {row.id for row in await self.find(BuildRow.status.in_(UNFINISHED))}:
             await asyncio.to_thread(shutil.rmtree, self._root / name, ignore_errors=True)
 

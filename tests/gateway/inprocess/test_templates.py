@@ -70,7 +70,7 @@ async def test_a_restart_runs_a_build_again_unless_it_had_secrets(rig, org):
     assert "The gateway stopped" in (await ended(org, secret))["error"]
     outcomes = [event["outcome"]["status"] for event in await rig.events("template.built", org)]
     assert sorted(outcomes) == ["completed", "failed"]
-    assert [path.name for path in (rig.home.state("gateway") / "builds").iterdir()] == ["staging"]
+    assert not list((rig.home.state("gateway") / "builds").iterdir())
 
 
 async def test_a_rollout_replaces_the_earlier_generation_only_once_a_host_has_baked_it(rig, org):
