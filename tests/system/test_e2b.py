@@ -1,6 +1,7 @@
 """E2B's published SDKs, unmodified, against real guests."""
 
 import asyncio
+import inspect
 import io
 import secrets
 from urllib.parse import urlsplit
@@ -12,9 +13,12 @@ import pytest
 from e2b import AsyncSandbox, Sandbox, SandboxQuery, Template, Volume
 
 from stockade_gateway.e2b import code_routes, file_routes, filesystem_routes, process_routes
+from stockade_gateway.e2b.sessions import GuestSessions
 from tests.harness.programs import eventually
 
 pytestmark = pytest.mark.usefixtures("sdk_environment")
+UNUSED = GuestSessions(None, None, None, None)
+"""Enough to list a router's paths."""
 
 
 @pytest.fixture
@@ -118,7 +122,9 @@ def test_an_id_alone_opens_nothing_and_a_token_only_its_own_sandbox(stack, box, 
     routes = [
         (method, route.path.replace("{context_id}", "python"))
         for module in (process_routes, filesystem_routes, file_routes, code_routes)
-        for route in module.router.routes
+        for route in module.routes(
+            **dict.fromkeys(inspect.signature(module.routes).parameters, UNUSED)
+        ).routes
         for method in route.methods
     ]
     assert len(routes) > 20

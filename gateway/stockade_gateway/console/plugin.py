@@ -1,82 +1,10 @@
-"""The console's doors: signing in and out, and its stylesheet."""
-
-from typing import Annotated
-from urllib.parse import urlsplit
-
-from fastapi import APIRouter, Form, Request, Response
-
-from stockade_gateway.console import views
-from stockade_gateway.console.rendering import COOKIE, ROOT, PageRoute, Viewer, go_to, page, templates
-from stockade_gateway.console.sessions import LIFETIME, Sessions
-from stockade_gateway.core.principal import Scope
+from stockade_gateway.console import audit_pages, resource_pages, routes
+from stockade_gateway.console.replay import ConsoleReplay
 from stockade_gateway.gateway import Gateway
-from stockade_gateway.identity.dependencies import GatewayDep, source_ip
-from stockade_services.errors import PermissionDenied, Unauthenticated
-
-router = APIRouter(route_class=PageRoute, include_in_schema=False)
-
-
-def _require_own_form(request: Request) -> None:
-    origin = request.headers.get("origin")
-    site = request.headers.get("sec-fetch-site")
-    foreign = (
-        site != "same-origin" if site else origin and urlsplit(origin).netloc != request.headers.get("host")
-    )
-    if foreign:
-        raise PermissionDenied("This form was sent from another site.", code="cross_site_request")
-
-
-@router.get("/")
-@router.get(f"{ROOT}/")
-async def front_door() -> Response:
-    return go_to("")
-
-
-@router.get(ROOT)
-async def first_page(viewer: Viewer) -> Response:
-    return go_to("/sandboxes" if Scope.SANDBOXES in viewer.scopes else "/controls")
-
-
-@router.get(f"{ROOT}/style.css")
-async def stylesheet() -> Response:
-    text = templates().get_template("console.css").render()
-    return Response(text, media_type="text/css", headers={"Cache-Control": "max-age=300"})
-
-
-@router.get(f"{ROOT}/sign-in")
-async def sign_in_form(request: Request) -> Response:
-    return page(request, "sign_in")
-
-
-@router.post(f"{ROOT}/sign-in")
-async def sign_in(request: Request, gateway: GatewayDep, key: Annotated[str, Form()] = "") -> Response:
-    _require_own_form(request)
-    try:
-        token = await gateway.use(Sessions).open(key.strip(), source_ip(request))
-    except (Unauthenticated, PermissionDenied) as error:
-        return page(request, "sign_in", error.http_status, message=error.message)
-    response = go_to("")
-    response.set_cookie(
-        COOKIE,
-        token,
-        max_age=int(LIFETIME.total_seconds()),
-        path=ROOT,
-        httponly=True,
-        samesite="strict",
-        secure=request.url.scheme == "https",
-    )
-    return response
-
-
-@router.post(f"{ROOT}/sign-out")
-async def sign_out(request: Request, gateway: GatewayDep) -> Response:
-    _require_own_form(request)
-    await gateway.use(Sessions).close(request.cookies.get(COOKIE, ""))
-    response = go_to("/sign-in")
-    response.delete_cookie(COOKIE, path=ROOT)
-    return response
 
 
 def install(gateway: Gateway) -> None:
-    gateway.add_router(router)
-    gateway.add_router(views.router)
+    gateway.add_router(gateway.use(routes.routes))
+    gateway.add_router(gateway.use(resource_pages.routes))
+    gateway.add_router(gateway.use(audit_pages.routes))
+    gateway.replayers.append(gateway.use(ConsoleReplay))

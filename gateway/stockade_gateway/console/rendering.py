@@ -1,25 +1,27 @@
 """What every page shares: who is looking, the headers that confine it, and errors shown as pages."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import jinja2
-from fastapi import Depends, Request, Response
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
+from pydantic import BeforeValidator, Field
 
-from stockade_gateway.console.sessions import Sessions
+from stockade_gateway.console.sessions import ConsoleSessions
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.http.errors import explain
-from stockade_gateway.identity.dependencies import GatewayDep, source_ip
+from stockade_gateway.identity.dependencies import source_ip
 from stockade_services import pages
 from stockade_services.errors import StockadeError, Unauthenticated
 
 ROOT = "/console"
 COOKIE = "stockade_console"
+PAGE_ROWS = 100
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
     "frame-ancestors 'none'; base-uri 'none'",
@@ -28,6 +30,8 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+Text = Annotated[str, Field(max_length=256), BeforeValidator(str.strip)]
 
 
 @cache
@@ -45,13 +49,14 @@ def go_to(path: str) -> Response:
     return RedirectResponse(ROOT + path, 303)
 
 
-async def _viewer(request: Request, gateway: GatewayDep) -> Principal:
-    viewer = await gateway.use(Sessions).principal(request.cookies.get(COOKIE, ""), source_ip(request))
-    request.state.viewer = viewer
+def signed_in(sessions: ConsoleSessions) -> Callable[[Request], Awaitable[Principal]]:
+    async def viewer(request: Request) -> Principal:
+        request.state.viewer = found = await sessions.principal(
+            request.cookies.get(COOKIE, ""), source_ip(request)
+        )
+        return found
+
     return viewer
-
-
-Viewer = Annotated[Principal, Depends(_viewer)]
 
 
 class PageRoute(APIRoute):

@@ -4,11 +4,13 @@ import json
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from typing import Annotated
 
+from fastapi import APIRouter, Depends
 from pydantic import Field, JsonValue
 
 from stockade_gateway.e2b.face import InsideRoute, Message, new_router, problem_of, seen_from_inside
-from stockade_gateway.e2b.visits import TrafficVisitor, Visitor
+from stockade_gateway.e2b.sessions import GuestSession, GuestSessions
 from stockade_gateway.http.sse import Stream
 from stockade_gateway.interpreter.contexts import Code, Contexts, Events, NewContext, Step, Text, steps
 from stockade_protos.host.v1 import guest_pb2 as pb
@@ -26,8 +28,6 @@ _FORMATS = {
     "application/javascript": "javascript",
 }
 
-router = new_router(InsideRoute)
-
 
 class Execute(Message):
     code: str
@@ -36,39 +36,40 @@ class Execute(Message):
     env_vars: dict[str, str] = Field(default_factory=dict)
 
 
-@router.post("/execute")
-async def execute(visit: Visitor, body: Execute) -> Stream:
-    """It sends no keepalives: the SDK's timeout is one of silence, and its hanging up is the interrupt."""
-    events = await visit.gateway.use(Contexts).run(
-        visit.principal,
-        visit.sandbox_id,
-        Code.parse(code=body.code, env=body.env_vars),
-        context_id=body.context_id,
-        language=body.language,
-    )
-    return Stream(_lines(events), media_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"})
+def routes(sessions: GuestSessions, contexts: Contexts) -> APIRouter:
+    router = new_router(InsideRoute)
+    Session = Annotated[GuestSession, Depends(sessions.by_access_token)]
+    TrafficSession = Annotated[GuestSession, Depends(sessions.by_either_token)]
 
+    @router.post("/execute")
+    async def execute(session: Session, body: Execute) -> Stream:
+        """No keepalives: the SDK's timeout is one of silence, and its hanging up is the interrupt."""
+        events = await contexts.run(
+            session.principal,
+            session.sandbox_id,
+            Code.parse(code=body.code, env=body.env_vars),
+            context_id=body.context_id,
+            language=body.language,
+        )
+        return Stream(_lines(events), media_type="application/x-ndjson", headers={"X-Accel-Buffering": "no"})
 
-@router.post("/contexts")
-async def create_context(visit: TrafficVisitor, body: NewContext) -> dict[str, str]:
-    return _context(await visit.gateway.use(Contexts).create(visit.principal, visit.sandbox_id, body))
+    @router.post("/contexts")
+    async def create_context(session: TrafficSession, body: NewContext) -> dict[str, str]:
+        return _context(await contexts.create(session.principal, session.sandbox_id, body))
 
+    @router.get("/contexts")
+    async def list_contexts(session: TrafficSession) -> list[dict[str, str]]:
+        return [_context(each) for each in await contexts.find(session.principal, session.sandbox_id)]
 
-@router.get("/contexts")
-async def list_contexts(visit: TrafficVisitor) -> list[dict[str, str]]:
-    return [
-        _context(each) for each in await visit.gateway.use(Contexts).find(visit.principal, visit.sandbox_id)
-    ]
+    @router.post("/contexts/{context_id}/restart", status_code=204)
+    async def restart_context(session: TrafficSession, context_id: str) -> None:
+        await contexts.restart(session.principal, session.sandbox_id, context_id)
 
+    @router.delete("/contexts/{context_id}", status_code=204)
+    async def remove_context(session: TrafficSession, context_id: str) -> None:
+        await contexts.remove(session.principal, session.sandbox_id, context_id)
 
-@router.post("/contexts/{context_id}/restart", status_code=204)
-async def restart_context(visit: TrafficVisitor, context_id: str) -> None:
-    await visit.gateway.use(Contexts).restart(visit.principal, visit.sandbox_id, context_id)
-
-
-@router.delete("/contexts/{context_id}", status_code=204)
-async def remove_context(visit: TrafficVisitor, context_id: str) -> None:
-    await visit.gateway.use(Contexts).remove(visit.principal, visit.sandbox_id, context_id)
+    return router
 
 
 def _context(context: pb.CodeContext) -> dict[str, str]:

@@ -1,11 +1,14 @@
 """E2B's filesystem.Filesystem service."""
 
-from fastapi import Request
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
 from pydantic import Field
 
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.e2b import connect
 from stockade_gateway.e2b.face import Message, new_router
-from stockade_gateway.e2b.visits import Visit, Visitor
+from stockade_gateway.e2b.sessions import GuestSession, GuestSessions
 from stockade_gateway.guests.files import Files
 from stockade_gateway.http.sse import Stream
 from stockade_protos.host.v1 import guest_pb2 as pb
@@ -19,8 +22,6 @@ _CHANGES = {
     pb.CHANGE_TYPE_RENAME: "EVENT_TYPE_RENAME",
     pb.CHANGE_TYPE_CHMOD: "EVENT_TYPE_CHMOD",
 }
-
-router = new_router(connect.ConnectRoute, "/filesystem.Filesystem")
 
 
 class AtPath(Message):
@@ -42,9 +43,9 @@ class Watch(AtPath):
     allow_network_mounts: bool = False
     """It lifts a restriction that Stockade does not have."""
 
-    def message(self, visit: Visit) -> pb.Watch:
+    def message(self, session: GuestSession) -> pb.Watch:
         return pb.Watch(
-            path=self.path, user=visit.user, recursive=self.recursive, include_entries=self.include_entry
+            path=self.path, user=session.user, recursive=self.recursive, include_entries=self.include_entry
         )
 
 
@@ -52,88 +53,86 @@ class Watcher(Message):
     watcher_id: str
 
 
-@router.post("/Stat")
-async def stat(visit: Visitor, body: AtPath) -> dict[str, object]:
-    found = await visit.gateway.use(Files).stat(visit.principal, visit.sandbox_id, body.path, visit.user)
-    return {"entry": _entry(found)}
+def routes(sessions: GuestSessions, files: Files, settings: GatewaySettings) -> APIRouter:
+    router = new_router(connect.ConnectRoute, "/filesystem.Filesystem")
+    Session = Annotated[GuestSession, Depends(sessions.by_access_token)]
 
+    @router.post("/Stat")
+    async def stat(session: Session, body: AtPath) -> dict[str, object]:
+        found = await files.stat(session.principal, session.sandbox_id, body.path, session.user)
+        return {"entry": _entry(found)}
 
-@router.post("/ListDir")
-async def list_directory(visit: Visitor, body: ListDir) -> dict[str, object]:
-    files = visit.gateway.use(Files)
-    found = await files.list_directory(visit.principal, visit.sandbox_id, body.path, visit.user, body.depth)
-    return {"entries": [_entry(entry) for entry in found]}
-
-
-@router.post("/MakeDir")
-async def make_directory(visit: Visitor, body: AtPath) -> dict[str, object]:
-    call = pb.MakeDirectoryRequest(**visit.target, path=body.path, user=visit.user)
-    reply = await (await visit.host()).guest.MakeDirectory(call)
-    if not reply.created:
-        raise AlreadyExists(f"The directory {reply.entry.path} exists already.")
-    return {"entry": _entry(reply.entry)}
-
-
-@router.post("/Move")
-async def move(visit: Visitor, body: Move) -> dict[str, object]:
-    files = visit.gateway.use(Files)
-    moved = await files.move(visit.principal, visit.sandbox_id, body.source, body.destination, visit.user)
-    return {"entry": _entry(moved)}
-
-
-@router.post("/Remove")
-async def remove(visit: Visitor, body: AtPath) -> dict[str, object]:
-    try:
-        await visit.gateway.use(Files).remove(
-            visit.principal, visit.sandbox_id, body.path, visit.user, recursive=True
+    @router.post("/ListDir")
+    async def list_directory(session: Session, body: ListDir) -> dict[str, object]:
+        found = await files.list_directory(
+            session.principal, session.sandbox_id, body.path, session.user, body.depth
         )
-    except NotFound as error:
-        if error.code != "not_found_in_sandbox":
-            raise
-    return {}
+        return {"entries": [_entry(entry) for entry in found]}
 
+    @router.post("/MakeDir")
+    async def make_directory(session: Session, body: AtPath) -> dict[str, object]:
+        call = pb.MakeDirectoryRequest(**session.target, path=body.path, user=session.user)
+        reply = await (await session.guest()).MakeDirectory(call)
+        if not reply.created:
+            raise AlreadyExists(f"The directory {reply.entry.path} exists already.")
+        return {"entry": _entry(reply.entry)}
 
-@router.post("/WatchDir")
-async def watch_directory(visit: Visitor, request: Request) -> Stream:
-    body = await connect.only_message(Watch, request)
-    call = (await visit.host()).guest.WatchDirectory(
-        pb.WatchDirectoryRequest(**visit.target, watch=body.message(visit))
-    )
+    @router.post("/Move")
+    async def move(session: Session, body: Move) -> dict[str, object]:
+        moved = await files.move(
+            session.principal, session.sandbox_id, body.source, body.destination, session.user
+        )
+        return {"entry": _entry(moved)}
 
-    async def changes() -> connect.Replies:
-        batches = aiter(call)
+    @router.post("/Remove")
+    async def remove(session: Session, body: AtPath) -> dict[str, object]:
         try:
-            await anext(batches, None)
-            yield {"start": {}}
-            async for batch in batches:
-                for change in batch.changes:
-                    yield {"filesystem": _change(change)}
-        finally:
-            call.cancel()
+            await files.remove(session.principal, session.sandbox_id, body.path, session.user, recursive=True)
+        except NotFound as error:
+            if error.code != "not_found_in_sandbox":
+                raise
+        return {}
 
-    return connect.respond(changes(), {"keepalive": {}}, visit.gateway.settings.keepalive_seconds)
+    @router.post("/WatchDir")
+    async def watch_directory(session: Session, request: Request) -> Stream:
+        body = await connect.only_message(Watch, request)
+        call = (await session.guest()).WatchDirectory(
+            pb.WatchDirectoryRequest(**session.target, watch=body.message(session))
+        )
 
+        async def changes() -> connect.Replies:
+            batches = aiter(call)
+            try:
+                await anext(batches, None)
+                yield {"start": {}}
+                async for batch in batches:
+                    for change in batch.changes:
+                        yield {"filesystem": _change(change)}
+            finally:
+                call.cancel()
 
-@router.post("/CreateWatcher")
-async def create_watcher(visit: Visitor, body: Watch) -> dict[str, object]:
-    call = pb.CreateWatchRequest(**visit.target, watch=body.message(visit))
-    return {"watcherId": (await (await visit.host()).guest.CreateWatch(call)).watch_id}
+        return connect.respond(changes(), {"keepalive": {}}, settings.keepalive_seconds)
 
+    @router.post("/CreateWatcher")
+    async def create_watcher(session: Session, body: Watch) -> dict[str, object]:
+        call = pb.CreateWatchRequest(**session.target, watch=body.message(session))
+        return {"watcherId": (await (await session.guest()).CreateWatch(call)).watch_id}
 
-@router.post("/GetWatcherEvents")
-async def poll_watcher(visit: Visitor, body: Watcher) -> dict[str, object]:
-    reply = await (await visit.host()).guest.PollWatch(
-        pb.PollWatchRequest(**visit.target, watch_id=body.watcher_id)
-    )
-    return {"events": [_change(change) for change in reply.changes]}
+    @router.post("/GetWatcherEvents")
+    async def poll_watcher(session: Session, body: Watcher) -> dict[str, object]:
+        reply = await (await session.guest()).PollWatch(
+            pb.PollWatchRequest(**session.target, watch_id=body.watcher_id)
+        )
+        return {"events": [_change(change) for change in reply.changes]}
 
+    @router.post("/RemoveWatcher")
+    async def remove_watcher(session: Session, body: Watcher) -> dict[str, object]:
+        await (await session.guest()).RemoveWatch(
+            pb.RemoveWatchRequest(**session.target, watch_id=body.watcher_id)
+        )
+        return {}
 
-@router.post("/RemoveWatcher")
-async def remove_watcher(visit: Visitor, body: Watcher) -> dict[str, object]:
-    await (await visit.host()).guest.RemoveWatch(
-        pb.RemoveWatchRequest(**visit.target, watch_id=body.watcher_id)
-    )
-    return {}
+    return router
 
 
 def _entry(entry: pb.FileEntry) -> dict[str, object]:

@@ -9,10 +9,8 @@ from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import Message, unsupported
 from stockade_gateway.egress.model import PolicyRequest
 from stockade_gateway.egress.policies import Policies
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
+from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.sandboxes.requests import Name
-from stockade_gateway.sandboxes.tables import SandboxRow
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX
 
 SETTINGS_KEY = "e2b"
@@ -109,12 +107,12 @@ class Kept(BaseModel):
     deny_out: list[str] = []
 
     @classmethod
-    def of(cls, row: SandboxRow) -> Self:
+    def of(cls, row: SandboxInfo) -> Self:
         return cls.model_validate(row.settings.get(SETTINGS_KEY, {}))
 
 
 async def egress_for(
-    gateway: Gateway, principal: Principal, rules: Rules, *, internet: bool
+    policies: Policies, principal: Principal, rules: Rules, *, internet: bool
 ) -> str | PolicyRequest:
     """The internet is whatever the org's default policy allows. Its ceiling is checked later."""
     if any(entry not in (EVERYTHING, "::/0") for entry in rules.deny_out):
@@ -123,20 +121,9 @@ async def egress_for(
         )
     if not internet or EVERYTHING in rules.deny_out:
         return PolicyRequest.parse(allow=rules.allow_out) if rules.allow_out else "deny-all"
-    policies = gateway.use(Policies)
     name = (await policies.settings(principal)).default_policy
     default = await policies.get(principal, name)
     if not rules.allow_out or default.mode in ("open", "observe"):
         return name
     allow = [*(entry.destination for entry in default.allow), *rules.allow_out]
     return PolicyRequest.parse(allow=allow, secrets=default.secrets, limits=default.limits)
-
-
-class Environment(SandboxHook):
-    """Sets the variables by which programs know that they run in E2B, afresh in each fork."""
-
-    async def prepare(self, launch: Launch) -> None:
-        if SETTINGS_KEY in launch.settings:
-            launch.env.update(
-                E2B_SANDBOX="true", E2B_SANDBOX_ID=launch.sandbox_id, E2B_TEMPLATE_ID=launch.template
-            )

@@ -5,14 +5,15 @@ The id alone opens nothing.
 """
 
 import re
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from stockade_gateway.e2b.sessions import HEADERS, GuestSessions
 from stockade_gateway.e2b.tokens import Purpose, Tokens
-from stockade_gateway.e2b.visits import HEADERS, enter
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.dependencies import source_ip
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.ports import Settings
@@ -20,40 +21,44 @@ from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_services.errors import PermissionDenied
 
 
-def domain_of(gateway: Gateway, connection: HTTPConnection) -> str:
+def domain_of(settings: Settings, connection: HTTPConnection) -> str:
     """With the port by which the caller reached the gateway."""
     port = re.search(r":\d{1,5}\Z", connection.headers.get("host", ""))
-    return (gateway.configured(Settings).domain or "localhost") + (port[0] if port else "")
+    return (settings.domain or "localhost") + (port[0] if port else "")
 
 
+@dataclass
 class PortNames:
-    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
-        self._app = app
-        self._gateway = gateway
-        domain = re.escape(gateway.configured(Settings).domain or "localhost")
+    _tokens: Tokens
+    _sessions: GuestSessions
+    _forwarding: Forwarding
+    _settings: Settings
+
+    def __post_init__(self) -> None:
+        domain = re.escape(self._settings.domain or "localhost")
         self._name = re.compile(
             rf"(\d{{1,5}})-([a-z0-9]+)\.(?:([0-9a-f]{{40}})\.)?{domain}\.?(?::\d+)?", re.ASCII
         )
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def wrap(self, app: ASGIApp) -> ASGIApp:
+        return partial(self._route, app)
+
+    async def _route(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         connection = HTTPConnection(scope)
         named = self._name.fullmatch(connection.headers.get("host", "").lower())
         token = named and (named[3] or connection.headers.get(HEADERS[Purpose.TRAFFIC]))
         if not named or not token:
-            await self._app(scope, receive, send)
+            await app(scope, receive, send)
             return
         scope["route"] = SimpleNamespace(path="{port}-{sandbox_id}.{domain}")
-        port, sandbox_id, purpose = (
-            int(named[1]),
-            named[2],
-            Purpose.HOST_NAME if named[3] else Purpose.TRAFFIC,
-        )
-        principal = await self._gateway.use(Tokens).holder(sandbox_id, purpose, token, source_ip(connection))
+        port, sandbox_id = int(named[1]), named[2]
+        purpose = Purpose.HOST_NAME if named[3] else Purpose.TRAFFIC
+        principal = await self._tokens.holder(sandbox_id, purpose, token, source_ip(connection))
         if principal is None:
             raise PermissionDenied(
                 "The sandbox has ended, or this token is not for it.", code="invalid_token"
             )
-        await enter(self._gateway, principal, sandbox_id)
+        await self._sessions.enter(principal, sandbox_id)
         target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        visit = ProxyRequest(principal, sandbox_id, port, target, via="e2b_token")
-        await self._gateway.use(Forwarding).forward(visit, scope, receive, send)
+        proxied = ProxyRequest(principal, sandbox_id, port, target, via="e2b_token")
+        await self._forwarding.forward(proxied, scope, receive, send)

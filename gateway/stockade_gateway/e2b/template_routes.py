@@ -4,18 +4,18 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
-from fastapi import Path, Query, Request
+from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 
 from stockade_gateway.e2b import template_steps
 from stockade_gateway.e2b.face import Message, new_router
 from stockade_gateway.e2b.options import template_name
-from stockade_gateway.e2b.sandbox_routes import find_snapshot
+from stockade_gateway.e2b.snapshot_routes import find_snapshot
 from stockade_gateway.e2b.template_files import TemplateFiles
 from stockade_gateway.e2b.template_steps import Definition
 from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.http.limits import streams_body
-from stockade_gateway.identity.dependencies import GatewayDep, SandboxUser, source_ip
+from stockade_gateway.identity.dependencies import SandboxUser, source_ip
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds
@@ -32,7 +32,6 @@ _LINES_AT_ONCE = 1000
 _DEFAULTS = BuildRequest(name="defaults")
 
 Short = Annotated[str, Path(max_length=200)]
-router = new_router()
 
 
 class NewBuild(Message):
@@ -48,120 +47,113 @@ class NewBuild(Message):
     min_free_disk_mb: int = 0
 
 
-@router.post("/v3/templates", status_code=202)
-async def request_build(principal: SandboxUser, body: NewBuild) -> dict[str, object]:
-    asked = BuildRequest.parse(
-        name=template_name(body.name),
-        cpu=body.cpu_count,
-        memory_mb=body.memory_mb,
-        size_mb=max(body.min_free_disk_mb * 9 // 8, _DEFAULTS.size_mb),  # The filesystem takes its share.
-    )
-    return {
-        "templateID": asked.name,
-        "buildID": f"{new_id('bld')}-{asked.cpu}-{asked.memory_mb}-{asked.size_mb}",
-        "public": False,
-        "names": [asked.name],
-        "aliases": [asked.name],
-        "tags": [],
-    }
+def routes(
+    builds: Builds,
+    registry: Registry,
+    removal: TemplateRemoval,
+    snapshots: Snapshots,
+    files: TemplateFiles,
+    tokens: Tokens,
+) -> APIRouter:
+    router = new_router()
 
-
-@router.get("/templates/{template}/files/{files_hash}", status_code=201)
-async def upload_link(
-    gateway: GatewayDep, principal: SandboxUser, request: Request, template: Short, files_hash: Short
-) -> dict[str, object]:
-    upload_id = await gateway.use(TemplateFiles).expect(principal, template, files_hash)
-    token = await gateway.use(Tokens).grant(principal, upload_id)
-    return {
-        "present": False,
-        "url": f"{request.base_url}templates/uploads/{upload_id}/{token(Purpose.UPLOAD)}",
-    }
-
-
-@router.put("/templates/uploads/{upload_id}/{token}", status_code=204)
-@streams_body
-async def upload(gateway: GatewayDep, request: Request, upload_id: str, token: str) -> None:
-    principal = await gateway.use(Tokens).holder(upload_id, Purpose.UPLOAD, token, source_ip(request))
-    if principal is None:
-        raise NotFound("There is no such upload. Start the build again.")
-    await gateway.use(TemplateFiles).store(principal, upload_id, request.stream())
-
-
-@router.post("/v2/templates/{template}/builds/{build_id}", status_code=202)
-async def start_build(
-    gateway: GatewayDep, principal: SandboxUser, template: str, build_id: str, body: Definition
-) -> None:
-    builds, (own_id, cpu, memory_mb, size_mb) = gateway.use(Builds), _parts(build_id)
-    if await builds.exists(own_id):
-        raise Conflict("This build has been started already.")
-    user = ""
-    if body.base_template:
-        user = Manifest.decode(
-            (await gateway.use(Registry).resolve(principal, body.base_template)).manifest
-        ).user
-    dockerfile, login = template_steps.render(body, user), body.login()
-    request = BuildRequest.parse(
-        name=template,
-        dockerfile=dockerfile.text,
-        cpu=int(cpu),
-        memory_mb=int(memory_mb),
-        size_mb=int(size_mb),
-        start_command=body.start_cmd,
-        ready_command=body.ready_cmd,
-        registry_username=login.username,
-        registry_password=login.password,
-        no_cache_from_line=dockerfile.no_cache_from_line,
-    )
-    hashes = {
-        template_steps.context_directory(number): step.files_hash
-        for number, step in enumerate(body.steps, 1)
-        if step.type == "COPY"
-    }
-    with builds.staging() as directory:
-        context = (
-            await gateway.use(TemplateFiles).gather(principal, template, hashes, directory)
-            if hashes
-            else None
+    @router.post("/v3/templates", status_code=202)
+    async def request_build(principal: SandboxUser, body: NewBuild) -> dict[str, object]:
+        asked = BuildRequest.parse(
+            name=template_name(body.name),
+            cpu=body.cpu_count,
+            memory_mb=body.memory_mb,
+            size_mb=max(body.min_free_disk_mb * 9 // 8, _DEFAULTS.size_mb),  # The filesystem takes its share.
         )
-        await builds.start(principal, request, Uploads(context=context), build_id=own_id)
+        return {
+            "templateID": asked.name,
+            "buildID": f"{new_id('bld')}-{asked.cpu}-{asked.memory_mb}-{asked.size_mb}",
+            "public": False,
+            "names": [asked.name],
+            "aliases": [asked.name],
+            "tags": [],
+        }
 
+    @router.get("/templates/{template}/files/{files_hash}", status_code=201)
+    async def upload_link(
+        principal: SandboxUser, request: Request, template: Short, files_hash: Short
+    ) -> dict[str, object]:
+        upload_id, token = await files.expect(principal, template, files_hash)
+        return {"present": False, "url": f"{request.base_url}templates/uploads/{upload_id}/{token}"}
 
-@router.get("/templates/{template}/builds/{build_id}/status")
-async def build_status(
-    gateway: GatewayDep,
-    principal: SandboxUser,
-    template: str,
-    build_id: str,
-    offset: Annotated[int, Query(alias="logsOffset", ge=0, lt=1 << 31)] = 0,
-) -> dict[str, object]:
-    build = await gateway.use(Builds).get(principal, _parts(build_id)[0])
-    lines = (await gateway.use(Builds).lines(build, offset))[:_LINES_AT_ONCE]
-    step = template_steps.step_of(build.error_line) if build.error_line else "finalize"
-    return {
-        "templateID": build.name,
-        "buildID": build_id,
-        "status": _STATUSES.get(build.status, "building"),
-        "logs": [],
-        "logEntries": [
-            {"timestamp": row.at.isoformat(), "level": "info", "message": row.line} for row in lines
-        ],
-        **({"reason": {"message": build.error, "step": step}} if build.error else {}),
-    }
+    @router.put("/templates/uploads/{upload_id}/{token}", status_code=204)
+    @streams_body
+    async def upload(request: Request, upload_id: str, token: str) -> None:
+        principal = await tokens.holder(upload_id, Purpose.UPLOAD, token, source_ip(request))
+        if principal is None:
+            raise NotFound("There is no such upload. Start the build again.")
+        await files.store(principal, upload_id, request.stream())
 
+    @router.post("/v2/templates/{template}/builds/{build_id}", status_code=202)
+    async def start_build(principal: SandboxUser, template: str, build_id: str, body: Definition) -> None:
+        own_id, cpu, memory_mb, size_mb = _parts(build_id)
+        if await builds.exists(own_id):
+            raise Conflict("This build has been started already.")
+        user = ""
+        if body.base_template:
+            user = Manifest.decode((await registry.resolve(principal, body.base_template)).manifest).user
+        dockerfile, login = template_steps.render(body, user), body.login()
+        request = BuildRequest.parse(
+            name=template,
+            dockerfile=dockerfile.text,
+            cpu=int(cpu),
+            memory_mb=int(memory_mb),
+            size_mb=int(size_mb),
+            start_command=body.start_cmd,
+            ready_command=body.ready_cmd,
+            registry_username=login.username,
+            registry_password=login.password,
+            no_cache_from_line=dockerfile.no_cache_from_line,
+        )
+        hashes = {
+            template_steps.context_directory(number): step.files_hash
+            for number, step in enumerate(body.steps, 1)
+            if step.type == "COPY"
+        }
+        with builds.staging() as directory:
+            context = await files.gather(principal, template, hashes, directory) if hashes else None
+            await builds.start(principal, request, Uploads(context=context), build_id=own_id)
 
-@router.get("/templates/aliases/{alias}")
-async def find_alias(gateway: GatewayDep, principal: SandboxUser, alias: str) -> dict[str, object]:
-    name = template_name(alias)
-    await gateway.use(Registry).generations(principal, name)
-    return {"templateID": name, "public": is_official(name)}
+    @router.get("/templates/{template}/builds/{build_id}/status")
+    async def build_status(
+        principal: SandboxUser,
+        template: str,
+        build_id: str,
+        offset: Annotated[int, Query(alias="logsOffset", ge=0, lt=1 << 31)] = 0,
+    ) -> dict[str, object]:
+        build = await builds.get(principal, _parts(build_id)[0])
+        lines = (await builds.lines(build, offset))[:_LINES_AT_ONCE]
+        step = template_steps.step_of(build.error_line) if build.error_line else "finalize"
+        return {
+            "templateID": build.name,
+            "buildID": build_id,
+            "status": _STATUSES.get(build.status, "building"),
+            "logs": [],
+            "logEntries": [
+                {"timestamp": row.at.isoformat(), "level": "info", "message": row.line} for row in lines
+            ],
+            **({"reason": {"message": build.error, "step": step}} if build.error else {}),
+        }
 
+    @router.get("/templates/aliases/{alias}")
+    async def find_alias(principal: SandboxUser, alias: str) -> dict[str, object]:
+        name = template_name(alias)
+        await registry.generations(principal, name)
+        return {"templateID": name, "public": is_official(name)}
 
-@router.delete("/templates/{reference}", status_code=204)
-async def delete(gateway: GatewayDep, principal: SandboxUser, reference: str) -> None:
-    if snapshot := await find_snapshot(gateway, principal, reference):
-        await gateway.use(Snapshots).delete(principal, snapshot.id)
-    else:
-        await gateway.use(TemplateRemoval).delete(principal, template_name(reference))
+    @router.delete("/templates/{reference}", status_code=204)
+    async def delete(principal: SandboxUser, reference: str) -> None:
+        if snapshot := await find_snapshot(snapshots, principal, reference):
+            await snapshots.delete(principal, snapshot.id)
+        else:
+            await removal.delete(principal, template_name(reference))
+
+    return router
 
 
 def _parts(build_id: str) -> tuple[str, ...]:

@@ -8,22 +8,23 @@ import base64
 import hashlib
 import hmac
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 
-from sqlalchemy import delete, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import select
 
+from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.e2b.tables import GrantRow, UploadRow
-from stockade_gateway.gateway import Gateway
+from stockade_gateway.core.store import Store
+from stockade_gateway.e2b.events import TokenIssued
+from stockade_gateway.e2b.tables import GrantRow
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.keys.keyring import Keyring
-from stockade_gateway.sandboxes.model import ALIVE
-from stockade_gateway.sandboxes.tables import SandboxRow
-from stockade_gateway.volumes.tables import VolumeRow
 from stockade_services.errors import Exhausted, StockadeError, Unauthenticated
 
 _KEY_OWNER = "e2b-tokens"
@@ -42,94 +43,95 @@ class Purpose(StrEnum):
     UPLOAD = "upload"
 
 
+@dataclass
 class Tokens:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._secrets: dict[str, tuple[float, bytes]] = {}
-        self._wrong_signatures: dict[str, int] = {}
-        self._second = 0
+    _store: Store
+    _keyring: Keyring
+    _orgs: Orgs
+    _authenticator: Authenticator
+    _secrets: dict[str, tuple[float, bytes]] = field(default_factory=dict)
+    _wrong_signatures: Counter[str] = field(default_factory=Counter)
+    _second: int = 0
 
-    async def grant(self, principal: Principal, resource_id: str) -> Callable[[Purpose], str]:
+    async def issue(self, principal: Principal, kind: str, resource_id: str) -> Callable[[Purpose], str]:
         """The caller has checked that the resource is the principal's."""
-        grant = GrantRow(resource_id=resource_id, key_id=principal.actor_id, org_id=principal.org_id)
-        secret = await self._secret(principal.org_id)
-        with suppress(IntegrityError):  # Another gateway wrote the same row meanwhile.
-            async with self._gateway.write() as session:
-                await session.merge(grant)
-        return lambda purpose: _token(secret, purpose, grant)
+        tokens = await self.of(principal, resource_id)
+        async with self._store.change(principal) as change:
+            await grant(change, kind, resource_id)
+        return tokens
+
+    async def of(self, principal: Principal, resource_id: str) -> Callable[[Purpose], str]:
+        """They open nothing without a `grant`."""
+        return partial(_token, await self._secret(principal.org_id), resource_id, principal.actor_id)
 
     async def holder(
         self, resource_id: str, purpose: Purpose, token: str, source_ip: str
     ) -> Principal | None:
         """None for a wrong token and for an unknown resource alike."""
-        async with self._gateway.read() as session:
-            grants = (await session.scalars(select(GrantRow).filter_by(resource_id=resource_id))).all()
-        for grant in grants:
-            if hmac.compare_digest(
-                _token(await self._secret(grant.org_id), purpose, grant).encode(), token.encode()
-            ):
-                return await self._principal(grant, source_ip)
-        org = await self._gateway.use(Orgs).get(grants[0].org_id) if grants else None
-        stranger = Principal(source_ip=source_ip)
+        grants = await self._grants(resource_id=resource_id)
+        for row in grants:
+            if hmac.compare_digest((await self._expected(row, purpose)).encode(), token.encode()):
+                return await self._principal(row, source_ip)
+        org = await self._orgs.system(grants[0].org_id if grants else "")
         with suppress(Unauthenticated):
-            await self._gateway.use(Authenticator).refuse(
-                stranger.in_org(org.id, org.slug) if org else stranger, "invalid_token", "The token is wrong."
-            )
+            stranger = Principal(org.org_id, org.org_slug, source_ip=source_ip)
+            await self._authenticator.refuse(stranger, "invalid_token", "The token is wrong.")
         return None
 
     async def signer(
         self, signature: str, signed: Callable[[str], str], source_ip: str
     ) -> tuple[Principal, str]:
-        """Who signed a URL, and for which sandbox. The URL does not say, so each living grant is tried."""
+        """Who signed a URL, and for which sandbox. The URL does not say, so each grant is tried."""
         self._hold_back(source_ip)
-        for grant in await self._living_grants():
+        for row in await self._grants():
             with suppress(StockadeError):  # One org's disabled key must not stop the others' URLs.
-                token = _token(await self._secret(grant.org_id), Purpose.ACCESS, grant)
+                token = await self._expected(row, Purpose.ACCESS)
                 digest = base64.b64encode(hashlib.sha256(signed(token).encode()).digest()).rstrip(b"=")
                 if hmac.compare_digest(b"v1_" + digest, signature.encode()):
                     break
         else:
-            self._wrong_signatures[source_ip] = self._wrong_signatures.get(source_ip, 0) + 1
-            await self._gateway.use(Authenticator).refuse(
+            self._wrong_signatures[source_ip] += 1
+            await self._authenticator.refuse(
                 Principal(source_ip=source_ip), "invalid_signature", "invalid signature"
             )
-        return await self._principal(grant, source_ip), grant.resource_id
+        return await self._principal(row, source_ip), row.resource_id
 
-    async def sweep(self) -> None:
-        """Forgets the grants of whatever has gone."""
-        self._secrets = {org: held for org, held in self._secrets.items() if held[0] > time.monotonic()}
-        living = select(SandboxRow.id).where(SandboxRow.status.in_(ALIVE))
-        gone = (
-            GrantRow.resource_id.not_in(ids) for ids in (living, select(VolumeRow.id), select(UploadRow.id))
-        )
-        async with self._gateway.write() as session:
-            await session.execute(delete(GrantRow).where(*gone))
+    async def _grants(self, **equal: str) -> Sequence[GrantRow]:
+        async with self._store.read() as session:
+            return (await session.scalars(select(GrantRow).filter_by(**equal))).all()
 
-    async def _living_grants(self) -> Sequence[GrantRow]:
-        query = select(GrantRow).join(SandboxRow, SandboxRow.id == GrantRow.resource_id)
-        async with self._gateway.read() as session:
-            return (await session.scalars(query.where(SandboxRow.status.in_(ALIVE)))).all()
+    async def _expected(self, row: GrantRow, purpose: Purpose) -> str:
+        return _token(await self._secret(row.org_id), row.resource_id, row.key_id, purpose)
 
     def _hold_back(self, source_ip: str) -> None:
         if self._second != (second := int(time.monotonic())):
-            self._second, self._wrong_signatures = second, {}
-        if self._wrong_signatures.get(source_ip, 0) >= _WRONG_SIGNATURES_A_SECOND:
+            self._second, self._wrong_signatures = second, Counter()
+        if self._wrong_signatures[source_ip] >= _WRONG_SIGNATURES_A_SECOND:
             raise Exhausted(
                 "Too many wrong signatures came from this address.", code="rate_limited", retry_after=1
             )
 
-    async def _principal(self, grant: GrantRow, source_ip: str) -> Principal:
-        authenticator = self._gateway.use(Authenticator)
-        principal = await authenticator.authenticate_key_id(grant.key_id, source_ip)
-        return await authenticator.authorize(principal, Scope.SANDBOXES)
+    async def _principal(self, row: GrantRow, source_ip: str) -> Principal:
+        principal = await self._authenticator.authenticate_key_id(row.key_id, source_ip)
+        return await self._authenticator.authorize(principal, Scope.SANDBOXES)
 
     async def _secret(self, org_id: str) -> bytes:
-        if org_id not in self._secrets:
-            secret = await self._gateway.use(Keyring).create(org_id, _KEY_OWNER)
+        if self._secrets.get(org_id, (0, b""))[0] <= time.monotonic():
+            secret = await self._keyring.create(org_id, _KEY_OWNER)
+            self._secrets = {org: held for org, held in self._secrets.items() if held[0] > time.monotonic()}
             self._secrets[org_id] = time.monotonic() + _KEY_CACHE_SECONDS, secret
         return self._secrets[org_id][1]
 
 
-def _token(secret: bytes, purpose: Purpose, grant: GrantRow) -> str:
+async def grant(change: Change, kind: str, resource_id: str) -> None:
+    """Makes the actor's tokens for a resource valid. Only the first time is a change."""
+    row = {"resource_id": resource_id, "key_id": change.actor.actor_id, "org_id": change.actor.org_id}
+    if await change.scalar(
+        change.upsert(GrantRow).values(row).on_conflict_do_nothing().returning(GrantRow.key_id)
+    ):
+        change.record(TokenIssued(resource_id, about=kind))
+
+
+def _token(secret: bytes, resource_id: str, key_id: str, purpose: Purpose) -> str:
     """Lowercase letters and digits, so that it fits a host name."""
-    return hmac.digest(secret, f"{purpose} {grant.resource_id} {grant.key_id}".encode(), "sha256")[:20].hex()
+    return hmac.digest(secret, f"{purpose} {resource_id} {key_id}".encode(), "sha256")[:20].hex()

@@ -1,23 +1,19 @@
 """Sandboxes as E2B describes them."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
-from fastapi import Request
-
-from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.options import Kept
-from stockade_gateway.e2b.ports import domain_of
-from stockade_gateway.e2b.tokens import Purpose, Tokens
-from stockade_gateway.e2b.visits import ASLEEP
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.e2b.sessions import ASLEEP
+from stockade_gateway.e2b.tokens import Purpose
+from stockade_gateway.sandboxes.model import SandboxInfo
 
 ENVD_VERSION = "0.6.4"
 """The SDKs choose what to ask for by the version of E2B's agent. This is the one whose calls are served."""
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
-def _identity(row: SandboxRow) -> dict[str, object]:
+def _identity(row: SandboxInfo) -> dict[str, object]:
     return {
         "sandboxID": row.id,
         "templateID": row.template,
@@ -29,21 +25,18 @@ def _identity(row: SandboxRow) -> dict[str, object]:
     }
 
 
-async def with_tokens(
-    gateway: Gateway, principal: Principal, row: SandboxRow, request: Request
-) -> dict[str, object]:
-    token = await gateway.use(Tokens).grant(principal, row.id)
+def with_tokens(row: SandboxInfo, token: Callable[[Purpose], str], domain: str) -> dict[str, object]:
     # The SDKs build a port's host name from the id and this domain. A secret in it makes that a private link.
     label = f"{token(Purpose.HOST_NAME)}." if Kept.of(row).public else ""
     return {
         **_identity(row),
         "envdAccessToken": token(Purpose.ACCESS),
         "trafficAccessToken": token(Purpose.TRAFFIC),
-        "domain": label + domain_of(gateway, request),
+        "domain": label + domain,
     }
 
 
-def detail(row: SandboxRow) -> dict[str, object]:
+def detail(row: SandboxInfo) -> dict[str, object]:
     kept = Kept.of(row)
     return {
         **_identity(row),

@@ -1,6 +1,6 @@
 """Reads and writes a sandbox's files, in flat memory."""
 
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping
 from dataclasses import dataclass
 
 from stockade_gateway.core.principal import Principal
@@ -60,11 +60,12 @@ class Files:
         content: AsyncIterable[bytes],
         user: str = "",
         mode: int | None = None,
+        metadata: Mapping[str, str] | None = None,
     ) -> guest_pb2.FileEntry:
         """The file is replaced only once all of `content` has arrived."""
         _, host = await self._access.reach(principal, sandbox_id)
         header = guest_pb2.WriteFileHeader(
-            caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, mode=mode
+            caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, mode=mode, metadata=metadata
         )
 
         async def parts() -> AsyncGenerator[guest_pb2.WriteFileRequest, None]:

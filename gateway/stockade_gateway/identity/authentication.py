@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from sqlalchemy import Executable, bindparam, select
+from sqlalchemy import Executable, Row, bindparam, select
 
 from stockade_gateway.core.principal import BreakGlass, Principal, Scope, requester
 from stockade_gateway.core.relay import Relay
@@ -62,14 +62,18 @@ class Authenticator:
         """For a face that has itself checked a token which stands in for that key."""
         return await self._admit(_BY_ID, key_id, source_ip, break_glass=False)
 
-    async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
+    async def holder_of(self, token: str, source_ip: str) -> Principal:
+        """Whose key this is or was, for a record. It admits nobody."""
+        return (await self._find(_BY_DIGEST, digest_of(token) or "", source_ip))[1]
+
+    async def _find(self, query: Executable, wanted: str, source_ip: str) -> tuple[Row[Any], Principal]:
         stranger = Principal(source_ip=source_ip, request_id=logs.request_id.get())
         key = await self._store.look_up(
             lambda session: session.connection().execute(query, {"wanted": wanted}).first()
         )
         if key is None:
             await self.refuse(stranger, "invalid_key")
-        principal = replace(
+        return key, replace(
             stranger,
             org_id=key.org_id or "",
             org_slug=key.slug or "",
@@ -79,6 +83,9 @@ class Authenticator:
             scopes=frozenset(map(Scope, key.scopes)),
             break_glass=BreakGlass(key.id, key.sandbox_id) if key.operator_id and key.org_id else None,
         )
+
+    async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
+        key, principal = await self._find(query, wanted, source_ip)
         if key.terminated_at:
             await self.refuse(principal, "org_terminated")
         if key.revoked_at:
