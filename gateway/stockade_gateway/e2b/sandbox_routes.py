@@ -9,7 +9,6 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
 
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.e2b import options, views
 from stockade_gateway.e2b.face import Message, new_router
@@ -69,7 +68,6 @@ class Listing(Message):
 
 
 def routes(
-    store: Store,
     sandboxes: Sandboxes,
     power: Power,
     copies: Copies,
@@ -209,10 +207,8 @@ def routes(
     async def update_network(principal: SandboxUser, sandbox_id: str, body: NetworkUpdate) -> None:
         row = await sandboxes.get(principal, sandbox_id)
         choice = await options.egress_for(policies, principal, body, internet=body.allow_internet_access)
-        await egress.change(principal, sandbox_id, choice)
-        kept = Kept.of(row).model_copy(update=body.model_dump())
-        async with store.change(principal) as change:
-            await sandboxes.remember(change, sandbox_id, options.SETTINGS_KEY, kept.model_dump())
+        kept = Kept.of(row).model_dump() | body.model_dump()
+        await egress.change(principal, sandbox_id, choice, {options.SETTINGS_KEY: kept})
 
     @router.get("/sandboxes/{sandbox_id}/metrics")
     async def metrics(

@@ -5,6 +5,7 @@ whatever that request could not.
 """
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from weakref import WeakValueDictionary
@@ -79,11 +80,18 @@ class PolicyDelivery:
             await self.apply(await self._orgs.system(org_id), job.sandbox_id, "catch_up")
 
     async def assign(
-        self, principal: Principal, sandbox_id: str, cause: str, binding: str | Policy | None = None
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        cause: str,
+        binding: str | Policy | None = None,
+        settings: Mapping[str, object] | None = None,
     ) -> None:
         """Records what a sandbox is to have, by a new binding or by the one that it has."""
         async with self._store.change(principal, lock=f"egress of {sandbox_id}") as change:
             for row in await self._catalog.alive(change, id=sandbox_id):
+                for name, value in (settings or {}).items():
+                    await self._sandboxes.remember(change, row.id, name, value)
                 policies, applied = PolicyCatalog(change, row.org_id), applied_of(row.settings)
                 before = binding_of(row.settings)
                 resolved = await policies.resolve_binding(after := binding or before)

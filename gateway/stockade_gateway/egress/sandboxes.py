@@ -71,12 +71,21 @@ class SandboxEgress(SandboxHook):
             await PolicyCatalog(session, principal.org_id).admit(policy)
         return chosen if isinstance(chosen, str) else policy
 
-    async def change(self, principal: Principal, sandbox_id: str, choice: object) -> EgressChange:
-        """It wakes nothing: a hibernated sandbox gets its new policy before it runs again."""
+    async def change(
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        choice: object,
+        settings: Mapping[str, object] | None = None,
+    ) -> EgressChange:
+        """It wakes nothing: a hibernated sandbox gets its new policy before it runs again.
+
+        `settings` are another package's, and are stored with the sandbox in the same change.
+        """
         before = binding_of((await self._sandboxes.get(principal, sandbox_id)).settings)
         binding = await self.choose(principal, choice, 1 if isinstance(before, str) else before.version + 1)
         async with self._locks.take(sandbox_id):  # A wake writes back the settings that it read.
-            await self._delivery.assign(principal, sandbox_id, "request", binding)
+            await self._delivery.assign(principal, sandbox_id, "request", binding, settings)
         try:
             cut = await self._delivery.apply(principal, sandbox_id, "request")
         except (Conflict, NotFound, TimedOut, Unavailable) as error:

@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from fastapi import APIRouter, Request
+from fastapi.sse import format_sse_event
 
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.paging import PageDep, by_age
-from stockade_gateway.http.sse import EVENT_STREAM, KEEPALIVE_SECONDS, Stream, with_pauses
+from stockade_gateway.http.sse import EVENT_STREAM, Stream, server_sent
 from stockade_gateway.identity.dependencies import SandboxUserOrOperator as Builder
 from stockade_gateway.templates.build_form import form_schema, read_form
 from stockade_gateway.templates.builds import Builds
@@ -20,14 +21,13 @@ from stockade_gateway.templates.views import Build
 def log_stream(lines: AsyncGenerator[str, None]) -> Stream:
     """Plain text in server-sent events, as PandaStack's SDK reads a build's log."""
 
-    async def frames() -> AsyncGenerator[str, None]:
-        async with aclosing(with_pauses(lines, KEEPALIVE_SECONDS)) as paced:
-            async for line in paced:
-                yield ": keepalive\n\n" if line is None else f"data: {line}\n\n"
-        yield "event: done\ndata: end\n\n"
+    async def frames() -> AsyncGenerator[bytes, None]:
+        async with aclosing(lines):
+            async for line in lines:
+                yield format_sse_event(data_str=line)
+        yield format_sse_event(event="done", data_str="end")
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return Stream(frames(), media_type="text/event-stream", headers=headers)
+    return server_sent(frames())
 
 
 def routes(settings: Settings, builds: Builds, rebakes: Rebakes, removal: TemplateRemoval) -> APIRouter:
