@@ -9,7 +9,6 @@ from stockade_auditd.rpc.ingest import IngestServicer
 from stockade_auditd.rpc.log import LogServicer
 from stockade_deploy.backup.estate import Estate
 from stockade_gateway.core.peers import Peers
-from stockade_gateway.restores.replay import Replay
 from stockade_gateway.wiring.daemon import opened
 from stockade_protos.audit.v1.ingest_pb2_grpc import add_IngestServiceServicer_to_server
 from stockade_protos.audit.v1.log_pb2_grpc import add_LogServiceServicer_to_server
@@ -33,4 +32,4 @@ async def replay(estate: Estate) -> list[str]:
                 server.listen(f"unix:{sockets}/auditd"),
                 opened(estate.gateway, Peers(estate.gateway, connect)) as gateway,
             ):
-                return await gateway.use(Replay).run_if_restored()
+                return await gateway.replay.run_if_restored()

@@ -8,7 +8,7 @@ import asyncio
 import random
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
@@ -17,24 +17,23 @@ from sqlalchemy import func, insert, make_url, select, text
 
 from stockade_deploy.bench.figure import Bench, Figure, Series, Target
 from stockade_deploy.errors import DeployError
-from stockade_gateway import features
+from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.placement import Need
-from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.hosts.tables import HostRow
-from stockade_gateway.identity.orgs import NewOrg, Orgs
-from stockade_gateway.identity.tables import OrgRow
-from stockade_gateway.sandboxes.reconciler import Reconciler
-from stockade_gateway.sandboxes.tables import SandboxRow, Status
+from stockade_gateway.identity.model import OrgInfo
+from stockade_gateway.identity.orgs import NewOrg
+from stockade_gateway.migrations import migrate
+from stockade_gateway.sandboxes.model import Status
+from stockade_gateway.sandboxes.tables import SandboxRow
+from stockade_gateway.wiring.graph import Gateway
+from stockade_gateway.wiring.settings import Settings
 from stockade_protos.host.v1 import host_pb2
 from stockade_services import database
 from stockade_services.home import Home
 from stockade_services.ids import new_id
-from stockade_services.outbox import Outbox
-from stockade_services.tasks import Tasks
 
 _GENERATION = "g" + "0" * 24
 _PLACEMENTS = 300
@@ -64,15 +63,15 @@ async def _measure(bench: Bench, hosts: int, each: int) -> Figure:
         placing, passing = Series(), Series()
         for _ in range(_PLACEMENTS):
             with placing.timing():
-                await gateway.use(Hosts).place(org, Need(1, 512, _GENERATION))
+                await gateway.hosts.place(org, Need(1, 512, _GENERATION))
         with passing.timing():
-            await gateway.use(Reconciler).run()
-        async with gateway.read() as session:
+            await gateway.reconciler.run()
+        async with gateway.store.read() as session:
             closed = await session.scalar(select(func.count()).where(SandboxRow.status == Status.DELETED))
         if closed != hosts * each // _ENDED_SHARE:
             raise DeployError(f"The pass closed {closed} rows, and not {hosts * each // _ENDED_SHARE}.")
         values = {
-            "database": gateway.engine.dialect.name,
+            "database": gateway.store.engine.dialect.name,
             "simulated_hosts": hosts,
             "sandboxes": hosts * each,
             "rows_closed": closed,
@@ -98,21 +97,22 @@ async def _scratch_gateway(postgres_url: str | None) -> AsyncIterator[Gateway]:
             stack.push_async_callback(admin.execute, text(f"DROP DATABASE {name}"))
             url = make_url(postgres_url).set(database=name).render_as_string(hide_password=False)
         engine = await stack.enter_async_context(database.open_engine(url))
-        await database.migrate(engine, "gateway", features.migration_directories())
-        settings = GatewaySettings(home=home, hosts=[], lost_after_seconds=3600, allow_emulation=True)
-        outbox = await stack.enter_async_context(Outbox.open(settings))
-        gateway = Gateway(settings, engine, outbox, await stack.enter_async_context(Tasks()))
-        stack.push_async_callback(gateway.close)
-        yield gateway
+        await migrate(engine)
+        settings = Settings(home=home, hosts=[], lost_after_seconds=3600, allow_emulation=True)
+        peers = Peers(settings)
+        stack.push_async_callback(peers.close)
+        gateway = Gateway(settings, stack.enter_context(closing(Store(engine))), peers)
+        stack.push_async_callback(gateway.advisory_locks.close)
+        async with gateway.tasks:
+            yield gateway
 
 
-async def _populate(gateway: Gateway, hosts: int, each: int) -> OrgRow:
-    org, _ = gateway.use(Orgs).draft(Principal.system(), NewOrg(name="simulated"))
+async def _populate(gateway: Gateway, hosts: int, each: int) -> OrgInfo:
+    org, _ = await gateway.orgs.create(Principal.system(), NewOrg(name="simulated"))
     names, chance = [f"host-{number}" for number in range(hosts)], random.Random(1)
-    async with gateway.write() as session:
-        session.add(org)
+    async with gateway.store.change() as session:
         for name in names:
-            nowhere = f"unix:{gateway.home.path}/{name}"
+            nowhere = f"unix:{gateway.settings.home.path}/{name}"
             session.add(
                 HostRow(
                     id=name,
@@ -124,12 +124,12 @@ async def _populate(gateway: Gateway, hosts: int, each: int) -> OrgRow:
                     heard_at=now(),
                 )
             )
-    await gateway.use(Hosts).refresh()
+    await gateway.hosts.refresh()
     for name in names:
         rows = [_row(org, name) for _ in range(each)]
-        async with gateway.write() as session:
+        async with gateway.store.change() as session:
             await session.execute(insert(SandboxRow), rows)
-        host = gateway.use(Hosts).get(name)
+        host = gateway.hosts.get(name)
         host.connected, host.info = (
             True,
             host_pb2.Host(
@@ -146,12 +146,12 @@ async def _populate(gateway: Gateway, hosts: int, each: int) -> OrgRow:
         )
         reports = [_report(row, ended=number % _ENDED_SHARE == 0) for number, row in enumerate(rows)]
         host.machines = cast(Any, _SimulatedHost(host_pb2.Inventory(host=host.info, sandboxes=reports)))
-    async with gateway.write() as session:
+    async with gateway.store.change() as session:
         await session.execute(text("ANALYZE"))
     return org
 
 
-def _row(org: OrgRow, host_id: str) -> dict[str, Any]:
+def _row(org: OrgInfo, host_id: str) -> dict[str, Any]:
     return {
         "id": new_id("sbx"),
         "org_id": org.id,

@@ -9,7 +9,6 @@ from typing import TypeVar
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.artifacts import Artifact
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.keys.keyring import Keyring
 from stockade_protos.host.v1 import host_pb2
@@ -47,13 +46,6 @@ async def ask_hosts(hosts: Hosts, artifact: Artifact, ask: Callable[[Host, float
     if not answers:  # A check of no host would prove nothing.
         raise Unavailable("No host answers through which to remove it.")
     return answers
-
-
-async def every_host(gateway: Gateway) -> list[Host]:
-    await gateway.use(Hosts).refresh()
-    if hosts := gateway.use(Hosts).all():
-        return hosts
-    raise Unavailable("The install has no host through which to remove it.")
 
 
 @dataclass

@@ -9,13 +9,7 @@ from fastapi.security.base import SecurityBase
 from starlette.requests import HTTPConnection
 
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
-
-
-async def _gateway(connection: HTTPConnection) -> Gateway:
-    gateway: Gateway = connection.app.state.gateway
-    return gateway
 
 
 def _authenticator(connection: HTTPConnection) -> Authenticator:
@@ -47,7 +41,6 @@ class _ApiKey(SecurityBase):
         )
 
 
-GatewayDep = Annotated[Gateway, Depends(_gateway)]
 any_key = _ApiKey()
 AnyKey = Annotated[Principal, Depends(any_key)]
 

@@ -4,26 +4,9 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from stockade_gateway.core.principal import Principal, Scope
-from stockade_gateway.gateway import Gateway
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_services import logs
 from stockade_services.serving import Context
-
-
-async def identify(gateway: Gateway, context: Context) -> Principal:
-    # As on HTTP, a caller does not choose the id that ties audit events together.
-    logs.begin_request()
-    metadata = {key: str(value) for key, value in tuple(context.invocation_metadata() or ())}
-    scheme, _, token = metadata.get("authorization", "").partition(" ")
-    address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-    return await gateway.use(Authenticator).authenticate(
-        token if scheme.lower() == "bearer" else None, address
-    )
-
-
-async def authenticate(gateway: Gateway, context: Context, scope: Scope | None) -> Principal:
-    """Demand a scope or, with none, an operator."""
-    return await gateway.use(Authenticator).authorize(await identify(gateway, context), scope)
 
 
 @dataclass

@@ -5,26 +5,17 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
-from fastapi import FastAPI
-
 from stockade_gateway.core.events import Event
 from stockade_gateway.core.home_files import write_home_file
 from stockade_gateway.core.old_outbox import import_outbox
 from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.store import Store
-from stockade_gateway.gateway import Gateway
-from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.http import server as http
-from stockade_gateway.http.app import build_app
-from stockade_gateway.http.requests import RequestLog
-from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.first_start import ensure_first_credentials
-from stockade_gateway.identity.orgs import Orgs
-from stockade_gateway.keys.rotation import Rotation
 from stockade_gateway.migrations import migrate
-from stockade_gateway.restores.replay import Replay
-from stockade_gateway.sandboxes.reports import Reports
-from stockade_gateway.wiring.base import install
+from stockade_gateway.wiring import background
+from stockade_gateway.wiring.faces import add_servicers, app_of
+from stockade_gateway.wiring.graph import Gateway
 from stockade_gateway.wiring.settings import Settings
 from stockade_services import database
 from stockade_services.announcement import release, service_started
@@ -48,10 +39,9 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
         bound = f"[{settings.bind}]" if ":" in settings.bind else settings.bind
         reachable = "localhost" if settings.bind in ("0.0.0.0", "::") else bound
         url = f"{'https' if settings.tls else 'http'}://{reachable}:{port}"
-        async with running(settings, Peers(settings), url, port) as gateway:
+        async with running(settings, Peers(settings), port) as gateway:
             rpc = Server()
-            for add in gateway.servicers.values():
-                add(rpc.grpc)
+            add_servicers(gateway, rpc.grpc, url)
             addresses = (settings.home.address("gateway"), f"{bound}:{settings.grpc_port}")
             async with (
                 http.serve(app_of(gateway), listener, settings),
@@ -62,48 +52,36 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
                 yield
 
 
-def app_of(gateway: Gateway) -> FastAPI:
-    app = build_app(gateway.routers, gateway.middleware, gateway.use(RequestLog))
-    app.state.gateway, app.state.authenticator = gateway, gateway.use(Authenticator)
-    return app
-
-
 @asynccontextmanager
-async def opened(settings: Settings, peers: Peers, url: str = "") -> AsyncIterator[Gateway]:
+async def opened(settings: Settings, peers: Peers) -> AsyncIterator[Gateway]:
     """Ready for changes, whose events are relayed. It follows no host and runs no job."""
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(database.open_engine(settings.database))
         await migrate(engine)
         store = stack.enter_context(closing(Store(engine)))
         await import_outbox(store, settings.home)
-        gateway = Gateway(settings, store, peers, Tasks(), url)
-        install(gateway)
+        gateway = Gateway(settings, store, peers)
         stack.push_async_callback(peers.close)
-        stack.push_async_callback(gateway.locks.close)
-        (await stack.enter_async_context(Tasks())).keep(gateway.outbox.run, name="relay")
+        stack.push_async_callback(gateway.advisory_locks.close)
+        (await stack.enter_async_context(Tasks())).keep(gateway.relay.run, name="relay")
         stack.push_async_callback(_last_events, gateway)
         await stack.enter_async_context(gateway.tasks)
         yield gateway
 
 
 @asynccontextmanager
-async def running(settings: Settings, peers: Peers, url: str, port: int) -> AsyncIterator[Gateway]:
+async def running(settings: Settings, peers: Peers, port: int) -> AsyncIterator[Gateway]:
     """All of the gateway but its listeners."""
-    async with opened(settings, peers, url) as gateway, AsyncExitStack() as stack:
-        store = gateway.store
+    async with opened(settings, peers) as gateway:
         # Before hosts are followed, whose machines would be judged by the stale rows.
-        await gateway.use(Replay).run_if_restored()
-        await _announce(store, settings, port)
-        await ensure_first_credentials(store, gateway.use(Orgs), settings)
-        await gateway.use(Rotation).announce()
-        await gateway.use(Hosts).follow(gateway.use(Reports).take)
-        for lifespan in gateway.lifespans:
-            await stack.enter_async_context(lifespan())
-        background = await stack.enter_async_context(Tasks())
-        background.keep(gateway.jobs.run, name="jobs")
-        for name, seconds, step in gateway.loops:
-            background.every(seconds, step, name=name)
-        yield gateway
+        await gateway.replay.run_if_restored()
+        await _announce(gateway.store, settings, port)
+        await ensure_first_credentials(gateway.store, gateway.orgs, settings)
+        await gateway.rotation.announce()
+        await gateway.hosts.follow(gateway.host_reports.take)
+        async with gateway.database_listener.listening(), Tasks() as tasks:
+            background.start(gateway, tasks)
+            yield gateway
 
 
 async def _announce(store: Store, settings: Settings, port: int) -> None:
@@ -126,6 +104,6 @@ async def _last_events(gateway: Gateway) -> None:
     """What has been committed is safe. This only spares it a wait for the next start."""
     with suppress(Exception):
         async with asyncio.timeout(2):
-            await gateway.use(Authenticator).summarize_refusals()
-            await gateway.use(RequestLog).flush()
-            await gateway.outbox.flush()
+            await gateway.authenticator.summarize_refusals()
+            await gateway.request_log.flush()
+            await gateway.relay.flush()

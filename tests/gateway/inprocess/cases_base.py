@@ -3,7 +3,6 @@
 import secrets
 from datetime import timedelta
 
-from stockade_gateway.hosts.registry import Hosts
 from stockade_services.aws import aws_client
 from tests.gateway.inprocess.cases import case
 from tests.gateway.inprocess.rig import ok, until
@@ -157,7 +156,7 @@ async def decommission_host(rig, org):
     sandbox = await org.sandbox()
     await rig.sql("UPDATE sandboxes SET host_id = :org WHERE id = :id", org=org.id, id=sandbox)
     rig.host.sandboxes.pop(sandbox)
-    hosts = rig.gateway.use(Hosts)
+    hosts = rig.gateway.hosts
     hosts._started_at -= timedelta(seconds=rig.settings.lost_after_seconds)
     await until(lambda: hosts.is_silent(org.id))
     return lambda: rig.operator.post(f"/v1/hosts/{org.id}/decommission", json={"reason": "It burnt."})

@@ -14,10 +14,9 @@ from sqlalchemy import func, select, text
 
 from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.tables import JobRow, now
-from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.restores.marker import Restored, unsent_in
-from stockade_gateway.sandboxes.reconciler import Reconciler
-from stockade_gateway.wiring.daemon import app_of, running
+from stockade_gateway.wiring.daemon import running
+from stockade_gateway.wiring.faces import app_of
 from stockade_gateway.wiring.settings import Settings
 from stockade_services.home import Home
 from tests.gateway.inprocess.channel import Channel
@@ -54,6 +53,8 @@ class Caller(httpx.AsyncClient):
 
 
 class Rig:
+    """`gateway` has each use case under the name that `wiring/graph.py` gives it."""
+
     def __init__(self, home, hostd, hosts, settings):
         self.home, self.auditd, self.bundles, self.hosts = home, Auditd(), {}, {}
         self._hostd, self._running, self._app = hostd, AsyncExitStack(), None
@@ -92,12 +93,12 @@ class Rig:
 
     async def start(self):
         peers = Peers(self.settings, self.connect)
-        self.gateway = await self._running.enter_async_context(running(self.settings, peers, URL, 80))
+        self.gateway = await self._running.enter_async_context(running(self.settings, peers, 80))
         self.store, self._app = self.gateway.store, None
         self.operator = self.caller(
             json.loads((self.home.path / "credentials.json").read_text())["operator_key"]
         )
-        hosts = self.gateway.use(Hosts)
+        hosts = self.gateway.hosts
         await until(
             lambda: all(h.connected for h in hosts.all() if not (h.id and self.hosts[h.id].down)), "hosts"
         )
@@ -128,7 +129,7 @@ class Rig:
     async def events(self, name, org=None, resource=None):
         """Those of this name, once auditd has all. `org` is a caller, or "" for the platform."""
         if not self.auditd.down:
-            await self.gateway.outbox.flush()
+            await self.gateway.relay.flush()
         return [
             event
             for event in self.auditd.log
@@ -148,7 +149,7 @@ class Rig:
         await until(quiet, "the jobs")
 
     async def reconcile(self):
-        await self.gateway.use(Reconciler).run()
+        await self.gateway.reconciler.run()
 
     def backup(self):
         """Of a gateway on SQLite, for `restore`."""

@@ -10,7 +10,7 @@ from fastapi.routing import iter_route_contexts
 
 from stockade_gateway.identity.api_keys import ApiKeys
 from stockade_gateway.identity.events import KeyRevoked
-from stockade_gateway.wiring.daemon import app_of
+from stockade_gateway.wiring.faces import app_of
 from tests.gateway.inprocess.cases import CASES, EXEMPT
 from tests.gateway.inprocess.faults import killed_at
 from tests.gateway.inprocess.rig import ok, running_rig

@@ -30,7 +30,7 @@ async def test_changes_go_on_while_auditd_is_down_and_arrive_in_order_after_a_re
 async def test_a_gateway_relays_what_another_left_in_the_database(postgres_url):
     async with running_rig(database_url=postgres_url) as gone:
         org = await gone.new_org()
-        await gone.gateway.outbox.flush()
+        await gone.gateway.relay.flush()
         gone.auditd.down = True
         key = await new_key(org)
         await gone.stop()
@@ -47,7 +47,7 @@ async def test_an_event_that_is_taken_out_of_the_database_leaves_a_gap(rig, org)
     await rig.sql("DELETE FROM pending_events")
     await new_key(org)
     rig.auditd.down = False
-    await rig.gateway.outbox.flush()
+    await rig.gateway.relay.flush()
     assert "the log lacks event" in rig.auditd.faults_in_numbering()[0]
     rig.auditd.faults_in_numbering = list
 

@@ -3,8 +3,6 @@
 from datetime import timedelta
 
 from stockade_gateway.core.tables import now
-from stockade_gateway.deletions.receipts import Receipts
-from stockade_gateway.sandboxes.history import History
 from stockade_gateway.sandboxes.hooks import SandboxHook
 from stockade_services.errors import Conflict, Unavailable
 from tests.gateway.inprocess.rig import ok, running_rig, until
@@ -136,8 +134,8 @@ async def test_finished_rows_are_pruned_and_what_still_matters_stays(rig, org):
     await rig.settled()
 
     async def left(before):
-        await rig.gateway.use(History).prune(before)
-        await rig.gateway.use(Receipts).prune(before)
+        await rig.gateway.history.prune(before)
+        await rig.gateway.receipts.prune(before)
         return {
             row[0]
             for table in ("sandboxes", "snapshots", "deletions")
