@@ -2,6 +2,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from tests.snapshotd.bundles import MIB, mapped, noise, open_memory, save, sealed
 
 
@@ -16,3 +18,6 @@ def test_pages_are_served_by_a_libfuse_of_another_name(run_snapshotd, tmp_path):
         save(snapshotd, bundle, memory, tmp_path)
         with mapped(open_memory(snapshotd, bundle)) as restored:
             assert restored[:] == memory
+        (page_server,) = psutil.Process(snapshotd.process.pid).children()
+        loaded = {each.path for each in page_server.memory_maps() if "/libfuse3." in each.path}
+        assert loaded == {str(renamed)}
