@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from sqlalchemy import Table, bindparam, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from stockade_auditd import tables
-from stockade_auditd.clock import now_ms, parse_ms
+from stockade_auditd import clock, tables
+from stockade_auditd.clock import parse_ms
 from stockade_auditd.records import Record, RecordMaker, body_columns, log_of
 from stockade_auditd.tree import FIRST_STORED_LEVEL, node_key
 from stockade_evidence import entry
@@ -52,14 +52,16 @@ class Transaction:
 
     async def record(self, *events: Event) -> None:
         """Append events that auditd itself produces."""
-        await self.append([self._maker.make(event, entry.OWN_PRODUCER, 0, now_ms()) for event in events])
+        await self.append(
+            [self._maker.make(event, entry.OWN_PRODUCER, 0, clock.now_ms()) for event in events]
+        )
 
     async def append(self, records: Sequence[Record]) -> None:
         """Append the records whose ids are new to their logs."""
         repeats = await self._append_new(records)
         # Two gateways can each send one event, under a number of its own. Dropped, that would be a gap.
         stand_ins = [
-            self._maker.stand_in(record, now_ms())
+            self._maker.stand_in(record, clock.now_ms())
             for record, first in repeats
             if record.sequence
             and (record.producer, record.sequence) != (first["producer"], first["sequence"])
@@ -199,7 +201,7 @@ class Appender:
 
     async def submit(self, producer: str, events: Sequence[tuple[int, Event]]) -> None:
         """Return once a producer's numbered events are on disk. `run` must be running."""
-        now = now_ms()
+        now = clock.now_ms()
         records: list[Record] = []
         async with self._making if len(events) > _SLICE_EVENTS else nullcontext():
             for sequence, event in events:

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
-from sqlalchemy import event
 from sqlalchemy.ext.asyncio import AsyncEngine
 
 from stockade_auditd.appending import Appender
@@ -15,7 +14,7 @@ from stockade_auditd.records import RecordMaker, tenant_of
 from stockade_auditd.sealing import Seal
 from stockade_auditd.settings import Settings
 from stockade_auditd.signing import Notary
-from stockade_auditd.tables import prefer_indexes
+from stockade_auditd.tables import open_engine
 from stockade_auditd.tree import Trees
 from stockade_evidence.keys import LOCAL_KEY_FILE
 from stockade_services import database
@@ -24,7 +23,7 @@ from stockade_services.errors import Corrupt
 from stockade_services.events import new_event, system_caller
 from stockade_services.tasks import Tasks
 
-PACKAGE = Path(__file__).parent
+MIGRATIONS = [Path(__file__).parent / folder for folder in ("migrations", "evidence/migrations")]
 
 
 class Auditd:
@@ -47,10 +46,8 @@ class Auditd:
     @asynccontextmanager
     async def open(cls, settings: Settings) -> AsyncIterator[Self]:
         """Ready to append, read and sign. It serves nothing and runs no feature's loop."""
-        async with database.open_engine(settings.database) as engine, Tasks() as tasks:
-            if engine.dialect.name == "postgresql":
-                event.listen(engine.sync_engine, "connect", prefer_indexes)
-            await database.migrate(engine, settings.service, sorted(PACKAGE.glob("**/migrations")))
+        async with open_engine(settings.database) as engine, Tasks() as tasks:
+            await database.migrate(engine, settings.service, MIGRATIONS)
             auditd = cls(settings, engine, tasks)
             try:
                 await auditd.notary.start(settings.log_name)

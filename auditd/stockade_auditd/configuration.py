@@ -3,14 +3,17 @@
 from cryptography.hazmat.backends.openssl import backend
 
 from stockade_auditd.auditd import Auditd
+from stockade_auditd.records import PERMANENT
+from stockade_evidence.controls.thresholds import Thresholds
 from stockade_services.events import new_event, system_caller
 
 
-async def record_configuration(auditd: Auditd) -> None:
+async def record_configuration(auditd: Auditd, thresholds: Thresholds) -> None:
     settings = auditd.settings
     details = {
         "database": auditd.engine.dialect.name,
         "retention_days": settings.retention_days.by_class(),
+        "thresholds": thresholds.model_dump(),
         "archive": {
             "kind": "s3" if settings.archive_location.startswith("s3://") else "directory",
             "location": settings.archive_location,
@@ -20,6 +23,8 @@ async def record_configuration(auditd: Auditd) -> None:
         "crypto_library": backend.openssl_version_text(),
     }
     caller, resource = system_caller("auditd"), ("service", "auditd")
-    await auditd.appender.record(
-        new_event("audit.configured", caller, action="audit.configure", resource=resource, details=details)
+    event = new_event(
+        "audit.configured", caller, action="audit.configure", resource=resource, details=details
     )
+    event.retention_class = PERMANENT  # Or a short retention period would erase the record of itself.
+    await auditd.appender.record(event)

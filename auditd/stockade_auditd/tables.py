@@ -4,7 +4,8 @@ Times are milliseconds since the epoch, so that triggers compare them alike on b
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from typing import Any
 
 from sqlalchemy import (
@@ -20,12 +21,15 @@ from sqlalchemy import (
     Table,
     Text,
     any_,
+    event,
     func,
     literal,
     select,
     text,
 )
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from stockade_services import database
 
 metadata = MetaData()
 
@@ -154,7 +158,15 @@ webhooks = Table(
 )
 
 
-def prefer_indexes(connection: Any, _: object) -> None:
+@asynccontextmanager
+async def open_engine(url: str) -> AsyncIterator[AsyncEngine]:
+    async with database.open_engine(url) as engine:
+        if engine.dialect.name == "postgresql":
+            event.listen(engine.sync_engine, "connect", _prefer_indexes)
+        yield engine
+
+
+def _prefer_indexes(connection: Any, _: object) -> None:
     """For each new PostgreSQL connection.
 
     A plan made while a log was short scans the table, and stays cached while the log outgrows it.

@@ -7,7 +7,7 @@ from stockade_auditd.reading import ALL_CLASSES, Filter, Stored
 from stockade_auditd.signing import SignedCheckpoint
 from stockade_evidence.entry import Json
 from stockade_evidence.note import to_base64
-from stockade_evidence.trace import CREATED, FORMAT, SNAPSHOT_CREATED, sandbox_of, summarise
+from stockade_evidence.trace import CREATED, FORMAT, POLICY_EVENTS, SNAPSHOT_CREATED, sandbox_of, summarise
 from stockade_services.errors import NotFound
 
 EVENTS_AT_EACH_END = 250
@@ -16,7 +16,7 @@ MAX_ANCESTORS = 200
 
 
 async def trace(auditd: Auditd, log: str, wanted: str, head: SignedCheckpoint | None = None) -> Json:
-    """A "stockade-trace/1" document for a sandbox, snapshot, request or event id, under `head`."""
+    """A "stockade-trace/2" document for a sandbox, snapshot, request or event id, under `head`."""
     head = head or await auditd.notary.checkpoint(log)
     search = _Search(auditd, log, head.checkpoint.size)
     sandbox_id = await search.resolve(wanted)
@@ -64,6 +64,8 @@ class _Search:
 
     async def add_execution(self, sandbox_id: str) -> None:
         await self._add(Filter(resource_id=sandbox_id))
+        if self.truncated:  # The summary names each policy, also those from the middle of a long life.
+            await self._add(Filter(resource_id=sandbox_id, events=POLICY_EVENTS))
         derived = await self._add(Filter(related_id=sandbox_id))
         snapshots = [event["resource"]["id"] for event in derived if event["event"] == SNAPSHOT_CREATED]
         self.truncated |= len(snapshots) > MAX_SNAPSHOTS

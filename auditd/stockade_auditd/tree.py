@@ -36,11 +36,11 @@ class Trees:
 
     async def root(self, log: str, size: int) -> bytes:
         """The root that the log had at a size that it has reached."""
-        return (await self._hashes(log, [range(size)]))[range(size)]
+        return (await self.hashes(log, [range(size)]))[range(size)]
 
     async def inclusion(self, log: str, indexes: Iterable[int], size: int) -> dict[int, list[bytes]]:
         paths = {index: merkle.inclusion_path(index, size) for index in indexes}
-        hashes = await self._hashes(log, {subtree for path in paths.values() for subtree in path})
+        hashes = await self.hashes(log, {subtree for path in paths.values() for subtree in path})
         return {index: [hashes[subtree] for subtree in path] for index, path in paths.items()}
 
     async def consistency(self, log: str, old_size: int, new_size: int) -> list[bytes]:
@@ -50,10 +50,10 @@ class Trees:
                 f"The log has {size} entries, so no proof leads from size {old_size} to size {new_size}."
             )
         path = merkle.consistency_path(old_size, new_size)
-        hashes = await self._hashes(log, path)
+        hashes = await self.hashes(log, path)
         return [hashes[subtree] for subtree in path]
 
-    async def _hashes(self, log: str, subtrees: Collection[range]) -> dict[range, bytes]:
+    async def hashes(self, log: str, subtrees: Collection[range]) -> dict[range, bytes]:
         covers = {subtree: merkle.cover(subtree) for subtree in subtrees}
         wanted = {node for cover in covers.values() for node in cover}
         high = [node_key(node) for node in wanted if node.level >= FIRST_STORED_LEVEL]

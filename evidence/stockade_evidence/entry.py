@@ -121,7 +121,7 @@ class Entry:
         place = event.pop("log", None)
         if not isinstance(place, dict) or type(place.get("index")) is not int:
             raise VerificationError("it has no place in the log")
-        header = _check_header(place.get("header"))
+        header = check_header(place.get("header"))
         leaf = leaf_hash(canonical(header))
         if leaf.hex() != place.get("leaf_hash"):
             raise VerificationError("its header was changed")
@@ -138,7 +138,7 @@ class Entry:
         return cls(place["index"], header, leaf, event)
 
 
-def _check_header(header: object) -> Json:
+def check_header(header: object) -> Json:
     if not isinstance(header, dict):
         raise VerificationError("it has no header")
     if header.get("version") != FORMAT_VERSION:

@@ -30,11 +30,13 @@ class Node(NamedTuple):
 
 
 def cover(leaves: range) -> list[Node]:
-    """The complete subtrees, left to right, that make up one subtree of a log."""
+    """The complete subtrees, left to right, that make up a range of leaves."""
     nodes = []
     start = leaves.start
     while start < leaves.stop:
         level = (leaves.stop - start).bit_length() - 1
+        if start:
+            level = min(level, (start & -start).bit_length() - 1)
         nodes.append(Node(level, start >> level))
         start += 1 << level
     return nodes
@@ -69,6 +71,17 @@ class Frontier:
         self._hashes.append(completed[-1])
         self.size += 1
         return completed
+
+    def append_subtree(self, level: int, digest: bytes) -> None:
+        """Add 2**level leaves of which only the hash is known."""
+        if not 0 <= level < 64 or self.size % (1 << level) or len(digest) != HASH_SIZE:
+            raise VerificationError(f"no subtree of level {level} starts at leaf {self.size}")
+        position = self.size >> level
+        while position & 1:
+            digest = node_hash(self._hashes.pop(), digest)
+            position >>= 1
+        self._hashes.append(digest)
+        self.size += 1 << level
 
     def root(self) -> bytes:
         return fold(self._hashes)

@@ -1,39 +1,81 @@
-"""An evidence pack's manifest, and the check that a directory is exactly the pack that was signed."""
+"""An evidence pack's manifest, and the check that a pack is what was signed and what its records give."""
 
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
 
+from stockade_evidence import excerpt
 from stockade_evidence.entry import parse_object
 from stockade_evidence.errors import VerificationError
 from stockade_evidence.keys import KeyChain, Trust
 from stockade_evidence.note import MAX_NOTE_CHARACTERS, Note
+from stockade_evidence.recompute import ASSESSMENT, PAGE, TRACES, recompute
 from stockade_evidence.report import Report
 from stockade_evidence.trace import verify_trace
 
 MANIFEST = "MANIFEST"
-TRACES = "traces"
+MAX_BYTES = 16 << 30
 FILE_NAME = re.compile(r"(?:traces/)?\w[\w.-]{0,99}", re.ASCII)
-_TITLE = "stockade evidence pack 1"
+_TITLE = "stockade evidence pack 2"
+_FIRST_TITLE = "stockade evidence pack 1"
+"""Such a pack holds no records to recompute it from."""
 
 
-def manifest_text(origin: str, files: Mapping[str, bytes]) -> str:
+def manifest_text(origin: str, files: Mapping[str, Path]) -> str:
     """The lines after the second are as `sha256sum --check` reads them."""
-    lines = (f"{hashlib.sha256(content).hexdigest()}  {name}" for name, content in sorted(files.items()))
-    return "\n".join([_TITLE, origin, *lines, ""])
+    return "\n".join([_TITLE, origin, *(f"{_digest(files[name])}  {name}" for name in sorted(files)), ""])
 
 
-def is_pack(directory: Path) -> bool:
-    return any((directory / name).exists() for name in (MANIFEST, "assessment.json", "index.html"))
+def is_pack(path: Path) -> bool:
+    if path.is_dir():
+        return any((path / name).exists() for name in (MANIFEST, ASSESSMENT, PAGE))
+    return path.suffix.lower() == ".zip" or zipfile.is_zipfile(path)
 
 
-def verify_pack(directory: Path, trust: Trust) -> Report:
-    """Shows that the files are the signed ones and the sample is in the log, not that a control passed."""
+def unpack(archive: Path | IO[bytes], directory: Path) -> None:
+    """A pack that was unpacked and zipped again has a folder around it, and perhaps macOS's own beside it."""
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            members = [m for m in opened.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
+            around = next((m.filename for m in members if m.filename.endswith(f"/{MANIFEST}")), "")
+            for member in members:
+                member.filename = member.filename.removeprefix(around.removesuffix(MANIFEST))
+            names = [member.filename for member in members]
+            if sum(member.file_size for member in members) > MAX_BYTES:
+                raise VerificationError(f"it unpacks to more than {MAX_BYTES >> 30} GiB")
+            if odd := [name for name in names if not FILE_NAME.fullmatch(name)]:
+                raise VerificationError(f"it holds {odd[0]!r}, which no pack does")
+            if len(set(names)) != len(names):
+                raise VerificationError("it holds a file twice")
+            opened.extractall(directory, members)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError) as error:
+        raise VerificationError(f"it is damaged: {error}") from None
+
+
+def verify_pack(path: Path, trust: Trust, exports: Sequence[Path] = ()) -> Report:
+    """`path` is a directory or a zip. With exports of its logs, it also shows that nothing was left out."""
+    if path.is_dir():
+        return _verify_directory(path, trust, exports)
+    with TemporaryDirectory() as directory:
+        try:
+            unpack(path, Path(directory))
+        except (VerificationError, OSError) as error:
+            report = Report("pack")
+            report.fail("unreadable", f"{path} is not a pack: {error}")
+            return report
+        return _verify_directory(Path(directory), trust, exports)
+
+
+def _verify_directory(directory: Path, trust: Trust, exports: Sequence[Path]) -> Report:
     report = Report("pack")
     try:
-        listed = _read_manifest(directory, trust, report)
+        title, listed = _read_manifest(directory, trust, report)
     except (VerificationError, OSError, ValueError) as error:
         report.fail("manifest", f"the manifest is not accepted: {error}")
         return report
@@ -51,7 +93,7 @@ def verify_pack(directory: Path, trust: Trust) -> Report:
         elif _digest(found[name]) != digest:
             report.fail("altered", f"{name} was changed")
     if not report.faults:
-        _check_contents(directory, sorted(listed), trust, report)
+        _check_contents(directory, title, sorted(listed), trust, exports, report)
     return report
 
 
@@ -62,7 +104,7 @@ def _digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _read_manifest(directory: Path, trust: Trust, report: Report) -> dict[str, str]:
+def _read_manifest(directory: Path, trust: Trust, report: Report) -> tuple[str, dict[str, str]]:
     with (directory / MANIFEST).open("rb") as file:
         text = file.read(MAX_NOTE_CHARACTERS + 1).decode()
     chain, note = KeyChain.read(directory), Note.parse(text)
@@ -72,24 +114,32 @@ def _read_manifest(directory: Path, trust: Trust, report: Report) -> dict[str, s
     if len(note.signatures) != len(set(signers)) or set(signers) != set(chain.keys):
         raise VerificationError("its signatures are not those of the pack's keys")
     title, report.origin, *lines = note.text.splitlines()
-    if title != _TITLE:
+    if title not in (_TITLE, _FIRST_TITLE):
         raise VerificationError(f"it is not a {_TITLE!r}, which this verifier reads")
     if any(report.origin.rpartition("/")[0] != key.name for key in signers):
         raise VerificationError(f"its keys cannot sign for the log {report.origin}")
-    return {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
+    return title, {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
 
 
-def _check_contents(directory: Path, names: list[str], trust: Trust, report: Report) -> None:
+def _check_contents(
+    directory: Path, title: str, names: list[str], trust: Trust, exports: Sequence[Path], report: Report
+) -> None:
     traces = [name for name in names if name.startswith(f"{TRACES}/")]
     try:
         for name in traces:
             for fault in verify_trace(parse_object((directory / name).read_text()), trust).faults:
                 report.fail(fault.code, f"{name}: {fault.message}", event_id=fault.event_id)
-        results = [
-            control["result"]
-            for control in parse_object((directory / "assessment.json").read_text())["controls"]
-        ]
-    except (VerificationError, OSError, KeyError, TypeError, ValueError) as error:
-        report.fail("unreadable", f"the pack is malformed: {error}")
-        return
-    report.facts |= {"files": len(names), "traces": len(traces), "controls_failing": results.count("fail")}
+        claimed = parse_object((directory / ASSESSMENT).read_text())
+        failing = [control["result"] for control in claimed["controls"]].count("fail")
+        report.facts |= {"files": len(names), "traces": len(traces), "controls_failing": failing}
+        report.facts["recomputed"] = []
+        if title == _TITLE:
+            recompute(directory, names, trust, exports, report)
+        elif "rules" in claimed or excerpt.FILE in names:
+            report.fail("manifest", "it was made to be recomputed, and its manifest says that it was not")
+        elif exports:
+            report.fail("export", "it holds no records, so it cannot be held to an export")
+    except VerificationError as error:
+        report.fail("records", f"the pack cannot be recomputed: {error}")
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        report.fail("unreadable", f"the pack is malformed: {error!r}")

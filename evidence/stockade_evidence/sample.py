@@ -17,14 +17,29 @@ def rank(origin: str, seed: str, index: int) -> int:
     return int.from_bytes(sha256(f"{origin}\n{seed}\n{index}\n".encode(errors="replace")).digest())
 
 
+def member(index: int, event: Json) -> Json:
+    return {
+        "sandbox_id": event["resource"]["id"],
+        "event_id": event["event_id"],
+        "index": index,
+        "occurred_at": event["occurred_at"],
+        "actor": event["actor"],
+        "image": event.get("image"),
+    }
+
+
+def check_request(count: int, seed: str) -> None:
+    if not 0 < count <= MAX_COUNT:
+        raise ValueError(f"a sample has 1 to {MAX_COUNT} executions")
+    if not 0 < len(seed) <= MAX_SEED_CHARACTERS:
+        raise ValueError(f"a seed has 1 to {MAX_SEED_CHARACTERS} characters")
+
+
 class Draw:
     """Offer it a log's events in order. The population is each `sandbox.created` of the window."""
 
     def __init__(self, checkpoint: str, start: datetime, end: datetime, count: int, seed: str) -> None:
-        if not 0 < count <= MAX_COUNT:
-            raise ValueError(f"a sample has 1 to {MAX_COUNT} executions")
-        if not 0 < len(seed) <= MAX_SEED_CHARACTERS:
-            raise ValueError(f"a seed has 1 to {MAX_SEED_CHARACTERS} characters")
+        check_request(count, seed)
         if start >= end:
             raise ValueError("the window must start before it ends")
         self._note = checkpoint
@@ -55,15 +70,5 @@ class Draw:
             "seed": self._seed,
             "population": self._population,
             "population_sha256": self._members.hexdigest(),
-            "sample": [
-                {
-                    "sandbox_id": event["resource"]["id"],
-                    "event_id": event["event_id"],
-                    "index": index,
-                    "occurred_at": event["occurred_at"],
-                    "actor": event["actor"],
-                    "image": event.get("image"),
-                }
-                for _, index, event in sorted(self._lowest, reverse=True)
-            ],
+            "sample": [member(index, event) for _, index, event in sorted(self._lowest, reverse=True)],
         }

@@ -20,6 +20,7 @@ class Gap:
 @dataclass
 class _Producer:
     highest: int = 0
+    resumed: int = 0
     gaps: list[Gap] = field(default_factory=list)
 
 
@@ -28,6 +29,11 @@ class Sequences:
 
     def __init__(self) -> None:
         self._producers: dict[str, _Producer] = {}
+
+    def resume(self, producer: str, sequence: int) -> None:
+        """For a reader that starts within a log: the producer had reached this number before."""
+        state = self._producers.setdefault(producer, _Producer())
+        state.highest = state.resumed = max(state.highest, sequence)
 
     def add(self, producer: str, sequence: int, index: int, event_id: str) -> bool:
         """False if the number was used before."""
@@ -44,7 +50,7 @@ class Sequences:
                     Gap(producer, a, b, gap.index, gap.event_id) for a, b in halves if a <= b
                 ]
                 return True
-        return False
+        return sequence < state.resumed  # It may close a gap that was not seen.
 
     def gaps(self) -> list[Gap]:
         return sorted((gap for p in self._producers.values() for gap in p.gaps), key=lambda g: g.index)

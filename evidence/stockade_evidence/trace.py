@@ -10,11 +10,14 @@ from stockade_evidence.merkle import verify_inclusion
 from stockade_evidence.note import from_base64
 from stockade_evidence.report import Report
 
-FORMAT = "stockade-trace/1"
+FORMAT = "stockade-trace/2"
+FIRST_FORMAT = "stockade-trace/1"
+"""Its summary has no `egress_policies`."""
 CREATED = "sandbox.created"
 DESTROYED = "sandbox.destroyed"
 SNAPSHOT_CREATED = "snapshot.created"
 DELETION_COMPLETED = "deletion.completed"
+POLICY_EVENTS = ("sandbox.woken", "sandbox.egress_assigned", "sandbox.egress_changed")
 
 
 def sandbox_of(event: Json) -> str | None:
@@ -46,6 +49,7 @@ def summarise(sandbox_id: str | None, entries: Sequence[Json]) -> Json | None:
         "created_at": created.get("occurred_at"),
         "image": created.get("image"),
         "isolation": created.get("isolation"),
+        "egress_policies": _egress_policies(own),
         "hosts": list(dict.fromkeys(event["host"] for event in own if "host" in event)),
         "ancestors": _ancestors(sandbox_id, first),
         "ended": ended
@@ -58,6 +62,22 @@ def summarise(sandbox_id: str | None, entries: Sequence[Json]) -> Json | None:
         },
         "deletion": deletion and {"at": deletion["occurred_at"], "receipt": deletion["details"]},
     }
+
+
+def _egress_policies(own: Sequence[Json]) -> list[Json]:
+    """Every policy that the sandbox ran under, in order, with its entries where its own events give them."""
+    policies: list[Json] = []
+    for event in own:
+        if event["event"] not in (CREATED, *POLICY_EVENTS):
+            continue
+        label = event["details"].get("egress_policy") or event.get("isolation", {}).get("egress_policy")
+        allow = event["details"].get("allow")
+        last = policies[-1] if policies else {}
+        if policies and last["policy"] == label and (allow is None or last["allow"] in (None, allow)):
+            last["allow"] = last["allow"] if allow is None else allow
+        else:
+            policies.append({"policy": label, "since": event["occurred_at"], "allow": allow})
+    return policies
 
 
 def _ancestors(sandbox_id: str, first: dict[tuple[str, str], Json]) -> list[Json]:
@@ -83,7 +103,7 @@ def verify_trace(document: Json, trust: Trust) -> Report:
     """
     report = Report("trace")
     try:
-        if document.get("format") != FORMAT:
+        if document.get("format") not in (FORMAT, FIRST_FORMAT):
             raise VerificationError(f"it is not a {FORMAT} document")
         chain = KeyChain.from_json(document)
         checkpoint, report.authenticated = trust.check_checkpoint(document["checkpoint"], chain)
@@ -96,7 +116,10 @@ def verify_trace(document: Json, trust: Trust) -> Report:
             _prove(line, document["proofs"], checkpoint, report)
         if len({line["log"]["index"] for line in events}) != len(events):
             report.fail("altered", "an event is listed twice")
-        if not report.faults and summary != summarise(summary and summary["sandbox_id"], events):
+        expected = None if report.faults else summarise(summary and summary["sandbox_id"], events)
+        if expected and document["format"] == FIRST_FORMAT:
+            del expected["egress_policies"]
+        if not report.faults and summary != expected:
             report.fail("altered", "the summary does not follow from the events")
     except VerificationError as error:
         report.fail("trace", f"the trace is not accepted: {error}")

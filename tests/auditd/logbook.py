@@ -2,8 +2,10 @@
 
 import json
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
+from unittest.mock import patch
 
+from stockade_auditd import clock
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.export import export
 from stockade_auditd.reading import Filter
@@ -33,6 +35,13 @@ def event(name="sandbox.exec", resource="sbx1", *, org=ORG, kind="sandbox", requ
     return made
 
 
+@contextmanager
+def clock_at(when):
+    """What auditd stores meanwhile, it stores at this time."""
+    with patch.object(clock, "now_ms", lambda: clock.to_ms(when)):
+        yield
+
+
 class Logbook:
     def __init__(self, auditd):
         self.auditd = auditd
@@ -46,6 +55,12 @@ class Logbook:
             numbered.append((self._numbers[producer, log_of(each.tenant)], each))
         await self.auditd.appender.submit(producer, numbered)
         return events
+
+    async def live(self, *events, producer="hostd/1"):
+        """Store events in the order of their dates, each when it happened."""
+        for each in sorted(events, key=lambda made: made.occurred_at.ToNanoseconds()):
+            with clock_at(clock.from_ms(each.occurred_at.ToMilliseconds())):
+                await self.add(each, producer=producer)
 
     async def events(self, log=ORG, **where):
         return [each async for each in self.auditd.reader.events(log, Filter(**where))]

@@ -1,16 +1,25 @@
 """A day on which every control holds, as events that a test can then break."""
 
+import io
 import json
+import zipfile
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
-from stockade_auditd.controls.control import Thresholds
-from stockade_auditd.evidence.assessment import assess
+from stockade_auditd.configuration import record_configuration
+from stockade_auditd.evidence.evidence import Evidence
+from stockade_auditd.evidence.settings import EvidenceSettings
+from stockade_evidence.controls.thresholds import Thresholds
+from stockade_evidence.entry import PLATFORM_LOG
 from stockade_protos.audit.v1.ingest_pb2 import Image, Isolation
-from tests.auditd.logbook import ORG, event
+from stockade_services.events import new_event
+from tests.auditd.logbook import ORG, caller, clock_at, event, open_logbook
 
 NOON = (datetime.now(UTC) - timedelta(days=3)).replace(hour=12, minute=0, second=0, microsecond=0)
 DAY = timedelta(days=1)
 START, END = NOON - DAY / 2, NOON + 2 * DAY
+INSTALLED = NOON - 11 * DAY
 
 
 def at(seconds):
@@ -48,6 +57,11 @@ def execution(sandbox="sbx1", org=ORG):
     }
 
 
+def scan(when, **details):
+    facts = {"result": "clean", "findings": [], "database_at": (when - DAY).isoformat()}
+    return platform("template.scanned", "gen1", when, **facts | details)
+
+
 def good_day():
     return {
         "host": platform(
@@ -59,7 +73,7 @@ def good_day():
             "template.registered", "gen1", template="base", built_at=(NOON - 10 * DAY).isoformat()
         ),
         "approved": platform("template.approved", "gen1", NOON - 9 * DAY),
-        "scan": platform("template.scanned", "gen1", NOON - DAY, result="clean", findings=[]),
+        "scan": scan(NOON - DAY),
         "key": event(
             "key.created", "key_1", kind="api_key", at=NOON - DAY, details={"scopes": ["sandboxes"]}
         ),
@@ -72,6 +86,44 @@ def change(made, **details):
     made.details_json = json.dumps(json.loads(made.details_json or "{}") | details)
 
 
+@asynccontextmanager
+async def open_install(home, since=INSTALLED, thresholds=None, **settings):
+    """auditd as started at `since`. Give it the story with `live`, or all of it arrives late."""
+    async with AsyncExitStack() as stack:
+        with clock_at(since), dated(since, "signing"), dated(since, "configuration"):
+            logbook = await stack.enter_async_context(open_logbook(home, **settings))
+            await record_configuration(logbook.auditd, Thresholds(**thresholds or {}))
+        logbook.evidence = Evidence(logbook.auditd, EvidenceSettings.load(logbook.auditd.settings.home))
+        yield logbook
+
+
+def dated(when, module):
+    def make(*args, **kwargs):
+        made = new_event(*args, **kwargs)
+        made.occurred_at.FromDatetime(when)
+        return made
+
+    return patch(f"stockade_auditd.{module}.new_event", make)
+
+
+def reader(log):
+    return caller("", "operator") if log == PLATFORM_LOG else caller(log)
+
+
+async def assessment(logbook, start=START, end=END, log=ORG):
+    async with logbook.evidence.assessment(reader(log), start, end) as path:
+        return json.loads(path.read_bytes())
+
+
 async def results(logbook, start=START, end=END, log=ORG):
-    assessed = await assess(logbook.auditd, log, start, end, Thresholds())
-    return {control["id"]: control for control in assessed.document["controls"]}
+    return {control["id"]: control for control in (await assessment(logbook, start, end, log))["controls"]}
+
+
+async def make_pack(logbook, directory, start=START, end=END, log=ORG, **sample):
+    async with logbook.evidence.pack(reader(log), start, end, **sample) as path:
+        return unpacked(path.read_bytes(), directory)
+
+
+def unpacked(archive, directory):
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(directory)
+    return directory

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from stockade_evidence.entry import PLATFORM_LOG
-from tests.auditd.logbook import ORG, event, open_logbook
+from tests.auditd.logbook import ORG, clock_at, event
 from tests.evidence.story import (
     DAY,
     NOON,
@@ -15,17 +15,12 @@ from tests.evidence.story import (
     on_sandbox,
     platform,
     results,
+    scan,
 )
 
 
-@pytest.fixture
-async def logbook(tmp_path):
-    async with open_logbook(tmp_path) as opened:
-        yield opened
-
-
 async def told(logbook, day):
-    await logbook.add(*sorted(day.values(), key=lambda made: made.occurred_at.ToNanoseconds()))
+    await logbook.live(*day.values())
 
 
 def failing(judged):
@@ -71,6 +66,29 @@ def grant(seconds, **details):
     return made
 
 
+def named_list(*entries):
+    allow = [{"destination": entry} for entry in entries]
+    saved = event(
+        "egress_policy.saved",
+        "p",
+        at=NOON - 5 * DAY,
+        details={"policy": "p", "policy_version": 3, "allow": allow},
+    )
+    return both(put("created", "isolation.egress_policy", "allow-list:p@3"), add(saved))
+
+
+def inline_list(*entries, name="sandbox.egress_assigned"):
+    label = "allow-list:inline@1"
+    first = put("created", "isolation.egress_policy", label) if name.endswith("assigned") else both()
+    return both(first, add(on_sandbox(name, 3, egress_policy=label, allow=entries)))
+
+
+def attested(**claim):
+    return alter("host", disk_encryption={"status": "attested", "attestation": CLAIM | claim})
+
+
+CLAIM = {"encrypted": True, "by": "Head of operations", "date": f"{NOON:%Y-%m-%d}", "how": "By the provider"}
+EVERY_EIGHT = [f"{first}.0.0.0/8" for first in range(1, 224) if first not in (10, 127)]
 FINDING = {"advisory": "DSA-1", "package": "glibc", "due_at": (NOON - DAY / 2).isoformat()}
 AS_OPERATOR = put("exec", "actor.type", "operator")
 RETIRED = platform("template.retired", "gen1", NOON - DAY)
@@ -112,10 +130,61 @@ BREAKS = {
     "never scanned": ("image-freshness", "gen1", drop("scan")),
     "scanner missing": ("image-freshness", "gen1", alter("scan", result="not_scanned")),
     "partly scanned": ("image-freshness", "gen1", alter("scan", result="partial")),
-    "scan too old": ("image-freshness", "gen1", move("scan", NOON - 32 * DAY)),
+    "scan too old": ("image-freshness", "gen1", both(drop("scan"), add(scan(NOON - 32 * DAY)))),
     "overdue finding": ("image-freshness", "gen1", alter("scan", result="findings", findings=[FINDING])),
     "open": ("egress", "sbx1", put("created", "isolation.egress_policy", "open:wide@1")),
     "observe": ("egress", "sbx1", add(on_sandbox("sandbox.egress_changed", 9, egress_policy="observe:o@1"))),
+    "221 ranges": ("egress", "sbx1", named_list(*EVERY_EIGHT)),
+    "221 ranges, inline": ("egress", "sbx1", inline_list(*EVERY_EIGHT)),
+    "many small ranges": ("egress", "sbx1", inline_list(*(f"44.{n}.0.0/16:443" for n in range(200)))),
+    "widened while running": ("egress", "sbx1", inline_list(*EVERY_EIGHT, name="sandbox.egress_changed")),
+    "a top-level domain": ("egress", "sbx1", named_list("*.com")),
+    "a country's registry": ("egress", "sbx1", inline_list("*.co.uk:443")),
+    "names for any address": ("egress", "sbx1", inline_list("*.nip.io")),
+    "entries unknown": ("egress", "sbx1", put("created", "isolation.egress_policy", "allow-list:p@3")),
+    "advisories of 2019": ("image-freshness", "gen1", alter("scan", database_at="2019-06-01T00:00:00Z")),
+    "advisories of no date": ("image-freshness", "gen1", alter("scan", database_at=None)),
+    "a deadline of ten years": (
+        "image-freshness",
+        "gen1",
+        alter(
+            "scan",
+            findings=[
+                FINDING
+                | {
+                    "severity": "high",
+                    "first_seen": (NOON - 31 * DAY).isoformat(),
+                    "due_at": (NOON + 3650 * DAY).isoformat(),
+                }
+            ],
+        ),
+    ),
+    "a finding that came and went in one run": (
+        "image-freshness",
+        "gen1",
+        add(scan(at(50), result="findings", findings=[FINDING]), scan(at(100))),
+    ),
+    "attested in free text": (
+        "encryption",
+        "host1",
+        alter("host", disk_encryption={"status": "attested", "detail": "No. These disks are NOT encrypted."}),
+    ),
+    "attested as not encrypted": ("encryption", "host1", attested(encrypted=False)),
+    "attested by nobody": ("encryption", "host1", attested(by="")),
+    "attested years ago": ("encryption", "host1", attested(date="2019-01-01")),
+    "attested ahead": ("encryption", "host1", attested(date="2999-01-01")),
+    "disk changed under a guest": (
+        "encryption",
+        "host1",
+        add(platform("host.checked", "host1", at(50), clock_synchronized=True)),
+    ),
+    "no record of the listener": ("encryption", "the gateway", drop("gateway")),
+    "an emulating host": ("isolation", "sbx1", alter("host", boundary="qemu-emulated")),
+    "host clock lost under a guest": (
+        "clock-integrity",
+        "host1",
+        add(platform("host.checked", "host1", at(50), disk_encryption={"status": "encrypted"})),
+    ),
     "drift": ("egress", "sbx1", add(on_sandbox("firewall.repaired", 9))),
     "plain disk": ("encryption", "host1", alter("host", disk_encryption={"status": "unknown"})),
     "plain snapshot": ("encryption", "snap1", alter("snapshot", sealed=False)),
@@ -146,7 +215,13 @@ LAWFUL = {
     ),
     "a retired image's snapshot": both(alter("created", from_snapshot="snap0"), add(RETIRED)),
     "accepted finding": alter("scan", findings=[FINDING | {"accepted_until": (NOON + DAY).isoformat()}]),
-    "allow-list": put("created", "isolation.egress_policy", "allow-list:packages@3"),
+    "allow-list": named_list("pypi.org", "*.example.com", "10.0.0.0/8", "192.0.2.0/24"),
+    "overlapping ranges": inline_list(*(f"44.0.0.0/12:{port}" for port in range(1, 200))),
+    "scans that follow each other": both(
+        move("scan", NOON - 10 * DAY),
+        alter("scan", database_at=(NOON - 11 * DAY).isoformat()),
+        add(scan(at(100))),
+    ),
     "break-glass": both(AS_OPERATOR, add(grant(900))),
     "one receipt for a sandbox and its snapshot": both(
         alter("receipt", deletion_id="del1"),
@@ -177,6 +252,21 @@ async def test_what_is_allowed_passes_every_control(logbook, case):
     assert {name: judged[name]["result"] for name in broken} == dict.fromkeys(broken, "pass")
 
 
+async def test_an_attestation_is_shown_in_full_and_is_never_a_pass(logbook):
+    attested()(day := good_day())
+    await told(logbook, day)
+    encryption = (await results(logbook))["encryption"]
+    assert (encryption["result"], encryption["attestations"]) == ("attested", [CLAIM | {"host": "host1"}])
+
+
+async def test_the_result_shows_each_allow_list_with_what_it_opens(logbook):
+    inline_list(*EVERY_EIGHT, "example.com")(day := good_day())
+    await told(logbook, day)
+    (policy,) = (await results(logbook))["egress"]["policies"]
+    assert (policy["allow"], policy["names"]) == ([*EVERY_EIGHT, "example.com"], 1)
+    assert policy["addresses"] == 221 * 2**24 - 2**22 - 2**20 - 2**16
+
+
 async def test_an_empty_window_is_no_data_and_never_a_pass(logbook):
     await told(logbook, good_day())
     for start in (NOON - 400 * DAY, NOON + DAY):
@@ -201,7 +291,8 @@ async def test_a_persistent_sandbox_is_reported_apart(logbook):
 
 async def test_a_gap_in_a_producers_numbers_fails_logging(logbook):
     await told(logbook, good_day())
-    await logbook.auditd.appender.submit("netd/1", [(2, event(at=at(9)))])
+    with clock_at(at(300)):
+        await logbook.auditd.appender.submit("netd/1", [(2, event(at=at(9)))])
     assert [e["culprit"] for e in failing(await results(logbook))["complete-logging"]] == ["netd/1"]
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.auditd.logbook import open_logbook
-from tests.evidence.story import DAY, END, NOON, START, change, platform, results
+from tests.evidence.story import DAY, END, NOON, START, change, open_install, platform, results
 
 OLD, MIDDLE, NEW = ("a" * 40, "b" * 40, "c" * 40)
 
@@ -48,7 +47,30 @@ def fail_the_test(events):
     events["failed"].outcome.status = "failed"
 
 
+def both_tests_of(taken):
+    return lambda events: [
+        change(events[name], taken_at=taken.isoformat()) for name in ("test", "earlier test")
+    ]
+
+
 BREAKS = {
+    "one old backup, tested again": ("restore-test", "backups", both_tests_of(NOON - 30 * DAY)),
+    "a failed gate, recorded again as passed": (
+        "change-management",
+        "hostd@b",
+        lambda events: [
+            change(events["new"], passed=False),
+            events.update(again=gated(NEW, MIDDLE, NOON + DAY)),
+        ],
+    ),
+    "an emergency recorded again to restart its days": (
+        "change-management",
+        MIDDLE,
+        lambda events: [
+            events.update(again=gated(MIDDLE, OLD, NOON + DAY)),
+            *(change(events[name], emergencies=["sha256:1"]) for name in ("middle", "again")),
+        ],
+    ),
     "a test that failed": ("restore-test", "bak3", fail_the_test),
     "a test that came late": ("restore-test", "backups", drop("earlier test")),
     "no test ever": ("restore-test", "backups", drop("earlier test", "test")),
@@ -77,8 +99,8 @@ BREAKS = {
 
 
 async def judged(home, events, start=START, end=END):
-    async with open_logbook(home) as logbook:
-        await logbook.add(*events.values())
+    async with open_install(home) as logbook:
+        await logbook.live(*events.values())
         found = await results(logbook, start, end)
     return {name: found[name] for name in ("restore-test", "change-management")}
 

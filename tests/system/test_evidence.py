@@ -1,5 +1,6 @@
 """The controls, the pack and the console, on the records of real guests and in a real browser."""
 
+import gzip
 import json
 import os
 from types import SimpleNamespace
@@ -78,10 +79,13 @@ def test_a_pack_verifies_reads_in_a_browser_and_holds_no_other_org(
     out = tmp_path / "pack"
     made = stack.cli("evidence", "pack", "--from", "2020-01-01", "--out", out, env=tenant.env)
     assert made.returncode == 0, made.stderr
-    assert stack.cli("audit", "verify", out).returncode == 0
+    assert stack.cli("audit", "export", "--out", tmp_path / "export", env=tenant.env).returncode == 0
+    verified = stack.cli("audit", "verify", out, "--export", tmp_path / "export")
+    assert (verified.returncode, "egress: pass" in verified.stdout) == (0, True), verified.stdout
     content = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file()).decode(
         errors="replace"
     )
+    content += gzip.decompress((out / "records.jsonl.gz").read_bytes()).decode()
     assert shared_sandbox.id not in content and stack.access.org_id not in content
     assert {
         service["service"]

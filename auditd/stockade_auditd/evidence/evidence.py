@@ -1,122 +1,183 @@
-"""Making assessments and packs on request, and filing a pack for each month."""
+"""Making assessments and packs. The reading and judging are the worker's; this pins the logs and signs."""
 
 import asyncio
 import hashlib
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from sqlalchemy import delete, func, insert, select
-from sqlalchemy.exc import IntegrityError
-
+from stockade_auditd import clock, tracing
 from stockade_auditd.auditd import Auditd
-from stockade_auditd.evidence.assessment import assess
-from stockade_auditd.evidence.pack import SAMPLE_SIZE, build_pack
+from stockade_auditd.evidence import worker
+from stockade_auditd.evidence.jobs import Assess, KeepStandings
+from stockade_auditd.evidence.rendering import Render, files_in, write_zip
 from stockade_auditd.evidence.settings import EvidenceSettings
-from stockade_auditd.evidence.tables import filed_packs
-from stockade_auditd.reading import Filter
+from stockade_auditd.evidence.standings import INTERVAL_ENTRIES, Standings
 from stockade_auditd.records import log_of, tenant_of
+from stockade_auditd.signing import SignedCheckpoint
+from stockade_evidence import pack
+from stockade_evidence.controls.period import DRAWN, PACKED
+from stockade_evidence.controls.record import Window
 from stockade_evidence.entry import PLATFORM_LOG, Json, format_time
+from stockade_evidence.recompute import ASSESSMENT
+from stockade_evidence.sample import check_request
+from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_protos.common.v1.common_pb2 import Caller
-from stockade_services.errors import NotFound
-from stockade_services.events import new_event, system_caller
-from stockade_services.logs import get_logger
+from stockade_services.errors import InvalidArgument, Unavailable
+from stockade_services.events import new_event
 
-# Records of a month's last moments may still be in an outbox when it ends.
-SETTLING = timedelta(hours=6)
+SAMPLE_SIZE = 25
 AT_ONCE = 2
-logger = get_logger()
+UNREAD_ENTRIES = 4 * INTERVAL_ENTRIES
+"""When a log has grown by this much, the worker brings its standings up to date."""
+
+
+@dataclass(frozen=True)
+class Assessed:
+    heads: dict[str, SignedCheckpoint]
+    results: dict[str, str]
+    sample: Json | None
+
+    @property
+    def entries(self) -> int:
+        return sum(head.checkpoint.size for head in self.heads.values())
 
 
 class Evidence:
+    """A caller with no tenant gets the evidence of every org together."""
+
     def __init__(self, auditd: Auditd, settings: EvidenceSettings) -> None:
         self._auditd = auditd
         self._settings = settings
         self._turns = asyncio.Semaphore(AT_ONCE)
+        self._read_to: dict[str, int] = {}
+        self._drafts = auditd.settings.state / "drafts"
+        shutil.rmtree(self._drafts, ignore_errors=True)  # What a killed auditd left.
 
-    async def assessment(self, caller: Caller, start: datetime, end: datetime) -> Json:
-        async with self._turns:
-            return (
-                await assess(self._auditd, log_of(caller.tenant), start, end, self._settings.thresholds)
-            ).document
+    @asynccontextmanager
+    async def assessment(self, caller: Caller, start: datetime, end: datetime) -> AsyncIterator[Path]:
+        """A JSON file, which lasts as long as the context."""
+        window = await _window(start, end)
+        with self._draft() as directory:
+            async with self._turns:
+                await self._assess(Path(directory), log_of(caller.tenant), window)
+            yield Path(directory, ASSESSMENT)
 
+    @asynccontextmanager
     async def pack(
         self, caller: Caller, start: datetime, end: datetime, *, count: int = SAMPLE_SIZE, seed: str = ""
-    ) -> bytes:
-        log = log_of(caller.tenant)
-        async with self._turns:
-            assessed = await assess(self._auditd, log, start, end, self._settings.thresholds)
-            archive = await build_pack(self._auditd, assessed, self._settings, caller, count=count, seed=seed)
-        details = {
-            "from": assessed.document["from"],
-            "to": assessed.document["to"],
-            "sha256": hashlib.sha256(archive).hexdigest(),
-            "results": {control["id"]: control["result"] for control in assessed.document["controls"]},
-        }
-        await self._auditd.appender.record(
-            new_event(
-                "evidence.packed",
-                caller,
-                action="evidence.pack",
-                resource=("audit_log", log),
-                details=details,
+    ) -> AsyncIterator[Path]:
+        """A zip file, which lasts as long as the context. Without a seed, the period's records give one."""
+        try:
+            check_request(count, seed or "the default")
+        except ValueError as error:
+            raise InvalidArgument(f"No sample can be drawn: {error}.") from None
+        log, window = log_of(caller.tenant), await _window(start, end)
+        period = {"from": format_time(window.start), "to": format_time(window.end)}
+        with self._draft() as draft:
+            directory, archive = Path(draft, "files"), Path(draft, "pack.zip")
+            directory.mkdir()
+            async with self._turns:
+                drawn = _event(DRAWN, "evidence.draw", caller, log, period | {"count": count, "seed": seed})
+                logs = await self._logs(log)
+                # The platform's pack holds the orgs' records, so each org's own log says so.
+                orgs = logs[1:] if log == PLATFORM_LOG else []
+                told = [
+                    _event("evidence.disclosed", "evidence.disclose", caller, org, period) for org in orgs
+                ]
+                await self._auditd.appender.record(drawn, *told)
+                assessed = await self._assess(directory, log, window, drawn.event_id, logs)
+                await self._complete(directory, caller, assessed)
+                await asyncio.to_thread(write_zip, directory, archive)
+            made = {"sha256": await asyncio.to_thread(_sha256, archive), "results": assessed.results}
+            details = period | made | {"draw_id": drawn.event_id}
+            await self._auditd.appender.record(_event(PACKED, "evidence.pack", caller, log, details))
+            yield archive
+
+    async def keep_standings(self) -> None:
+        self._read_to = self._read_to or await Standings(self._auditd.engine).reached()
+        sizes = await self._auditd.trees.sizes()
+        behind = {log: n for log, n in sizes.items() if n - self._read_to.get(log, 0) >= UNREAD_ENTRIES}
+        if behind:
+            self._read_to |= behind  # If the job fails, it is tried again only once the log has grown.
+            await worker.run(KeepStandings(self._auditd.settings.database, behind), entries=UNREAD_ENTRIES)
+
+    def _draft(self) -> TemporaryDirectory[str]:
+        self._drafts.mkdir(exist_ok=True)
+        return TemporaryDirectory(dir=self._drafts, ignore_cleanup_errors=True)
+
+    async def _logs(self, log: str) -> list[str]:
+        """Hosts and official images are in the platform's log, so that is read for an org too."""
+        orgs = sorted(await self._auditd.trees.sizes()) if log == PLATFORM_LOG else [log]
+        return list(dict.fromkeys([PLATFORM_LOG, *orgs]))
+
+    async def _assess(
+        self,
+        directory: Path,
+        log: str,
+        window: Window,
+        draw_id: str | None = None,
+        logs: list[str] | None = None,
+    ) -> Assessed:
+        heads = {name: await self._auditd.notary.checkpoint(name) for name in logs or await self._logs(log)}
+        notes = {name: head.note for name, head in heads.items()}
+        made_at = clock.from_ms(clock.now_ms())
+        job = Assess(self._auditd.settings.database, directory, log, notes, window, made_at, draw_id)
+        entries = sum(head.checkpoint.size for head in heads.values())
+        return Assessed(heads, *await worker.run(job, entries=entries))
+
+    async def _complete(self, directory: Path, caller: Caller, assessed: Assessed) -> None:
+        """Add to the records and the assessment all other files, and the manifest over them."""
+        log, heads, sample = log_of(caller.tenant), assessed.heads, assessed.sample or {}
+        traces = {
+            item["sandbox_id"]: await tracing.trace(
+                self._auditd, item["log"], item["event_id"], heads[item["log"]]
             )
+            for item in sample["sample"]
+        }
+        for org, count in Counter(item["log"] for item in sample["sample"]).items():
+            if org != log:
+                told = _event("evidence.sampled", "evidence.sample", caller, org, {"executions": count})
+                await self._auditd.appender.record(told)
+        package = self._settings.fedramp_package_uri
+        await worker.run(
+            Render(directory, sample, traces, str(package) if package else None), entries=assessed.entries
         )
-        return archive
-
-    async def filed(self, caller: Caller) -> list[Json]:
-        columns = (filed_packs.c.month, filed_packs.c.filed_at, func.length(filed_packs.c.archive))
-        query = (
-            select(*columns).where(filed_packs.c.log == log_of(caller.tenant)).order_by(filed_packs.c.month)
+        for name, text in {"checkpoint": heads[log].note, **heads[log].chain.files()}.items():
+            (directory / name).write_text(text)
+        manifest = await asyncio.to_thread(
+            pack.manifest_text, heads[log].checkpoint.origin, files_in(directory)
         )
-        async with self._auditd.engine.connect() as connection:
-            rows = (await connection.execute(query)).all()
-        return [{"month": month, "filed_at": format_time(at), "size_bytes": size} for month, at, size in rows]
-
-    async def filed_pack(self, caller: Caller, month: str) -> bytes:
-        which = (filed_packs.c.log == log_of(caller.tenant), filed_packs.c.month == month)
-        async with self._auditd.engine.connect() as connection:
-            archive: bytes | None = await connection.scalar(select(filed_packs.c.archive).where(*which))
-        if archive is None:
-            raise NotFound(f"No pack was filed for {month}. `stockade evidence ls` lists those that were.")
-        return archive
-
-    async def file_due(self, now: datetime | None = None) -> None:
-        """File each finished month that lacks a pack. A pack holds records, so it expires as they do."""
-        now = now or datetime.now(UTC)
-        oldest = now - timedelta(days=self._auditd.settings.retention_days.security_audit)
-        async with self._auditd.engine.begin() as connection:
-            await connection.execute(delete(filed_packs).where(filed_packs.c.month < f"{oldest:%Y-%m}"))
-        for log in sorted({PLATFORM_LOG, *await self._auditd.trees.sizes()}):
-            try:
-                await self._file_log(log, oldest, now)
-            except Exception:
-                logger.exception("a monthly pack could not be filed", log=log)
-
-    async def _file_log(self, log: str, oldest: datetime, now: datetime) -> None:
-        reader, caller = self._auditd.reader, system_caller("auditd", tenant_of(log))
-        first = await reader.first(log, Filter(), 1)
-        if not first or (
-            log != PLATFORM_LOG and await reader.first(log, Filter(events=["org.terminated"]), 1)
-        ):
-            return
-        began = max(oldest, datetime.fromisoformat(first[0].parsed()["occurred_at"]))
-        done = {row["month"] for row in await self.filed(caller)}
-        for start, end in _months(began, now - SETTLING):
-            if (month := f"{start:%Y-%m}") not in done:
-                row = {
-                    "log": log,
-                    "month": month,
-                    "filed_at": now,
-                    "archive": await self.pack(caller, start, end),
-                }
-                with suppress(IntegrityError):  # Another auditd filed it first.
-                    async with self._auditd.engine.begin() as connection:
-                        await connection.execute(insert(filed_packs).values(row))
+        signed = await self._auditd.notary.sign(manifest)
+        if any(signed.chain != head.chain for head in heads.values()):
+            raise Unavailable(
+                "The signing key was rotated while the pack was made. Try again.", retry_after=1
+            )
+        (directory / pack.MANIFEST).write_text(signed.note)
 
 
-def _months(since: datetime, until: datetime) -> Iterator[tuple[datetime, datetime]]:
-    start = datetime(since.year, since.month, 1, tzinfo=UTC)
-    while (end := (start + timedelta(days=32)).replace(day=1)) <= until:
-        yield start, end
-        start = end
+async def _window(start: datetime, end: datetime) -> Window:
+    """To the millisecond, as records are, and over by the time that this returns."""
+    first, last, now = clock.to_ms(start), clock.to_ms(end), clock.now_ms()
+    if first >= last:
+        raise InvalidArgument("The window must start before it ends.")
+    if first > now:
+        raise InvalidArgument(f"The window starts in the future: it is now {clock.format_ms(now)}.")
+    await asyncio.sleep(0.003)
+    return Window(clock.from_ms(first), clock.from_ms(min(last, now + 1)))
+
+
+def _event(name: str, action: str, caller: Caller, log: str, details: Json) -> Event:
+    tenant = caller.tenant if log == log_of(caller.tenant) else tenant_of(log)
+    within = Caller(tenant=tenant, actor=caller.actor, request_id=caller.request_id)
+    return new_event(name, within, action=action, resource=("audit_log", log), details=details)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import AnyUrl
 
-from stockade_auditd.controls.control import Thresholds
+from stockade_evidence.controls.thresholds import Thresholds
 from stockade_services.config import ServiceSettings
 
 

@@ -91,8 +91,8 @@ class LogServicer(LogServiceServicer):
         document = await sample(
             self._auditd,
             log_of(request.caller.tenant),
-            _time(request.from_time),
-            _time(request.to_time),
+            time_of(request.from_time),
+            time_of(request.to_time),
             request.count,
             request.seed,
             request.checkpoint,
@@ -113,12 +113,12 @@ def _filter(given: pb.EventFilter) -> Filter:
         actor_id=given.actor_id,
         events=[name for name in given.events if name],
         classes=[name for name in given.retention_classes if name],
-        start=_time(given.from_time) if given.HasField("from_time") else None,
-        end=_time(given.to_time) if given.HasField("to_time") else None,
+        start=time_of(given.from_time) if given.HasField("from_time") else None,
+        end=time_of(given.to_time) if given.HasField("to_time") else None,
     )
 
 
-def _time(stamp: Timestamp) -> datetime:
+def time_of(stamp: Timestamp) -> datetime:
     try:
         return stamp.ToDatetime(UTC)
     except ValueError:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import zipfile
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +9,10 @@ from typing import Any
 
 from stockade.aio.transport import AsyncTransport, segment
 from stockade.errors import InvalidRequest, ServerError
-from stockade_evidence.pack import FILE_NAME
+from stockade_evidence.errors import VerificationError
+from stockade_evidence.pack import unpack
 
 TIMEOUT = 3600.0
-MAX_PACK_BYTES = 2 << 30
 
 
 def _window(start: datetime | None, end: datetime | None) -> dict[str, Any]:
@@ -67,15 +66,10 @@ def _vacant(out: str | os.PathLike[str]) -> Path:
 def _unpack(data: bytes, directory: Path) -> Path:
     directory.mkdir(parents=True, exist_ok=True)
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive, TemporaryDirectory(dir=directory) as draft:
-            members = archive.infolist()
-            if sum(member.file_size for member in members) > MAX_PACK_BYTES:
-                raise ServerError(f"The pack unpacks to more than {MAX_PACK_BYTES >> 30} GiB.")
-            if odd := [member.filename for member in members if not FILE_NAME.fullmatch(member.filename)]:
-                raise ServerError(f"The pack holds {odd[0]!r}, which no pack does.")
-            archive.extractall(draft)
+        with TemporaryDirectory(dir=directory) as draft:
+            unpack(io.BytesIO(data), Path(draft))
             for path in list(Path(draft).iterdir()):
                 path.rename(directory / path.name)
-    except zipfile.BadZipFile as error:
-        raise ServerError(f"The pack arrived damaged: {error}") from None
+    except VerificationError as error:
+        raise ServerError(f"The pack cannot be unpacked: {error}.") from None
     return directory

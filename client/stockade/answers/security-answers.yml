@@ -30,7 +30,7 @@
     hypervisor process is unprivileged, confined by a system-call filter and limited in CPU and memory.
     The record of each execution names the boundary that it ran behind.
   checks: [hardware-virtualisation, no-exceptions:isolation]
-  evidence: [stockade_hostd/vmm, stockade_auditd/controls/isolation.py]
+  evidence: [stockade_hostd/vmm, stockade_evidence/controls/isolation.py]
   last_verified: 2026-12-25
 
 - id: tenant-separation
@@ -77,7 +77,7 @@
   caveats:
     - A snapshot is a copy of a machine's memory, so it holds any credential that was loaded when it was taken.
   checks: [sealed-storage, disk-encryption, no-exceptions:encryption]
-  evidence: [stockade_snapshotd, stockade_auditd/controls/encryption.py]
+  evidence: [stockade_snapshotd, stockade_evidence/controls/encryption.py]
   last_verified: 2026-12-25
 
 - id: memory-snapshots
@@ -209,7 +209,7 @@
   caveats:
     - Someone with root on a host can read the memory and disks of its running sandboxes, and that is not in this log.
   checks: [signed-log, no-exceptions:access]
-  evidence: [stockade_gateway/identity/operators.py, stockade_auditd/controls/access.py]
+  evidence: [stockade_gateway/identity/operators.py, stockade_evidence/controls/access.py]
   last_verified: 2026-12-25
 
 - id: confidential-computing
@@ -255,7 +255,7 @@
     - Audit records stay for their retention period.
     - A database backup can hold a wrapped key until it expires, and the receipt gives that date.
   checks: [sealed-storage, no-exceptions:deletion]
-  evidence: [stockade_gateway/deletions, stockade_auditd/controls/deletion.py]
+  evidence: [stockade_gateway/deletions, stockade_evidence/controls/deletion.py]
   last_verified: 2026-12-25
 
 - id: workload-lifetime
@@ -268,7 +268,7 @@
     Each sandbox has a deadline, five minutes by default, which its host enforces by itself. One can be
     kept without a deadline only by an organisation that has been given that permission.
   checks: [microvms, no-exceptions:ttl]
-  evidence: [stockade_hostd, stockade_auditd/controls/ttl.py]
+  evidence: [stockade_hostd, stockade_evidence/controls/ttl.py]
   last_verified: 2026-12-25
 
 - id: egress
@@ -325,7 +325,7 @@
     Records are dated by hosts whose clocks are synchronised, never by a sandbox. A restored sandbox has its
     clock set before its first command.
   checks: [passes:clock-integrity]
-  evidence: [stockade_auditd/controls/clock_integrity.py]
+  evidence: [stockade_evidence/controls/clock_integrity.py]
   last_verified: 2026-12-25
 
 - id: attestations

@@ -34,6 +34,8 @@ UNAUTHENTICATED = (
     "Get the key from the operator by another way, and give it with --key or `stockade audit pin`."
 )
 
+_OF_PACK = ("recomputed", "results", "held_to_exports")
+
 Platform = Annotated[
     bool, typer.Option("--platform", help="The platform's own log. Needs an operator's key.")
 ]
@@ -67,13 +69,29 @@ def read_checkpoint(path: Path, option: str) -> str:
 
 
 def describe(report: Report) -> str:
-    facts = ", ".join(f"{name} {value}" for name, value in report.facts.items())
+    facts = ", ".join(f"{name} {value}" for name, value in report.facts.items() if name not in _OF_PACK)
     subject = f"{report.kind} of {report.origin}" if report.origin else report.kind
     lines = [f"{report.verdict.upper()}: {subject}" + (f" ({facts})" if facts else "")]
     lines += [f"  {fault}" for fault in report.faults]
+    if report.kind == "pack" and not report.faults:
+        lines += _recomputed(report)
     if report.verdict == "unauthenticated":
         lines.append(UNAUTHENTICATED)
     return "\n".join(map(printable, lines))
+
+
+def _recomputed(report: Report) -> list[str]:
+    if not report.facts["recomputed"]:
+        return ["Signed, and NOT RECOMPUTED: it holds no records, as packs of the first release did not."]
+    held_to = report.facts["held_to_exports"]
+    return [
+        f"Recomputed from its records: {', '.join(report.facts['recomputed'])}. The other files are signed.",
+        *(f"  {name}: {result}" for name, result in report.facts["results"].items()),
+        f"Nothing that bears on it is left out of {', '.join(held_to)}."
+        if held_to
+        else "It holds every record that its log stored in the period. To check that it left out no earlier "
+        "or late one, and none of the platform's, give --export.",
+    ]
 
 
 def export(
@@ -91,12 +109,23 @@ def export(
 
 def verify(
     path: Annotated[
-        Path, typer.Argument(metavar="DIR", exists=True, help="An export, a pack, or a trace's JSON.")
+        Path,
+        typer.Argument(metavar="DIR", exists=True, help="An export, a pack or its zip, or a trace's JSON."),
     ],
     key: Keys = None,
     since: Annotated[
         Path | None,
         typer.Option(metavar="CHECKPOINT", help="A checkpoint that you kept, which the log must extend."),
+    ] = None,
+    exports: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--export",
+            metavar="DIR",
+            exists=True,
+            file_okay=False,
+            help="For a pack: a later export of a log that it relies on, to show that it left nothing out.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -104,12 +133,17 @@ def verify(
     trust = load_trust(key)
     earlier = read_checkpoint(since, "--since") if since else None
     path = path.parent if path.name == EVENTS_FILE else path
+    if exports and not is_pack(path):
+        raise typer.BadParameter("Only a pack can be held to an export.", param_hint="--export")
     if path.is_dir() and not is_pack(path):
         report = check_export(path, trust, earlier)
     elif earlier:
         raise typer.BadParameter("Only a whole export can be held to a checkpoint.", param_hint="--since")
+    elif is_pack(path):
+        with progress("Recomputing"):
+            report = verify_pack(path, trust, exports or ())
     else:
-        report = verify_pack(path, trust) if path.is_dir() else _check_trace_file(path, trust)
+        report = _check_trace_file(path, trust)
     if as_json:
         print_json(report.to_json())
     else:

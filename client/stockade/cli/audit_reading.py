@@ -153,7 +153,7 @@ def _story(summary: Document) -> dict[str, object]:
         "generation": image.get("generation"),
         "hosts": summary["hosts"],
         "boundary": isolation.get("boundary"),
-        "egress": isolation.get("egress_policy"),
+        "egress": ", then ".join(str(step["policy"]) for step in summary["egress_policies"]),
         "descends from": " <- ".join(str(a["sandbox_id"] or a["snapshot_id"]) for a in summary["ancestors"]),
         "ended": f"{ended['at']}, {ended['reason']}, after {ended['lifetime_ms']} ms"
         if ended

@@ -22,7 +22,17 @@ def _show(assessment: dict[str, Any]) -> None:
     print(
         printable(f"{assessment['scope']}, from {assessment['from']} up to {assessment['to']}\n", keep="\n")
     )
-    print_table(assessment["controls"], ("id", "result", "population", "exception_count"))
+    rows = [
+        row | {"period_covered": f"{row['coverage']['percent']:g}%"}
+        for row in assessment["controls"]
+        if "coverage" in row
+    ]
+    print_table(
+        rows or assessment["controls"],
+        ("id", "result", *["period_covered"] * bool(rows), "population", "exception_count"),
+    )
+    if late := assessment.get("late_records", {}).get("count"):
+        print(f"\nRecords of the period that arrived after it ended: {late:,}")
     for control in assessment["controls"]:
         if control["exceptions"]:
             print(f"\n{control['id']}:")
@@ -30,18 +40,22 @@ def _show(assessment: dict[str, Any]) -> None:
             print(printable(f"  {exception['culprit']} {exception['reason']}"))
         if control["exception_count"] > EXCEPTIONS_SHOWN:
             print(f"  and {control['exception_count'] - EXCEPTIONS_SHOWN:,} more")
+        for remedy in control.get("remediation", [])[:EXCEPTIONS_SHOWN]:
+            print(
+                printable(f"  after the period: {remedy['event']} of {remedy['resource']} at {remedy['at']}")
+            )
 
 
 @app.command()
 def controls(start: From = None, end: To = None, platform: Platform = False, as_json: Json = False) -> None:
-    """Evaluate each control as pass, fail or no data. Exits 1 if any fails."""
+    """Evaluate each control. Exits 1 if any fails, or lacks records of the window."""
     with Client(operator=platform) as client, progress("Reading the log"):
         assessment = client.evidence.assessment(start, end)
     if as_json:
         print_json(assessment)
     else:
         _show(assessment)
-    raise typer.Exit(any(control["result"] == "fail" for control in assessment["controls"]))
+    raise typer.Exit(any(control["result"] in ("fail", "incomplete") for control in assessment["controls"]))
 
 
 @app.command()

@@ -85,7 +85,7 @@ class MakePackRequest(_message.Message):
     sample_size: _builtins.int
     """25 if it is 0."""
     seed: _builtins.str
-    """The root of the log's checkpoint if it is empty."""
+    """If it is empty, it follows from the period's records."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property

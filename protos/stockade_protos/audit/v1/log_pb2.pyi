@@ -404,7 +404,7 @@ class TraceResponse(_message.Message):
 
     DOCUMENT_FIELD_NUMBER: _builtins.int
     document: _builtins.bytes
-    """A JSON document of the format "stockade-trace/1"."""
+    """A JSON document of the format "stockade-trace/2"."""
     def __init__(
         self,
         *,

@@ -198,7 +198,7 @@ class TraceExecutionResponse(_message.Message):
 
     DOCUMENT_FIELD_NUMBER: _builtins.int
     document: _builtins.bytes
-    """A JSON document of the format "stockade-trace/1"."""
+    """A JSON document of the format "stockade-trace/2"."""
     def __init__(
         self,
         *,

@@ -1,0 +1,66 @@
+"""The control over who reaches a sandbox."""
+
+from datetime import timedelta
+
+from stockade_evidence.controls.control import Control, Definition
+from stockade_evidence.controls.record import Record, moment, shown
+
+# A request that was let in just before its key ended is recorded just after.
+IN_FLIGHT = timedelta(seconds=60)
+# Recorded as they begin, so their time says when the key was used.
+_BEGINNINGS = ("sandbox.created", "sandbox.woken", "sandbox.exec_started", "ingress.opened")
+# Recorded as they finish, which may be much later.
+_TRANSFERS = ("sandbox.file_read", "sandbox.file_written", "snapshot.created")
+
+
+class Access(Control):
+    definition = Definition(
+        "access",
+        "Access",
+        "A sandbox is reached only with a valid key of its org, or by an operator under break-glass.",
+        "creates, commands, transfers and connections in the window",
+        ("CC6.1", "CC6.2", "CC6.3"),
+        ("AC-2", "AC-3", "AC-6", "AC-6(9)", "IA-5"),
+        ("KSI-IAM-ELP", "KSI-IAM-JIT", "KSI-IAM-SNU"),
+    )
+
+    def see(self, record: Record) -> None:
+        if record.at not in self.window or not record.done:
+            return
+        actor = record.event["actor"]
+        if record.name == "break_glass.opened":
+            self.reported_apart["break-glass grants"] += 1
+        elif record.name == "key.created" and actor["type"] == "operator":
+            self.reported_apart["keys that an operator made"] += 1
+        elif record.details.get("kind") == "hibernation" or actor["type"] == "system":
+            return  # Neither shows the sandbox's content to anyone.
+        elif record.name in _BEGINNINGS + _TRANSFERS:
+            self.population += 1
+            if fault := self._fault(record):
+                self.exception(
+                    record, f"{fault} ({record.name} on {record.resource})", actor["id"] or "anonymous"
+                )
+
+    def _fault(self, record: Record) -> str | None:
+        kind, who = record.event["actor"]["type"], record.event["actor"]["id"]
+        org_id = record.event["tenant"]["org_id"]
+        if kind == "operator":
+            covered = any(self._covers(grant, record) for grant in self.history.grants.get((org_id, who), ()))
+            return None if covered else "is an operator who had no break-glass grant"
+        if kind == "signed_url":
+            return None
+        key = self.history.keys.get(who)
+        if kind != "api_key" or key is None or key.event["tenant"]["org_id"] != org_id:
+            return "is not a recorded key of this org"
+        if "sandboxes" not in (key.details.get("scopes") or ()):
+            return "lacks the scope for sandboxes"
+        ends = [end for end in (self.history.revoked.get(who), moment(key.details.get("expires_at"))) if end]
+        if ends and record.name in _BEGINNINGS and record.at > min(ends) + IN_FLIGHT:
+            return f"was used after it ended at {shown(min(ends))}"
+        return None
+
+    def _covers(self, grant: Record, record: Record) -> bool:
+        ends = [moment(grant.details.get("expires_at")) or grant.at, self.history.revoked.get(grant.resource)]
+        in_time = grant.at <= record.at <= min(end for end in ends if end) + IN_FLIGHT
+        concerned = (None, record.resource, record.details.get("sandbox_id"), record.details.get("parent_id"))
+        return in_time and grant.details.get("sandbox_id") in concerned
