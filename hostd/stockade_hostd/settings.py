@@ -1,11 +1,12 @@
 """hostd's settings: `[hostd]` in stockade.toml, or `STOCKADE_HOSTD_*`."""
 
+import datetime
 import os
 import socket
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from stockade_hostd.vmm.firecracker.limits import RateLimits
 from stockade_services.config import ServiceSettings
@@ -13,6 +14,24 @@ from stockade_services.config import ServiceSettings
 
 def _patience() -> float:
     return float(os.environ.get("STOCKADE_PATIENCE") or 1)
+
+
+class Attestation(BaseModel):
+    """A named person's word on whether the disks are encrypted. Evidence shows it in full."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    encrypted: bool
+    by: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    date: datetime.date
+    how: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_text(cls, given: object) -> object:
+        if isinstance(given, str):
+            raise ValueError('write it as { encrypted = true, by = "NAME", date = YYYY-MM-DD, how = "…" }')
+        return given
 
 
 class HostdSettings(ServiceSettings):
@@ -46,4 +65,4 @@ class HostdSettings(ServiceSettings):
     metrics_event_seconds: float = Field(default=60, gt=0)
 
     # Where encryption cannot be seen from the host, as on cloud disks: who vouches for it, and how.
-    disk_encryption_attestation: str = Field(default="", max_length=1000)
+    disk_encryption_attestation: Attestation | None = None

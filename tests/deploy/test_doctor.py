@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from stockade_deploy.doctor import Doctor
-from stockade_hostd.settings import HostdSettings
+from stockade_hostd.settings import Attestation, HostdSettings
 from stockade_services.home import Home
 from tests.harness.firecracker_programs import write_programs
 
@@ -41,7 +41,9 @@ def examine(tmp_path):
         usual = {
             "driver": "auto",
             "firecracker_dir": tmp_path / "programs",
-            "disk_encryption_attestation": "Encrypted by the provider",
+            "disk_encryption_attestation": Attestation(
+                encrypted=True, by="Head of operations", date="2026-01-05", how="By the provider"
+            ),
         }
         chosen = HostdSettings.model_construct(home=Home(tmp_path / "home"), **usual | settings)
         findings = Doctor(chosen, tmp_path / "root").findings()
@@ -100,7 +102,7 @@ def test_a_path_that_others_can_change_is_named(examine, tmp_path, name):
 
 def test_encryption_is_never_assumed(examine, monkeypatch):
     monkeypatch.setattr("stockade_hostd.host.facts.is_encrypted", lambda device: False)
-    assert examine(disk_encryption_attestation=" ")["disk-encryption"].status == "warn"
+    assert examine(disk_encryption_attestation=None)["disk-encryption"].status == "warn"
 
 
 def test_the_command_reports_on_this_machine_and_changes_nothing(tmp_path):

@@ -8,7 +8,9 @@ SETTINGS = {
     "STOCKADE_HOSTD_SAMPLE_SECONDS": "0.5",
     "STOCKADE_HOSTD_METRICS_EVENT_SECONDS": "1",
     "STOCKADE_HOSTD_HIBERNATION_GRACE_SECONDS": "3",
-    "STOCKADE_HOSTD_DISK_ENCRYPTION_ATTESTATION": "The provider encrypts every volume.",
+    "STOCKADE_HOSTD_DISK_ENCRYPTION_ATTESTATION": (
+        '{"encrypted": true, "by": "Head of operations", "date": "2026-01-05", "how": "By the provider."}'
+    ),
 }
 
 

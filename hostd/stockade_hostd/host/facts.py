@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from stockade_hostd.settings import Attestation
+
 _TIME_ERROR = 5
 _TIMEX_LONGS, _MAXERROR_INDEX = 32, 3
 
@@ -30,14 +32,18 @@ def clock() -> Clock:
 class Encryption:
     status: Literal["encrypted", "attested", "unknown"]
     detail: str
+    attestation: dict[str, object] | None = None
 
 
-def disk_encryption(path: Path, attestation: str) -> Encryption:
+def disk_encryption(path: Path, attestation: Attestation | None) -> Encryption:
     """A disk may be encrypted below the host, out of its sight, so no finding is ever "unencrypted"."""
     if is_encrypted(_block_device(path)):
         return Encryption("encrypted", "dm-crypt lies under the state directory.")
-    if attestation.strip():
-        return Encryption("attested", attestation.strip())
+    if attestation:
+        said = "encrypted" if attestation.encrypted else "NOT encrypted"
+        detail = f"{attestation.by} stated on {attestation.date} that the disks are {said}: {attestation.how}"
+        status: Literal["attested", "unknown"] = "attested" if attestation.encrypted else "unknown"
+        return Encryption(status, detail, attestation.model_dump(mode="json"))
     return Encryption("unknown", "No dm-crypt lies under the state directory, and no operator has attested.")
 
 
