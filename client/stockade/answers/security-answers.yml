@@ -178,7 +178,7 @@
   caveats:
     - We hold the signing key, so only a checkpoint that you keep would expose a log that we rewrote.
   checks: [signed-log, passes:complete-logging]
-  evidence: [stockade/verify/export.py, stockade_auditd/signing.py]
+  evidence: [stockade_evidence/export.py, stockade_auditd/signing.py]
   last_verified: 2026-12-25
 
 - id: log-export
