@@ -55,6 +55,7 @@ def in_force(context: Context) -> Json:
         "gateway": [_only(record.details, "tls") for record in held("gateway.configured")],
         "storage": [_only(record.details, "cipher", "tls") for record in held("storage.configured")],
         "root_key": [_only(record.details, "root_kind") for record in held("keys.configured")],
+        "branch": [_only(record.details, "required_checks") for record in held("branch_protection.recorded")],
         "log": [record.details for record in held("audit.configured")],
         "egress": [
             {"org": org} | _only(record.details, "default_mode", "ceiling_mode")

@@ -193,3 +193,6 @@ def test_opening_an_orgs_egress_makes_its_answer_false_and_keeps_it_off_the_shee
     filled = json.loads(stack.cli("answers", "fill", sheet, "--json", env=tenant.env).stdout)
     assert filled["rows"][0]["outcome"].startswith("false here")
     assert (tmp_path / "q-filled.csv").read_text() == sheet.read_text()
+    closed = stack.cli("egress", "ceiling", tenant.org.slug, "allow-list", "--reason", "a test")
+    assert closed.returncode == 0, closed.stderr
+    assert verdict()["status"] == "false"  # It was open for part of the period.

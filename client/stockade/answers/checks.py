@@ -1,8 +1,11 @@
 """Holding each answer against the install's own records."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
+from fnmatch import fnmatchcase
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -11,110 +14,147 @@ from stockade.answers.library import Answer
 from stockade.errors import InvalidRequest
 
 Facts = Mapping[str, Any]
-"""An assessment, as `client.evidence.assessment()` gives it."""
+"""An assessment, as `client.evidence.assessment()` gives it, and the `webhooks` events of its log."""
 Outcome = tuple[bool | None, str]
 """Whether it holds, or None if the records cannot say, and what was seen."""
+Check = Callable[[Facts], Outcome]
 Status = Literal["holds", "false", "unverified", "stale", "company"]
 
 STALE_DAYS = 180
+OF_THE_SOFTWARE = {"same-release", "key-sign-in"}
+"""These show which software runs, and not what a company has built around it."""
 _HARDWARE = ("firecracker-microvm", "qemu-kvm-microvm")
 _ENFORCING = ("deny-all", "allow-list")
 _DEFAULT_RETENTION = {"security-audit": 365, "metrics": 90, "http-request": 30, "egress": 30}
 
 
-def _every_host(fact: str, allowed: Sequence[str]) -> Callable[[Facts], Outcome]:
+def _worst(outcomes: Iterable[Outcome]) -> Outcome:
+    found = list(outcomes)
+    for value in (False, None):
+        if seen := [what for holds, what in found if holds is value]:
+            return value, ", ".join(list(dict.fromkeys(seen))[:3])
+    return True, ""
+
+
+def _always(section: str, name: str, holds: Callable[[Any], bool | None], *, needed: bool = True) -> Check:
+    """Of each value that a setting had in the period, and not only of its last."""
+
+    def one(setting: Mapping[str, Any]) -> Outcome:
+        whose = setting.get("id") or setting.get("org") or section.replace("_", " ")
+        value = setting.get(name)
+        if value is None:
+            return None, f"the {name.replace('_', ' ')} of {whose} is not recorded"
+        return holds(value), f"the {name.replace('_', ' ')} of {whose} was {value}"
+
     def check(facts: Facts) -> Outcome:
-        hosts = facts["configuration"]["hosts"]
-        if not hosts:
-            return None, "no host is recorded"
-        wrong = [f"{host['id']} has {fact} {host[fact]}" for host in hosts if host[fact] not in allowed]
-        return not wrong, ", ".join(wrong[:3])
-
-    return check
-
-
-def _setting(section: str, name: str, holds: Callable[[Any], object]) -> Callable[[Facts], Outcome]:
-    def check(facts: Facts) -> Outcome:
-        recorded = facts["configuration"][section]
-        if not recorded or name not in recorded:
-            return None, f"{section}.{name} is not recorded"
-        return bool(holds(recorded[name])), f"{section}.{name} is {recorded[name]}"
+        settings = facts.get("in_force", {}).get(section)
+        if settings is None or (needed and not settings):
+            return None, f"no setting of {section.replace('_', ' ')} is recorded"
+        return _worst(map(one, settings))
 
     return check
 
 
 def _default_deny(facts: Facts) -> Outcome:
     """An org that has never changed its egress has the built-in default and ceiling, which enforce."""
-    opened = [
-        f"the {name.replace('_', ' ')} of {org} is {mode}"
-        for org, modes in facts["configuration"]["egress"].items()
-        for name, mode in modes.items()
-        if mode not in _ENFORCING
-    ]
-    return not opened, ", ".join(opened[:3])
+    modes = ("default_mode", "ceiling_mode")
+    return _worst(_always("egress", mode, _ENFORCING.__contains__, needed=False)(facts) for mode in modes)
 
 
 def _tls(facts: Facts) -> Outcome:
-    configuration = facts["configuration"]
-    if (configuration["storage"] or {}).get("tls") is False:
-        return False, "the object store is reached without TLS"
-    if (configuration["gateway"] or {}).get("tls"):
+    if any(store.get("tls") is False for store in facts.get("in_force", {}).get("storage", ())):
+        return False, "the object store was reached without TLS"
+    if _always("gateway", "tls", bool)(facts)[0]:
         return True, ""
-    return None, "the gateway has no certificate, and the records cannot see a proxy in front of it"
+    return None, "the gateway had no certificate, and the records cannot see a proxy in front of it"
 
 
 def _no_fips_mode(facts: Facts) -> Outcome:
+    if not facts["cryptography"]:
+        return None, "no module is recorded"
     in_mode = [module["module"] for module in facts["cryptography"] if module["fips_mode"]]
-    return (
-        (not in_mode, f"{', '.join(in_mode)} runs in FIPS mode")
-        if facts["cryptography"]
-        else (None, "no module is recorded")
-    )
+    return not in_mode, f"{', '.join(in_mode)} runs in FIPS mode"
 
 
-CHECKS: dict[str, Callable[[Facts], Outcome]] = {
-    "microvms": _every_host("boundary", (*_HARDWARE, "qemu-emulated")),
-    "hardware-virtualisation": _every_host("boundary", _HARDWARE),
-    "disk-encryption": _every_host("disk_encryption", ("encrypted", "attested")),
-    "sealed-storage": _setting("storage", "cipher", lambda cipher: cipher == "AES-256-GCM"),
-    "root-key": _setting("root_key", "root_kind", lambda kind: kind in ("file", "kms")),
-    "root-key-in-kms": _setting("root_key", "root_kind", lambda kind: kind == "kms"),
-    "default-retention": _setting("log", "retention_days", lambda days: days == _DEFAULT_RETENTION),
-    "signed-log": _setting("log", "signature_algorithms", bool),
-    "object-lock": _setting("log", "archive", lambda archive: archive and archive.get("object_lock")),
+def _same_release(facts: Facts) -> Outcome:
+    """For what is true of the software however it is set: the install runs the release that was described."""
+    ours = version("stockade")
+    running = {str(service["version"]) for service in facts["inventory"]["services"]}
+    if running == {ours}:
+        return True, ""
+    return None, f"the answer is about {ours}, and the install runs {', '.join(sorted(running)) or 'nothing'}"
+
+
+def _key_sign_in(facts: Facts) -> Outcome:
+    if any("factor" in control["id"] for control in facts["controls"]):
+        return None, "this install can sign people in by other means than a key"
+    return _same_release(facts)
+
+
+def _alerts_delivered(facts: Facts) -> Outcome:
+    live: dict[str, list[str]] = {}
+    for event in facts["webhooks"]:
+        if event["event"] == "webhook.created":
+            live[event["resource"]["id"]] = event["details"]["events"] or ["*"]
+        else:
+            live.pop(event["resource"]["id"], None)
+    patterns = [pattern for wanted in live.values() for pattern in wanted]
+    return any(
+        fnmatchcase("alert.raised", pattern) for pattern in patterns
+    ), "the log has no webhook for alerts"
+
+
+CHECKS: dict[str, Check] = {
+    "microvms": _always("hosts", "boundary", (*_HARDWARE, "qemu-emulated").__contains__),
+    "hardware-virtualisation": _always("hosts", "boundary", _HARDWARE.__contains__),
+    "disk-encryption": _always(
+        "hosts", "disk_encryption", lambda state: None if state == "attested" else state == "encrypted"
+    ),
+    "sealed-storage": _always("storage", "cipher", lambda cipher: cipher == "AES-256-GCM"),
+    "root-key": _always("root_key", "root_kind", lambda kind: kind in ("file", "kms")),
+    "root-key-in-kms": _always("root_key", "root_kind", lambda kind: kind == "kms"),
+    "default-retention": _always("log", "retention_days", lambda days: days == _DEFAULT_RETENTION),
+    "signed-log": _always("log", "signature_algorithms", bool),
+    "object-lock": _always("log", "archive", lambda archive: bool(archive.get("object_lock"))),
     "default-deny": _default_deny,
     "tls": _tls,
     "no-fips-mode": _no_fips_mode,
+    "tests-required": _always(
+        "branch",
+        "required_checks",
+        lambda names: any(re.search(r"test|\bci\b", name, re.I) for name in names),
+    ),
+    "same-release": _same_release,
+    "key-sign-in": _key_sign_in,
+    "alerts-delivered": _alerts_delivered,
 }
 
 
 def _check(name: str, facts: Facts) -> Outcome:
-    """`passes:X` needs the control to pass. `no-exceptions:X` also holds when nothing has happened yet."""
+    """Only a pass holds. Libraries of format 1 also write `passes:X` as `no-exceptions:X`."""
     kind, _, control_id = name.partition(":")
     control = next((control for control in facts["controls"] if control["id"] == control_id), None)
     if control and kind in ("passes", "no-exceptions"):
         if control["result"] == "fail":
             return False, "{culprit} {reason}".format(**control["exceptions"][0])
-        return (
-            (None, "the control has no data")
-            if (kind, control["result"]) == ("passes", "no data")
-            else (True, "")
-        )
+        return (True, "") if control["result"] == "pass" else (None, f"its result is {control['result']}")
     if name not in CHECKS:
-        known = ", ".join([*CHECKS, "passes:CONTROL", "no-exceptions:CONTROL"])
-        raise InvalidRequest(f"There is no check {name!r}. They are: {known}.")
+        raise InvalidRequest(f"There is no check {name!r}. They are: {', '.join(CHECKS)}, passes:CONTROL.")
     return CHECKS[name](facts)
 
 
 def evidence_exists(reference: str, library: Path) -> bool:
-    """A file of an installed Stockade package, or one beside the library. A link is taken on trust."""
+    """A file beside the library, or of a Stockade package. A link or a server's package is taken on trust."""
     if "://" in reference:
         return True
     package, _, inside = reference.partition("/")
-    spec = find_spec(package) if package.isidentifier() and package.startswith("stockade") else None
-    if spec and spec.submodule_search_locations:
-        return Path(spec.submodule_search_locations[0], inside).exists()
-    return (library.parent / reference).exists()
+    if not (package.isidentifier() and package.startswith("stockade")):
+        return (library.parent / reference).exists()
+    spec = find_spec(package)
+    return (
+        not (spec and spec.submodule_search_locations)
+        or Path(spec.submodule_search_locations[0], inside).exists()
+    )
 
 
 @dataclass(frozen=True)
@@ -127,7 +167,7 @@ class Verdict:
 
 
 def verify(answer: Answer, facts: Facts, library: Path, today: date, stale_days: int = STALE_DAYS) -> Verdict:
-    if not answer.answer.strip():
+    if not answer.answered:
         return Verdict(answer.id, "company", "only the company can answer")
     outcomes = [(name, *_check(name, facts)) for name in answer.checks]
     verdicts: tuple[tuple[bool | None, Status], ...] = ((False, "false"), (None, "unverified"))

@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from stockade.answers.grid import MAX_CELLS, Cell, Grid, find_layout
-from stockade.answers.text import Text
+from stockade.answers.documents.grid import MAX_CELLS, Edits, Grid
+from stockade.answers.layout import find_layouts
 from stockade.errors import InvalidRequest
+from stockade.text import encoding_of
 
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.I)
@@ -15,10 +16,14 @@ _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.I)
 
 class CsvDocument:
     def __init__(self, name: str, data: bytes) -> None:
-        self._saved = Text.decode(data)
-        text = self._saved.text
+        # A file of plain ASCII has shown no code page, and UTF-8 holds every answer.
+        self._encoding = "utf-8" if data.isascii() and b"\0" not in data else encoding_of(data)
+        try:  # A byte that the encoding lacks is carried through, so that its row comes back the same.
+            text = self._text = data.decode(self._encoding, "surrogateescape")
+        except UnicodeError as error:
+            raise InvalidRequest(f"{name} is not readable text: {error}.") from None
         if "\0" in text:
-            raise InvalidRequest(f"{name} is neither an xlsx workbook nor CSV text.")
+            raise InvalidRequest(f"{name} is not an xlsx, docx or CSV file.")
         declared = _DECLARED.match(text)
         self._delimiter = declared[1] if declared else max(_DELIMITERS, key=self._fit)
         try:
@@ -32,12 +37,14 @@ class CsvDocument:
     def _fit(self, delimiter: str) -> tuple[bool, float]:
         """A delimiter that yields a header is best; then the one that gives most rows one width."""
         try:
-            rows = [fields for fields, _ in self._read(delimiter, self._saved.text[:200_000], strict=False)]
+            rows = [fields for fields, _ in self._read(delimiter, self._text[:200_000], strict=False)]
         except csv.Error:
             return False, 0
-        layout = find_layout(_grid("", rows))
+        layouts = find_layouts(_grid("", rows))
         widths = [len(fields) for fields in rows if len(fields) > 1]
-        return bool(layout and not layout.added), max(map(widths.count, set(widths)), default=0)
+        return any(it.header >= 0 and not it.added for it in layouts), max(
+            map(widths.count, set(widths)), default=0
+        )
 
     @staticmethod
     def _read(delimiter: str, text: str, *, strict: bool) -> Iterator[tuple[list[str], str]]:
@@ -52,7 +59,7 @@ class CsvDocument:
         except csv.Error as error:
             raise csv.Error(f"{error} in the row that starts on line {start + 1}.") from None
 
-    def with_text(self, edits: Mapping[str, Mapping[Cell, str]]) -> bytes:
+    def with_text(self, edits: Edits) -> bytes:
         changed: dict[int, list[str]] = {}
         for (row, column), text in edits.get(self.grids[0].name, {}).items():
             fields = changed.setdefault(row, list(self._records[row][0]))
@@ -63,7 +70,13 @@ class CsvDocument:
             self._written(changed[row], raw) if row in changed else raw
             for row, (_, raw) in enumerate(self._records)
         )
-        return self._saved.encode("".join(records))
+        try:
+            return "".join(records).encode(self._encoding, "surrogateescape")
+        except UnicodeEncodeError as error:
+            raise InvalidRequest(
+                f"An answer has {error.object[error.start]!r}, which the file's encoding ({self._encoding}) "
+                "lacks. Save the file as UTF-8 and try again."
+            ) from None
 
     def _written(self, fields: list[str], raw: str) -> str:
         all_quoted = raw.startswith('"') and raw.rstrip("\r\n").endswith('"')
@@ -77,4 +90,4 @@ class CsvDocument:
 
 def _grid(name: str, rows: list[list[str]]) -> Grid:
     cells = {(r, c): text for r, fields in enumerate(rows) for c, text in enumerate(fields) if text.strip()}
-    return Grid(name, cells)
+    return Grid(name, {cell: text.encode(errors="replace").decode() for cell, text in cells.items()})

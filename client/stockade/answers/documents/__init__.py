@@ -1,0 +1,1 @@
+"""Questionnaires as files: each is read as grids of cells, and written back with only its answers changed."""
