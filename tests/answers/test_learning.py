@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from stockade import InvalidRequest
-from stockade.answers import library
+from stockade.answers import library, meaning
 from stockade.answers.records import Records
 from stockade.cli import answers
 from tests.answers.install import AT_REST, FIPS, NOW, TEXT, healthy, read_csv, unencrypted, write_csv
@@ -124,3 +124,20 @@ def test_a_suggestion_is_accepted_only_as_it_was_shown(run, cells, cause):
     decide(D2="accept", **cells)
     with pytest.raises(InvalidRequest, match=cause):
         run("review", path, "--apply", "review.xlsx")
+
+
+def test_a_model_changes_the_suggestions_and_fills_nothing(run, monkeypatch):
+    def embed(text):
+        return [float("fips" in text or "nist lab" in text), 0.1]
+
+    monkeypatch.setattr(meaning, "load_model", lambda name: embed)
+    run("review", path := sheet("Has a NIST lab seen it?"), "--export", "review.xlsx", "--model", "any")
+    assert answered(run, path) == [[]]
+    decide(D2="accept")
+    run("review", path, "--apply", "review.xlsx")
+    assert answered(run, path) == [["No", TEXT["fips"]]]
+
+
+def test_a_model_that_cannot_be_loaded_is_refused_with_the_cause(run, tmp_path):
+    with pytest.raises(InvalidRequest, match=r"needs (an extra|tokenizer\.json)"):
+        run("review", sheet(TAMPERED), "--model", tmp_path)

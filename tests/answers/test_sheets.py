@@ -1,6 +1,7 @@
 import csv
 import io
 import zipfile
+from itertools import permutations
 
 import openpyxl
 import pytest
@@ -14,7 +15,7 @@ from stockade import InvalidRequest
 from stockade.answers.documents.csv import CsvDocument
 from stockade.answers.filling import Questionnaire
 from stockade.answers.library import Answer
-from tests.answers.install import AT_REST, FIPS, NOW, RUNS, TEXT, fill, unencrypted, write_csv
+from tests.answers.install import AT_REST, FIPS, NOW, RUNS, TEXT, fill, read_csv, unencrypted, write_csv
 
 RUNNING = TEXT["executes-customer-code"]
 
@@ -161,6 +162,15 @@ def test_a_second_table_on_a_tab_has_its_own_columns(tmp_path):
     rows = [["Question", "Answer", "Notes"], [RUNS], [], ["Question", "Notes", "Answer"], [FIPS]]
     found = values(filled(book_of(Main=rows), tmp_path)["Main"])
     assert (found[1][1:], found[4][1:]) == (["Yes", RUNNING], [TEXT["fips"], "No"])
+
+
+@pytest.mark.parametrize("header", list(permutations(["Question", "Answer", "Comments"])))
+def test_columns_may_stand_in_any_order(tmp_path, header):
+    path = write_csv(
+        tmp_path / "q.csv", [RUNS if name == "Question" else "" for name in header], header=header
+    )
+    row = dict(zip(header, read_csv(fill(path)[0])[0], strict=True))
+    assert row == {"Question": RUNS, "Answer": "Yes", "Comments": RUNNING}
 
 
 def test_no_answer_becomes_a_formula(tmp_path):

@@ -1,7 +1,7 @@
 """What a question's answer is. Only a standard's id or a confirmed wording gives one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -10,6 +10,7 @@ from stockade.answers import library
 from stockade.answers.checks import OF_THE_SOFTWARE, Verdict
 from stockade.answers.library import Answer
 from stockade.answers.matching import Match, Matcher, is_negated
+from stockade.answers.meaning import Embed, MeaningMatcher
 from stockade.answers.questions import Question, Reply
 from stockade.answers.records import Records
 from stockade.answers.standards import Known, recognise
@@ -52,8 +53,10 @@ def _reply(entry: Answer) -> Reply:
 class Knowledge:
     """A company's library, with Stockade's own behind it for the standard questions."""
 
-    def __init__(self, answers: Sequence[Answer], records: Records | None) -> None:
-        self.answers, self._records = answers, records
+    def __init__(
+        self, answers: Sequence[Answer], records: Records | None, embed: Embed | None = None
+    ) -> None:
+        self.answers, self._records, self._embed = answers, records, embed
         self._bundled = {answer.id: answer for answer in library.load()}
         self._by_id = self._bundled | {answer.id: answer for answer in answers}
         self._by_words: dict[str, list[tuple[Answer, str]]] = defaultdict(list)
@@ -67,8 +70,9 @@ class Knowledge:
                 )
 
     @cached_property
-    def _everything(self) -> Matcher:
-        return Matcher(list(self._by_id.values()))
+    def _everything(self) -> Matcher | MeaningMatcher:
+        answers = list(self._by_id.values())
+        return MeaningMatcher(answers, self._embed) if self._embed else Matcher(answers)
 
     @cached_property
     def _checked(self) -> Matcher:
@@ -209,15 +213,22 @@ class Knowledge:
 
     def candidates(self, question: Question, decision: Decision, count: int = 3) -> list[Claim]:
         """For a person to choose from, best first."""
-        claims = [decision.claim] if decision.claim else []
-        for match in self._everything.rank(question.text, 4 * count):
-            claims.append(self._worded(match.answer, match.asked_as, match.score))
+        ranked = self._everything.rank(question.text, 4 * count)
+        claims = [_offered(question, self._worded(it.answer, it.asked_as, it.score)) for it in ranked]
         best: dict[str, Claim] = {}
-        for claim in claims:
-            if claim.entry.answered:
-                short = claim.reply.short if question.closed or claim.score == 1 else None
-                best.setdefault(claim.entry.id, replace(claim, reply=replace(claim.reply, short=short)))
+        for claim in [decision.claim, *claims]:
+            if claim and claim.entry.answered:
+                best.setdefault(claim.entry.id, claim)
         return list(best.values())[:count]
+
+    def every_candidate(self, question: Question) -> Iterator[Claim]:
+        for answer in self._by_id.values():
+            for wording in answer.asked_as:
+                yield _offered(question, self.claim_of(answer, wording))
+
+
+def _offered(question: Question, claim: Claim) -> Claim:
+    return claim if question.closed else replace(claim, reply=replace(claim.reply, short=None))
 
 
 def _named(entry: Answer) -> str:

@@ -98,6 +98,10 @@ def _from_header(
         return None
     choices, details = columns(_CHOICE, _THEIRS, question), columns(_DETAIL, _THEIRS, question)
     answers = [c for c in columns(_ANSWER, _THEIRS, question) if c not in details]
+    if headed and not (choices or answers):  # They may stand to the left of the questions.
+        choices, answers = ([c for c in columns(it, _THEIRS) if c < question] for it in (_CHOICE, _ANSWER))
+    if headed and (choices or answers) and not details:
+        details = [c for c in columns(_DETAIL, _THEIRS) if names[c] in ("comment", "comments")]
     below = rows.get(next((r for r in (row + 1, row + 2) if r in rows), -1), {})
     marks = _marks(cells, question) or _marks(_subheads(rows, row, question), question)
     answer = min(marks.values()) if marks else next(iter(choices or answers or details), None)

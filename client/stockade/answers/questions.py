@@ -90,7 +90,7 @@ class Question:
         said = " and ".join(marked) if layout.marks else self._read(layout.answer)
         if not said:
             return None
-        detail = self._read(layout.detail) if layout.detail and self._is_apart(layout.detail) else ""
+        detail = self._read(layout.detail) if self._has_detail else ""
         reply = Reply(
             leading_short(said), detail, said, self._read(layout.owner), self._read(layout.customer)
         )
@@ -98,8 +98,11 @@ class Question:
             return replace(reply, cell="")
         return reply if detail or self._limited or reply.short else replace(reply, text=said, cell="")
 
-    def _is_apart(self, column: int) -> bool:
-        return self._cell(column) != self._cell(self.layout.answer)
+    @property
+    def _has_detail(self) -> bool:
+        return self.layout.detail is not None and self._cell(self.layout.detail) != self._cell(
+            self.layout.answer
+        )
 
     def cells_for(self, reply: Reply) -> dict[Cell, str]:
         layout = self.layout
@@ -110,7 +113,7 @@ class Question:
         answer = self._free(layout.marks.get(reply.short, layout.answer) if reply.short else layout.answer)
         if not answer:
             raise NoRoom("its cell is shared with another question")
-        detail = self._free(layout.detail) if layout.detail and self._is_apart(layout.detail) else None
+        detail = self._free(layout.detail) if self._has_detail else None
         first, text = reply.cell or ("N/A" if reply.short == "NA" else reply.short), reply.text
         if self._limited:
             first = self._option(answer, reply)
@@ -194,7 +197,8 @@ def _rows(grid: Grid, layouts: list[Layout]) -> Iterator[Question]:
         ids = ["".join(it.split()) for c, it in cells.items() if c < layout.question and is_number(it)]
         answer = grid.merged_into.get((row, layout.answer), (row, layout.answer))
         # A cell that is merged across the answer's column is a section's title.
-        if answer[1] <= layout.question or not grid.writable(answer) or (row < layout.header and not ids):
+        title = answer == (row, layout.question)
+        if title or not grid.writable(answer) or (row < layout.header and not ids):
             continue
         conditions = [
             cell

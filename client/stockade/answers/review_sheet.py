@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import openpyxl
@@ -9,7 +10,7 @@ from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
-from stockade.answers.deciding import Claim
+from stockade.answers.deciding import Claim, Knowledge
 from stockade.answers.documents.grid import Grid
 from stockade.answers.documents.opening import read_document
 from stockade.answers.documents.package import xml_text
@@ -89,7 +90,9 @@ def write(items: Sequence[Open]) -> bytes:
     return out.getvalue()
 
 
-def read(path: Path, items: Sequence[Open], settled: set[str], source: Source) -> list[Answer]:
+def read(
+    path: Path, items: Sequence[Open], settled: set[str], knowledge: Knowledge, source: Source
+) -> list[Answer]:
     """`settled` has the places of questions that are no longer open. One fault refuses all of it."""
     grid = next((grid for grid in read_document(path).grids if "Key" in grid.cells.values()), Grid(""))
     rows = grid.rows()
@@ -105,7 +108,7 @@ def read(path: Path, items: Sequence[Open], settled: set[str], source: Source) -
         if place in settled or plain(row["Decision"]) == "skip" or not any(row[name] for name in _THEIRS):
             continue
         try:
-            answers.append(_answer(row, by_place.get(place), source))
+            answers.append(_answer(row, by_place.get(place), knowledge, source))
         except InvalidRequest as error:
             raise InvalidRequest(
                 f"Row {number + 1} of {path}: {error.message} Nothing was changed."
@@ -113,7 +116,7 @@ def read(path: Path, items: Sequence[Open], settled: set[str], source: Source) -
     return answers
 
 
-def _answer(row: Mapping[str, str], item: Open | None, source: Source) -> Answer:
+def _answer(row: Mapping[str, str], item: Open | None, knowledge: Knowledge, source: Source) -> Answer:
     if not item or plain(row["Question"]) != plain(xml_text(item.question.text)):
         raise InvalidRequest(
             f"its question is not one of {source.name}, or its row has been mixed with another."
@@ -135,7 +138,8 @@ def _answer(row: Mapping[str, str], item: Open | None, source: Source) -> Answer
         )
     verb, _, number = decision.partition(" ")
     shown = row["Key"].split()[int(number or 1) :][:1]
-    claim = next((claim for claim in item.candidates if [digest(described(claim))] == shown), None)
+    offered = chain(item.candidates, knowledge.every_candidate(item.question))  # They may rank otherwise now.
+    claim = next((claim for claim in offered if [digest(described(claim))] == shown), None)
     if not claim:
         raise InvalidRequest(
             "that suggestion is not there, or the library has changed it. Export the review again."

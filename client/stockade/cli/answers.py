@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from stockade import Client, InvalidRequest
-from stockade.answers import checks, filling, learning, library, review_sheet, saving
+from stockade.answers import checks, filling, learning, library, meaning, review_sheet, saving
 from stockade.answers.deciding import Knowledge
 from stockade.answers.records import Records, Window
 from stockade.cli import answers_review
@@ -154,6 +154,10 @@ def review(
             metavar="FILE.xlsx", exists=True, dir_okay=False, help="Take the decisions of such a workbook."
         ),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="Also rank by meaning, with a local model: a folder, or Xenova/all-MiniLM-L6-v2."),
+    ] = None,
     given: Library = None,
     check: Check = True,
     start: From = None,
@@ -166,14 +170,15 @@ def review(
     questionnaire, source = filling.Questionnaire(sheet), learning.Source(sheet.name, _today())
     path = _chosen(given) if export else _to_change(given)
     records = _records(path, platform, (start, end)) if check else None
-    items = learning.open_questions(questionnaire, Knowledge(library.load(path), records))
+    knowledge = Knowledge(library.load(path), records, meaning.load_model(model) if model else None)
+    items = learning.open_questions(questionnaire, knowledge)
     if export:
         _refuse_to_replace(export)
         export.write_bytes(review_sheet.write(items))
         note(f"Wrote {len(items)} open questions to {export}. Decide them, then give it to --apply.")
     elif apply:
         settled = {it.place for it in questionnaire.questions} - {item.question.place for item in items}
-        saving.add(path, answers := review_sheet.read(apply, items, settled, source))
+        saving.add(path, answers := review_sheet.read(apply, items, settled, knowledge, source))
         note(f"Confirmed {len(answers)} answers in {path}.")
     else:
         confirmed = 0
