@@ -68,17 +68,20 @@ def traces(home, sandbox_id, held=frozenset()):
     return {kind: items for kind, items in found.items() if items}
 
 
-def install_traces(home):
-    """Everything outside the home that belongs to an install."""
+def install_pids(home):
+    """An install's daemons and VMMs."""
 
     def is_ours(pid):
         named = f"STOCKADE_HOME={home.path}\0" in _read(f"/proc/{pid}/environ")
         return named or home.instance in _read(f"/proc/{pid}/cgroup")
 
+    return [pid for pid in _pids() if is_ours(pid) and not _is_zombie(pid)]
+
+
+def install_traces(home):
+    """Everything outside the home that belongs to an install."""
     found = {
-        "processes": [
-            _read(f"/proc/{pid}/cmdline") for pid in _pids() if is_ours(pid) and not _is_zombie(pid)
-        ],
+        "processes": [_read(f"/proc/{pid}/cmdline") for pid in install_pids(home)],
         "mounts": [line for line in _mounts() if home.instance in line or str(home.path) in line],
         "cgroups": _cgroups(home.instance),
         "files": [home.run] if home.run.exists() else [],

@@ -116,11 +116,13 @@ def _assert_none(traces):
 
 
 @contextmanager
-def running_stack(environment=None, templates=("base",)):
+def running_stack(environment=None, templates=("base",), parent=None):
     """An install in a new home. `environment` holds settings, such as `STOCKADE_HOSTD_MAX_SANDBOXES`."""
     sealed_network.require()
     with offering(templates) as images:
-        stack = Stack(tempfile.mkdtemp(prefix="stockade-test-"), environment=images | (environment or {}))
+        stack = Stack(
+            tempfile.mkdtemp(prefix="stockade-test-", dir=parent), environment=images | (environment or {})
+        )
         _running.append(stack)
         try:
             stack.up(port=0)

@@ -13,6 +13,7 @@ from stockade_services.logs import get_logger
 _CALLERS = {
     "/stockade.audit.v1.IngestService/": ("gateway", *HOST_SERVICES),
     "/stockade.audit.v1.": ("gateway",),
+    "/stockade.host.v1.HostService/SaveSandboxes": (),
     "/stockade.host.v1.": ("gateway",),
     # These two name files on the daemon's own machine.
     "/stockade.snapshot.v1.StoreService/Save": (),
