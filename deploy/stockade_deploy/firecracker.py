@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -56,7 +57,7 @@ def install(source: str, directory: Path, progress: Progress, sha256: str | None
             (staged / program).chmod(0o755)
             with (staged / program).open("rb") as file:
                 os.fsync(file.fileno())
-        release.find(staged)
+        _keep_replaced(directory, release.find(staged).version)
         for program in PROGRAMS:
             (staged / program).replace(directory / program)
     return release.find(directory)
@@ -81,13 +82,23 @@ def install_if_useful(
 
 
 def install_on_first_use(home: Home, progress: Progress) -> None:
-    """Before a home's first start only: a later change of driver would strand its snapshots."""
+    """Before a home's first start only: a later change of driver would cost its snapshots their memory."""
     if (home.path / "hostd").exists() or kvm.objection():
         return
     settings = HostdSettings.load(home)
     if settings.driver in ("auto", "firecracker") and settings.firecracker_dir is None:
         source = os.environ.get("STOCKADE_FIRECRACKER_SOURCE") or OFFICIAL_URL
         install_if_useful(source, release.DEFAULT_DIRECTORY, progress)
+
+
+def _keep_replaced(directory: Path, new_version: str) -> None:
+    """Snapshots may need the release that is being replaced. One that is no longer accepted is not kept."""
+    with suppress(NotSupported):
+        if (old := release.find(directory)).version != new_version:
+            kept = directory / release.EARLIER / old.version
+            kept.mkdir(parents=True, exist_ok=True, mode=0o755)
+            for program in PROGRAMS:
+                shutil.copy(getattr(old, program), kept / program)
 
 
 def _fetch(source: str, archive: IO[bytes], progress: Progress) -> None:

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import grpc
 import httpx
 
-from stockade_deploy import requirements
+from stockade_deploy import requirements, shutdown
 from stockade_deploy.access import Access, read_access, read_endpoints
 from stockade_deploy.daemon import DAEMONS, SUPERVISOR, Daemon
 from stockade_deploy.errors import DeployError
@@ -94,14 +94,15 @@ class Install:
                 self.daemon(SUPERVISOR).spawn(self._variables())
         return missing
 
-    def down(self) -> None:
-        """Destroys every sandbox and leaves nothing running or mounted. Records and snapshots stay."""
+    def down(self) -> shutdown.Outcome:
+        """Hibernates lasting sandboxes, destroys the others, and leaves nothing running or mounted."""
         requirements.require_root()
         used = [name for name in DAEMONS if (self.home.path / name).is_dir()]
         if not used and not self.home.run.exists():
-            return
+            return shutdown.Outcome()
         failures = []
         with self._exclusively():
+            saved = shutdown.save_sandboxes(self.home, self._progress, 30 * self._patience)
             for name in (SUPERVISOR, *reversed(DAEMONS)):
                 try:
                     self.stop(name)
@@ -113,7 +114,9 @@ class Install:
                 failures.append(f"Still mounted: {', '.join(mounts)}. Run `stockade down` again.")
             if failures:
                 raise DeployError("\n".join(failures))
+            outcome = shutdown.outcome(self.home, saved) if "hostd" in used else shutdown.Outcome()
             shutil.rmtree(self.home.run, ignore_errors=True)
+        return outcome
 
     def revive(self, name: str) -> None:
         """Starts a daemon that has died, without waiting for it."""

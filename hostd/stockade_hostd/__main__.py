@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import os
 import signal
 from collections.abc import AsyncIterator
@@ -11,6 +12,7 @@ from functools import partial
 from stockade_hostd.guest.servicer import GuestServicer
 from stockade_hostd.host.cgroups import CgroupTree
 from stockade_hostd.host.layout import Layout
+from stockade_hostd.lifecycle import disk_reserve
 from stockade_hostd.lifecycle.reaper import TICK_SECONDS
 from stockade_hostd.servicer import HostServicer
 from stockade_hostd.settings import HostdSettings
@@ -23,7 +25,6 @@ from stockade_services import telemetry
 from stockade_services.announcement import service_started
 from stockade_services.config import ConfigError
 from stockade_services.errors import StockadeError
-from stockade_services.events import system_caller
 from stockade_services.logs import get_logger
 from stockade_services.serving import Server, run_daemon
 
@@ -58,16 +59,15 @@ async def daemon(settings: HostdSettings) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def teardown(settings: HostdSettings) -> AsyncIterator[None]:
-    """Destroys every sandbox, with its record, and removes all that hostd made outside the home."""
+    """Removes all that hostd made outside the home. A lasting sandbox keeps its disks; any other ends."""
     layout = Layout(settings.home)
     try:
         if layout.database.exists():
             layout.prepare()
             async with Components.open(settings, layout, await _driver(settings)) as components:
-                caller, present = system_caller("hostd"), components.registry.present()
-                await asyncio.gather(
-                    *(components.stopper.destroy(caller, s.id, "host_shutdown") for s in present)
-                )
+                counts = await components.shutdown.clear()
+                log.info("no machine is left", **counts)
+                layout.teardown_report.write_text(json.dumps(counts))
                 await components.host.report("host.stopped")
     finally:
         await CgroupTree(layout.cgroup_parent).remove()
@@ -86,13 +86,14 @@ async def _driver(settings: HostdSettings) -> Driver:
 def _start_loops(settings: HostdSettings, components: Components) -> None:
     async def check_host() -> None:
         await components.bakes.drop_superseded(
-            {sandbox.record.bake for sandbox in components.registry.present()}
+            lambda: {sandbox.record.bake for sandbox in components.registry.present()}
         )
         await asyncio.sleep(_CHECK_SECONDS)
         await components.host.report("host.checked")
 
     every = components.tasks.every
     every(TICK_SECONDS, components.reaper.tick, name="reap")
+    every(disk_reserve.TICK_SECONDS, components.disk_reserve.tick, name="keep-disk-reserve")
     every(_SWEEP_SECONDS, components.recovery.sweep, name="sweep")
     every(_SWEEP_SECONDS, components.workspaces.sweep_network, name="sweep-network")
     every(_SWEEP_SECONDS, components.workspaces.sweep_bundles, name="sweep-bundles")
@@ -114,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m stockade_hostd", description="Runs this host's microVMs."
     )
-    parser.add_argument("--teardown", action="store_true", help="destroy every sandbox, clean up and exit")
+    parser.add_argument("--teardown", action="store_true", help="stop every machine, clean up and exit")
     arguments = parser.parse_args()
     if os.geteuid():
         raise ConfigError("hostd must run as root, to make cgroups and to give each VMM a uid of its own.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from typing import TypeVar
 
 from stockade_hostd.lifecycle.starter import check_lifetime
@@ -128,6 +129,16 @@ class HostServicer(HostServiceServicer):
         self, request: pb.DetachVolumeRequest, context: Context
     ) -> pb.DetachVolumeResponse:
         return await to_completion(self._components.volumes.detach(request))
+
+    async def StoreVolume(self, request: pb.StoreVolumeRequest, context: Context) -> pb.StoreVolumeResponse:
+        return await to_completion(self._components.checkpoints.store(request))
+
+    async def SaveSandboxes(
+        self, request: pb.SaveSandboxesRequest, context: Context
+    ) -> AsyncIterator[pb.SaveSandboxesResponse]:
+        async with aclosing(self._components.shutdown.save()) as progress:
+            async for step in progress:
+                yield step
 
     async def GetConsoleLog(
         self, request: pb.GetConsoleLogRequest, context: Context

@@ -61,6 +61,10 @@ class HostdSettings(ServiceSettings):
     first_uid: int | None = Field(default=None, gt=0)
 
     hibernation_grace_seconds: float = Field(default=600, gt=0)
+    # In ten minutes. A lasting sandbox that crashes more often stays hibernated until it is next used.
+    max_restarts: int = Field(default=3, ge=0, le=100)
+    # How long a shutdown waits for a gateway that is connected and hibernates nothing.
+    shutdown_stall_seconds: float = Field(default_factory=lambda: 30 * _patience(), gt=0)
     sample_seconds: float = Field(default=10, gt=0)
     metrics_event_seconds: float = Field(default=60, gt=0)
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Self
 
+from stockade_hostd.copies.checkpoints import Checkpoints
 from stockade_hostd.copies.forks import Forks
 from stockade_hostd.copies.origins import Origins
 from stockade_hostd.copies.snapshots import Snapshots
@@ -17,9 +18,12 @@ from stockade_hostd.images.bakes import Bakes
 from stockade_hostd.images.generations import Images
 from stockade_hostd.lifecycle.access import Access
 from stockade_hostd.lifecycle.controls import Controls
+from stockade_hostd.lifecycle.disk_boot import DiskBoot
+from stockade_hostd.lifecycle.disk_reserve import DiskReserve
 from stockade_hostd.lifecycle.metrics import Metrics
 from stockade_hostd.lifecycle.reaper import Reaper
 from stockade_hostd.lifecycle.recovery import Recovery
+from stockade_hostd.lifecycle.shutdown import Shutdown
 from stockade_hostd.lifecycle.starter import Starter
 from stockade_hostd.lifecycle.stopper import Stopper
 from stockade_hostd.peers import Netd, Snapshotd
@@ -56,18 +60,34 @@ class Components:
         self.bakes = bakes = Bakes(
             settings, layout, identity, baker, admission, database, store, outbox, tasks
         )
-        origins = Origins(identity, images, bakes, store)
-        self.volumes = volumes = Volumes(layout, registry, workspaces, store)
-        self.stopper = stopper = Stopper(registry, workspaces, volumes, tasks)
-        self.controls = controls = Controls(registry, volumes, net)
-        self.starter = starter = Starter(
-            settings, host_id, driver, registry, admission, workspaces, origins, volumes, stopper, tasks
+        origins = Origins(driver, images, bakes, workspaces, admission, store)
+        self.volumes = volumes = Volumes(layout, registry, workspaces, admission, store)
+        self.checkpoints = Checkpoints(layout, registry, volumes, admission, store)
+        self.stopper = stopper = Stopper(settings.max_restarts, registry, workspaces, volumes, tasks)
+        self.controls = controls = Controls(registry, net)
+        self.snapshots = snapshots = Snapshots(
+            layout, driver, registry, bakes, admission, controls, stopper, store, outbox, tasks
         )
-        self.snapshots = Snapshots(
-            layout, driver, registry, bakes, volumes, controls, stopper, store, outbox, tasks
+        disk_boot = DiskBoot(settings.boot_timeout_seconds, driver, workspaces, bakes, snapshots)
+        self.starter = starter = Starter(
+            settings,
+            host_id,
+            driver,
+            registry,
+            admission,
+            workspaces,
+            origins,
+            disk_boot,
+            volumes,
+            stopper,
+            tasks,
         )
         self.forks = Forks(
-            layout, driver, database, images, controls, self.snapshots, starter, stopper, store, outbox, tasks
+            origins, driver, database, images, controls, snapshots, starter, stopper, store, outbox, tasks
+        )
+        self.disk_reserve = DiskReserve(registry, admission, volumes, controls, tasks)
+        self.shutdown = Shutdown(
+            settings.shutdown_stall_seconds, registry, admission, controls, stopper, tasks
         )
         self.access = Access(registry, controls, outbox)
         self.metrics = Metrics(registry, net, outbox)
@@ -75,7 +95,7 @@ class Components:
         self.recovery = Recovery(
             host_id, driver, database, registry, workspaces, volumes, stopper, outbox, tasks
         )
-        self.host = Host(settings, layout, identity, admission, bakes, outbox)
+        self.host = Host(settings, layout, driver, admission, bakes, outbox)
 
     @classmethod
     @asynccontextmanager

@@ -73,7 +73,7 @@ class Bundles:
             opened.enter_context(self._activity.using(access.ref))
             if not access.key:
                 manifest, paths = self._open_plain(access.ref)
-                _copy(manifest, _plain_views(paths, opened), request.copy_to)
+                _copy(manifest, _plain_views(paths, opened), request)
                 return summarise(manifest), paths
             unlocked = self._unlock(access, request.base_key, opened)
             bundle = opened.enter_context(self._read(unlocked))
@@ -81,7 +81,7 @@ class Bundles:
             if summary.stored_bytes <= PACK_BYTES:
                 # It takes a few requests at most, and damage is then an error here and not in a guest.
                 bundle.chunks.prefetch(range(len(bundle.chunks.places)))
-            _copy(bundle.manifest, bundle.files, request.copy_to)
+            _copy(bundle.manifest, bundle.files, request)
             if set(request.copy_to) == set(bundle.files):
                 return summary, {}
             directory = self.pager.serve(unlocked, check_name(request.holder, "holder"), request.reader_uid)
@@ -139,7 +139,9 @@ class Bundles:
             store, cache = self.store, self.cache
             if request.host_only:
                 store, cache = self._host_only, cache.bypassed()
-            Sealer(BundleCipher(request.bundle), manifest, store, cache).write(inputs)
+            Sealer(BundleCipher(request.bundle), manifest, store, cache, request.keep_free_bytes).write(
+                inputs
+            )
 
     def _views(self, access: Access, base_key: bytes, opened: ExitStack) -> Mapping[str, View]:
         if access.key:
@@ -228,13 +230,13 @@ def _plain_views(paths: Mapping[str, str], opened: ExitStack) -> dict[str, View]
     return {name: opened.enter_context(closing(PlainView(path))) for name, path in paths.items()}
 
 
-def _copy(manifest: Manifest, views: Mapping[str, View], targets: Mapping[str, str]) -> None:
-    for name, target in targets.items():
+def _copy(manifest: Manifest, views: Mapping[str, View], request: OpenRequest) -> None:
+    for name, target in request.copy_to.items():
         if name not in views:
             raise NotFound(f"The {describe(manifest.ref)} has no file {name[:128]!r}.")
         if not (Path(target).is_absolute() and Path(target).parent.is_dir()):
             raise InvalidArgument(f"{target!r} is not an absolute path in a directory that exists.")
-        copy_out(views[name], Path(target))
+        copy_out(views[name], Path(target), request.keep_free_bytes)
 
 
 def _not_stored(ref: Ref) -> NotFound:

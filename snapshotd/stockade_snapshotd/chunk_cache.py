@@ -19,6 +19,8 @@ from stockade_services.logs import get_logger
 log = get_logger()
 # Trimming to below the budget keeps the scans that it takes rare.
 _TRIM_TO = 0.9
+# The disk's last space is for guests, whose writes cannot be fetched again.
+_KEEP_FREE_BYTES = 1 << 30
 
 
 class ChunkCache:
@@ -52,6 +54,8 @@ class ChunkCache:
         path = self._root / name
         try:
             with self._locked() as counter:
+                if shutil.disk_usage(self._root).free < _KEEP_FREE_BYTES:
+                    return
                 used = int.from_bytes(os.pread(counter, 8, 0)) + len(sealed)
                 if used > self.budget:
                     used = self._trim(int(self.budget * _TRIM_TO) - len(sealed)) + len(sealed)

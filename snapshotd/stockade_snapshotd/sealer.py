@@ -5,15 +5,17 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from stockade_protos.snapshot.v1.manifest_pb2 import Manifest
 from stockade_services.errors import AlreadyExists, StockadeError
-from stockade_services.objects import ObjectStore
+from stockade_services.objects import DirectoryStore, ObjectStore
 from stockade_snapshotd import pages
 from stockade_snapshotd.chunk_cache import ChunkCache
 from stockade_snapshotd.chunks import cache_name
 from stockade_snapshotd.cipher import MANIFEST, BundleCipher
 from stockade_snapshotd.pages import PAGE, ZERO_PAGE, Runs
+from stockade_snapshotd.space import require_room
 from stockade_snapshotd.views import View
 
 CHUNK_PAGES = 64
@@ -45,8 +47,14 @@ class Sealer:
     """Makes one bundle, in flat memory."""
 
     def __init__(
-        self, cipher: BundleCipher, manifest: Manifest, store: ObjectStore, cache: ChunkCache
+        self,
+        cipher: BundleCipher,
+        manifest: Manifest,
+        store: ObjectStore,
+        cache: ChunkCache,
+        keep_free: int = 0,
     ) -> None:
+        self._keep_free = keep_free
         self._cipher = cipher
         self._manifest = manifest
         self._store = store
@@ -136,6 +144,8 @@ class Sealer:
         self._pack_number += 1
 
     def _upload(self, number: int, chunks: dict[int, bytes]) -> None:
+        if isinstance(self._store, DirectoryStore):
+            require_room(Path(self._store.location), self._keep_free)
         self._store.put(self._cipher.pack_key(number), b"".join(chunks.values()))
         for index, sealed in chunks.items():
             self._cache.put(cache_name(self._cipher, index), sealed)

@@ -35,6 +35,8 @@ class Sources:
                 raise InvalidArgument(f"The changed pages of {source.name} reach past its end.")
             inherited = pages.without(self._differences(mapped, source.base_file, base), changed)
             size, parts = mapped.size, [(changed, file), (inherited, mapped)]
+        elif source.changed_runs:
+            size, parts = file.size, [(pages.union(self._changed(source, file)), file)]
         else:
             size, parts = file.size, [(_either_has_data(file, base), file)]
         limit = pages.page_count(size)

@@ -19,6 +19,7 @@ from stockade_snapshotd.chunks import Chunks
 from stockade_snapshotd.cipher import BundleCipher
 from stockade_snapshotd.pages import PAGE, Runs
 from stockade_snapshotd.refs import describe
+from stockade_snapshotd.space import require_room
 
 _ZEROS = -1
 _COPY_PAGES = 256
@@ -184,12 +185,13 @@ class SealedBundle:
         self.close()
 
 
-def copy_out(view: View, path: Path) -> None:
+def copy_out(view: View, path: Path, keep_free: int = 0) -> None:
     """Write a private sparse copy. One that fails is removed."""
     with full_disk_is_an_error(path.parent):
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
         try:
             for run in pages.in_pieces(view.data_runs(), _COPY_PAGES):
+                require_room(path.parent, keep_free)
                 pages.write_sparse(fd, view.read(run), run.start * PAGE)
             os.ftruncate(fd, view.size)
         except BaseException:

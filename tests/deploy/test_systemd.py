@@ -33,7 +33,7 @@ def analyze(tmp_path):
 
 def test_the_units_pass_verification_and_a_misspelt_option_does_not(analyze, tmp_path):
     units = [f"./{unit.name}" for unit in tmp_path.iterdir()]
-    assert len(units) == 8
+    assert len(units) == 9
     code, said = analyze("verify", "--man=no", *units)
     assert (code, [line for line in said.splitlines() if "stockade" in line]) == (0, [])
     with (tmp_path / "stockade-netd.service").open("a") as unit:

@@ -11,6 +11,7 @@ SETTINGS = {
     "STOCKADE_HOSTD_DISK_ENCRYPTION_ATTESTATION": (
         '{"encrypted": true, "by": "Head of operations", "date": "2026-01-05", "how": "By the provider."}'
     ),
+    "STOCKADE_HOSTD_MAX_RESTARTS": "1",
 }
 
 

@@ -67,12 +67,13 @@ class Rig:
         self.made.append(fields["id"])
         return host_pb2.SandboxSpec(**fields)
 
-    def create(self, image=None, snapshot=None, wake=False, **spec):
+    def create(self, image=None, snapshot=None, wake=False, disk_only=False, **spec):
         request = {
             "spec": self.spec(**spec),
             "image": image or self.image,
             "snapshot": snapshot,
             "wake": wake,
+            "disk_only": disk_only,
         }
         return self.call("CreateSandbox", **request).sandbox
 

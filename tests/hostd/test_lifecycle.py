@@ -13,8 +13,10 @@ import pytest
 from stockade_hostd.host.cgroups import CgroupTree, Limits
 from stockade_protos.host.v1 import host_pb2 as pb
 from stockade_protos.host.v1.host_pb2_grpc import HostServiceStub
+from stockade_protos.snapshot.v1.store_pb2 import KIND_VOLUME
 from stockade_services import errors
 from stockade_services.ids import new_id
+from tests.harness import leaks
 from tests.harness.programs import PATIENCE, eventually
 from tests.hostd.rig import CALLER, PLATFORM, STRANGER, sealed
 
@@ -145,7 +147,7 @@ def test_a_new_hostd_finishes_what_the_old_one_left(rig):
 
 
 def test_a_guest_that_powers_off_is_reported_once_to_the_log_and_to_watchers(rig):
-    sandbox = rig.create()
+    sandbox = rig.create(lifetime=pb.Lifetime(ttl_ms=600_000))
     with rig.channel("hostd") as channel:
         watch = HostServiceStub(channel).Watch(pb.WatchRequest(), timeout=120 * PATIENCE)
         assert sandbox.id in [known.id for known in next(watch).inventory.sandboxes]
@@ -169,10 +171,12 @@ def test_a_hibernation_that_nobody_carries_out_never_lets_a_guest_outrun_its_dea
 
     rig.call("SetLifetime", sandbox_id=sandbox.id, lifetime=pb.Lifetime(ttl_ms=1, on_expiry=hibernate))
     eventually(lambda: rig.get(sandbox.id).hibernation_due == "ttl_expired")
-    with pytest.raises((errors.Conflict, errors.NotFound), match="expired"):
+    with pytest.raises(errors.Conflict, match="expired"):
         rig.run(sandbox.id, "true")
-    assert rig.story(sandbox.id)[-2:] == ["sandbox.paused", "sandbox.destroyed"]
-    assert rig.get(sandbox.id).end_reason == "ttl_expired"
+    assert rig.event("sandbox.stopped", sandbox.id)["outcome"]["reason"] == "ttl_expired"
+    assert leaks.vmm_pids(sandbox.id) == []
+    saved = rig.call("HibernateSandbox", sandbox_id=sandbox.id, snapshot=sealed(), reason="ttl_expired")
+    assert saved.snapshot.stored_bytes and not saved.sandbox.restart
 
 
 def test_a_host_admits_only_what_fits_and_a_fork_is_all_or_none(rig):
@@ -196,6 +200,7 @@ def test_another_org_is_told_what_it_would_be_told_of_an_unknown_id(rig):
     theirs = sealed(org_id=STRANGER.tenant.org_id)
     calls = {name: {} for name in ("GetSandbox", "SetLifetime", "SetEgress", "PauseSandbox", "ResumeSandbox")}
     calls |= {"GetConsoleLog": {}, "GetMetrics": {}, "AttachVolume": {}}
+    calls["StoreVolume"] = {"store_as": sealed(KIND_VOLUME, org_id=STRANGER.tenant.org_id)}
     calls |= {"SnapshotSandbox": {"snapshot": theirs}, "HibernateSandbox": {"snapshot": theirs}}
     calls["ForkSandbox"] = {"image": rig.image, "children": [rig.spec()]}
     for method, fields in calls.items():

@@ -100,6 +100,8 @@ def main(firecracker_dir):
     assert any(Path("/var/backups/stockade").iterdir())
     print("The backup unit has made and tested a backup.")
 
+    lasting = client.sandboxes.create("base", ttl_seconds=3600, on_expiry="hibernate")
+    lasting.files.write("/dev/shm/note", "in memory")
     shell("systemctl stop stockade.target 'stockade-*'")
     assert set(shell("systemctl show --all 'stockade-*' --property Result --value").split()) <= {"success"}
     left = leaks.install_traces(install.home)
@@ -113,11 +115,12 @@ def main(firecracker_dir):
             lambda one=one: list(client.audit.events(resource=one.id, event="sandbox.destroyed")), "its end"
         )
         assert len(ends) == 1
+    assert lasting.files.read_text("/dev/shm/note") == "in memory"
     shell(
         'eval "$(/opt/stockade/bin/stockade env)" && /opt/stockade/bin/stockade audit export --out /lab/log'
         " && /opt/stockade/bin/stockade audit verify /lab/log"
     )
-    print("Stopping the target destroyed both with their records and left nothing, and the log verifies.")
+    print("Stopping the target saved one sandbox, destroyed two with their records, and the log verifies.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from stockade_services.errors import StockadeError
 _PANELS = {
     "This machine": {
         "up": ("install:up", "Start the five services."),
-        "down": ("install:down", "Stop the services and every sandbox."),
+        "down": ("install:down", "Save lasting sandboxes, and stop the services."),
         "status": ("install:status", "Show which services run."),
         "logs": ("install:logs", "Print the services' logs."),
         "env": ("install:env", "Print the variables that point the SDKs here."),

@@ -72,19 +72,19 @@ def _supervise(install: "Install") -> None:
     from stockade_deploy.supervisor import supervise
 
     sys.stdout.flush()
-    note("Press Ctrl-C to stop the services and every sandbox.")
+    note("Press Ctrl-C to stop, as `stockade down` does.")
     try:
         supervise(install, note)
     except KeyboardInterrupt:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
-        install.down()
+        note(str(install.down()))
 
 
 def down() -> None:
-    """Stop the services and destroy every sandbox. Records, snapshots and keys stay in the home."""
+    """Stop the services. Sandboxes that are persistent or set to hibernate are saved, others destroyed."""
     install = _install()
-    install.down()
+    note(str(install.down()))
     note(f"Nothing runs in {install.home.path}.")
 
 

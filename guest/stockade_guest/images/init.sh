@@ -37,10 +37,14 @@ for device in /dev/vd?; do
 done
 mount -t squashfs -o ro "${image:?no drive holds the image}" /image
 mount -t ext4 -o noatime,noinit_itable "${scratch:?no drive is the scratch disk}" /scratch
+[ -d /scratch/upper ] || first_boot=yes
+# The overlay needs a little room to mount, which is set aside again below, for a boot from a full disk.
+rm -rf /scratch/spare
 mkdir -p /scratch/upper /scratch/work
 chmod 700 /scratch
 mount -t overlay -o noatime,lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on \
     overlay /new
+{ mkdir /scratch/spare && touch /scratch/spare/inode && fallocate -l 65536 /scratch/spare/blocks; } || true
 
 cd /new
 for directory in proc sys dev etc run tmp .stockade; do
@@ -49,16 +53,19 @@ for directory in proc sys dev etc run tmp .stockade; do
         mkdir $directory
     fi
 done
-chmod 1777 tmp
+[ -z "$first_boot" ] || chmod 1777 tmp
 mkdir -p .stockade/agent .stockade/scratch
 mount -t ext4 -o ro "${agent:?no drive is the agent disk}" .stockade/agent
 mount -o bind /scratch .stockade/scratch
 
 hostname sandbox
-rm -f etc/hostname etc/hosts etc/resolv.conf
-echo sandbox >etc/hostname
-printf '127.0.0.1\tlocalhost\n127.0.1.1\tsandbox\n::1\tip6-localhost ip6-loopback\n' >etc/hosts
-echo "nameserver $resolver" >etc/resolv.conf
+# A later boot keeps what the user has made of these, and must work on a disk that is full.
+if [ -n "$first_boot" ]; then
+    rm -f etc/hostname etc/hosts etc/resolv.conf
+    echo sandbox >etc/hostname
+    printf '127.0.0.1\tlocalhost\n127.0.1.1\tsandbox\n::1\tip6-localhost ip6-loopback\n' >etc/hosts
+    echo "nameserver $resolver" >etc/resolv.conf
+fi
 ip link set lo up
 if [ -e /sys/class/net/eth0 ]; then
     echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6

@@ -4,11 +4,10 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from stockade_hostd.copies.capture import new_capture
-from stockade_hostd.copies.origins import Origin
+from stockade_hostd.copies.origins import Origin, Origins
 from stockade_hostd.copies.snapshots import Snapshots
-from stockade_hostd.host.layout import Layout
 from stockade_hostd.images.generations import TRANSFER_SECONDS, Images
 from stockade_hostd.lifecycle.controls import Controls
 from stockade_hostd.lifecycle.starter import Starter, check_spec
@@ -34,7 +33,7 @@ _MAX_PATCHED_BYTES = 512 << 20
 class Forks:
     def __init__(
         self,
-        layout: Layout,
+        origins: Origins,
         driver: Driver,
         database: Database,
         images: Images,
@@ -46,7 +45,7 @@ class Forks:
         outbox: Outbox,
         tasks: Tasks,
     ) -> None:
-        self._layout = layout
+        self._origins = origins
         self._driver = driver
         self._database = database
         self._images = images
@@ -63,15 +62,23 @@ class Forks:
         caller, specs, watch = request.caller, request.children, Stopwatch()
         _check_children(caller, specs)
         image = await self._images.verified(caller, request.image)
-        async with new_capture(self._layout) as capture:
+        async with self._snapshots.new_capture() as capture:
             async with self._controls.holding(caller, request.sandbox_id) as parent:
                 if image.generation != parent.record.generation:
                     raise InvalidArgument(f"Sandbox {parent.id} does not run generation {image.generation}.")
+                vmm = self._origins.vmm_for_fork(self._snapshots.vmm_of(parent))
                 await watch.time("capture", self._snapshots.capture_live(parent, capture))
-            bake, from_snapshot = self._snapshots.bake_of(parent), parent.record.from_snapshot
+            origin = Origin(
+                image,
+                self._snapshots.bake_of(parent),
+                vmm,
+                from_snapshot=parent.record.from_snapshot,
+                parent_id=parent.id,
+                sealed_env=parent.record.sealed_env,
+            )
             patchable = self._driver.accepts_patch and parent.record.memory_is_bake
             if patchable and capture.changed.size_bytes * len(specs) <= _MAX_PATCHED_BYTES:
-                origin = Origin(image, bake, None, capture, from_snapshot, parent.id)
+                origin = replace(origin, capture=capture)
                 children = await self._start_all(caller, specs, origin, watch)
             else:
                 bundle = await self._new_fork_image(caller)
@@ -79,7 +86,7 @@ class Forks:
                     await watch.time(
                         "seal", self._snapshots.save(parent, capture, bundle, image.key, host_only=True)
                     )
-                    origin = Origin(image, bake, bundle, None, from_snapshot, parent.id)
+                    origin = replace(origin, bundle=bundle)
                     children = await self._start_all(caller, specs, origin, watch)
                 finally:
                     self._forking.discard(bundle.ref.id)

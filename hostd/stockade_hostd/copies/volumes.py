@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stockade_hostd.host import sparse, workspaces
+from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.layout import Layout
 from stockade_hostd.host.workspaces import Workspaces
 from stockade_hostd.images.generations import TRANSFER_SECONDS
@@ -22,32 +23,47 @@ from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import DetachVolumeRequest, DetachVolumeResponse, ParkedVolume, Volume
 from stockade_protos.snapshot.v1 import store_pb2
 from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, NotFound, StockadeError
+from stockade_services.files import sync
 
 _VOLUME_ID = re.compile(r"[A-Za-z0-9][\w-]{0,127}", re.ASCII)
 _SMALLEST_BYTES, _LARGEST_BYTES = 1 << 20, 1 << 42
-_FLUSH_SECONDS = 5.0
 _GUEST_SECONDS = 60.0
+_REPLAY = "/dev/.stockade-replay"
 _BUSYBOX = "/.stockade/agent/busybox"
 
 
 class Volumes:
     """Callers of `attach` hold the sandbox's lock, or are its start."""
 
-    def __init__(self, layout: Layout, registry: Registry, workspaces: Workspaces, store: Snapshotd) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        registry: Registry,
+        workspaces: Workspaces,
+        admission: Admission,
+        store: Snapshotd,
+    ) -> None:
+        self._admission = admission
         self._root = layout.volumes
         self._registry = registry
         self._workspaces = workspaces
         self._store = store
 
-    async def attach_all(self, sandbox: Sandbox, caller: Caller, volumes: Sequence[Volume]) -> None:
+    async def attach_all(
+        self, sandbox: Sandbox, caller: Caller, volumes: Sequence[Volume], earlier: Sequence[VolumeRecord]
+    ) -> None:
+        """After a boot from disk, each is in the slot that it had `earlier`."""
+        slots = {volume.id: volume.slot for volume in earlier}
         for volume in volumes:
-            await self.attach(sandbox, caller, volume)
+            await self.attach(sandbox, caller, volume, slots.get(volume.id))
 
-    async def attach(self, sandbox: Sandbox, caller: Caller, volume: Volume) -> VolumeRecord:
+    async def attach(
+        self, sandbox: Sandbox, caller: Caller, volume: Volume, slot: int | None = None
+    ) -> VolumeRecord:
         check_volumes([volume])
         record = sandbox.record
         if record.state == "paused":
-            raise Conflict(f"Sandbox {sandbox.id} is paused. Resume it first.", code="sandbox_paused")
+            raise sandbox.paused()
         if any(other.id == volume.id for other in record.volumes):
             raise AlreadyExists(f"Sandbox {sandbox.id} has volume {volume.id} already.")
         free = set(range(len(VOLUME_DEVICES))) - {other.slot for other in record.volumes if not other.parked}
@@ -55,10 +71,13 @@ class Volumes:
             raise Conflict(
                 f"A sandbox can have {len(VOLUME_DEVICES)} volumes at most.", code="too_many_volumes"
             )
-        attached = VolumeRecord(id=volume.id, slot=min(free), read_only=volume.read_only)
-        record.volumes.append(attached)
+        attached = VolumeRecord(
+            id=volume.id, slot=min(free) if slot is None else slot, read_only=volume.read_only
+        )
         try:
             path = await self._fetch(sandbox, volume)
+            # Not before the copy is whole: after a crash, what the record names is stored as the volume.
+            record.volumes.append(attached)
             await sandbox.machine.replace_disk(workspaces.volume_disk(attached.slot, path))
             await _mount(sandbox, attached, volume, path.stat().st_size)
         except BaseException:
@@ -84,13 +103,6 @@ class Volumes:
         sandbox.record.volumes = [volume.model_copy() for volume in earlier]
         return {volume.slot: await self._fetch(sandbox, by_id[volume.id]) for volume in earlier}
 
-    async def flush(self, sandbox: Sandbox) -> None:
-        """Gives a running guest a moment to write out what it holds for its volumes."""
-        if any(not (volume.read_only or volume.parked) for volume in sandbox.record.volumes):
-            with suppress(StockadeError, TimeoutError):
-                async with asyncio.timeout(_FLUSH_SECONDS):
-                    await sandbox.guest.sync()
-
     async def park_all(self, sandbox: Sandbox) -> None:
         """The machine has gone. What it may have written waits to be stored; the rest is thrown away."""
         for volume in list(sandbox.record.volumes):
@@ -101,8 +113,8 @@ class Volumes:
 
     async def detach(self, request: DetachVolumeRequest) -> DetachVolumeResponse:
         caller, target = request.caller, request.store_as if request.HasField("store_as") else None
-        if target and (target.ref.kind != store_pb2.KIND_VOLUME or target.ref.org_id != caller.tenant.org_id):
-            raise InvalidArgument("A volume is stored only as a sealed volume of the org that owns it.")
+        if target:
+            check_target(caller, target)
         sandbox = self._registry.find(request.sandbox_id)
         if sandbox and sandbox.record.org_id == caller.tenant.org_id:
             if sandbox.starting:
@@ -131,7 +143,7 @@ class Volumes:
     def remove_unknown(self) -> None:
         """At start-up: removes the copies whose attachment never finished."""
         known = {
-            self._path(sandbox, own.id) for sandbox in self._registry.all() for own in sandbox.record.volumes
+            self.path(sandbox, own.id) for sandbox in self._registry.all() for own in sandbox.record.volumes
         }
         for path in set(self._root.iterdir()) - known:
             path.unlink()
@@ -148,7 +160,7 @@ class Volumes:
             await self._registry.commit(sandbox)
         response = DetachVolumeResponse()
         if target and not volume.read_only:
-            source = store_pb2.Source(name="disk", path=str(self._path(sandbox, volume.id)))
+            source = store_pb2.Source(name="disk", path=str(self.path(sandbox, volume.id)))
             request = store_pb2.SaveRequest(bundle=target, files=[source])
             saved = await self._store.Save(request, timeout=TRANSFER_SECONDS)
             response = DetachVolumeResponse(stored=True, stored_bytes=saved.bundle.stored_bytes)
@@ -167,36 +179,54 @@ class Volumes:
         return response
 
     async def _fetch(self, sandbox: Sandbox, volume: Volume) -> Path:
-        path = self._path(sandbox, volume.id)
-        if not volume.HasField("content"):
-            with needing_space("make a volume"):
+        path = self.path(sandbox, volume.id)
+        with needing_space("attach a volume"):
+            if volume.HasField("content"):
+                await self._copy_out(sandbox, volume, path)
+            else:
+                self._admission.check_disk()
                 await in_thread(_format, path, volume.size_bytes)
-            return path
+            if not volume.read_only:  # A guest's own flushes cover only what it writes.
+                await in_thread(sync, path)
+                await in_thread(sync, path.parent)
+        return path
+
+    async def _copy_out(self, sandbox: Sandbox, volume: Volume, path: Path) -> None:
         if volume.content.ref.org_id != sandbox.record.org_id:
             raise NotFound(f"There is no volume {volume.id}.")
         holder = workspaces.holder(sandbox.workspace, "volume")
+        request = store_pb2.OpenRequest(
+            bundle=volume.content,
+            base_key=volume.content.key,
+            holder=holder,
+            copy_to={"disk": str(path)},
+            keep_free_bytes=self._admission.reserved_disk_bytes,
+        )
         try:
-            request = store_pb2.OpenRequest(bundle=volume.content, holder=holder, copy_to={"disk": str(path)})
             await self._store.Open(request, timeout=TRANSFER_SECONDS)
         finally:
             await self._workspaces.release_bundles(holder)
-        return path
 
     async def _park(self, sandbox: Sandbox, volume: VolumeRecord) -> None:
-        with suppress(FileNotFoundError), self._path(sandbox, volume.id).open("rb") as file:
+        with suppress(FileNotFoundError), self.path(sandbox, volume.id).open("rb") as file:
             os.fchown(file.fileno(), 0, 0)
             await in_thread(os.fsync, file.fileno())
         volume.parked = True
 
     def _discard(self, sandbox: Sandbox, volume: VolumeRecord) -> None:
-        path = self._path(sandbox, volume.id)
+        path = self.path(sandbox, volume.id)
         with suppress(FileNotFoundError):
             os.truncate(path, 0)  # A VMM that still has it open must not keep its content alive.
             path.unlink()
         sandbox.record.volumes = [other for other in sandbox.record.volumes if other is not volume]
 
-    def _path(self, sandbox: Sandbox, volume_id: str) -> Path:
+    def path(self, sandbox: Sandbox, volume_id: str) -> Path:
         return self._root / f"{sandbox.id}.{volume_id}"
+
+
+def check_target(caller: Caller, target: store_pb2.Access) -> None:
+    if target.ref.kind != store_pb2.KIND_VOLUME or target.ref.org_id != caller.tenant.org_id:
+        raise InvalidArgument("A volume is stored only as a sealed volume of the org that owns it.")
 
 
 def check_volumes(
@@ -230,10 +260,17 @@ def _format(path: Path, size: int) -> None:
 
 async def _mount(sandbox: Sandbox, attached: VolumeRecord, volume: Volume, size: int) -> None:
     device = VOLUME_DEVICES[attached.slot]
+    # What was stored after a crash or while in use has files that are only in its journal. The agent's
+    # read-only mount would skip that, so the reader first replays it on its private copy.
+    replay = (
+        f"blockdev --setrw --flushbufs {device}; mkdir -p {_REPLAY}; "
+        f"mount -t ext4 -o ro {device} {_REPLAY} && umount {_REPLAY}; rmdir {_REPLAY}; "
+    )
     # The guest learns of the new capacity by an interrupt, a moment after the VMM.
     await _in_guest(
         sandbox,
         f"until grep -qx {size // 512} /sys/block/{Path(device).name}/size; do sleep 0.01; done; "
+        f"{replay if attached.read_only else ''}"
         f"blockdev --{'setro' if attached.read_only and not volume.mount_path else 'setrw'} {device}",
         f"The guest did not take volume {volume.id}.",
     )
@@ -244,7 +281,7 @@ async def _mount(sandbox: Sandbox, attached: VolumeRecord, volume: Volume, size:
 async def _unmount(sandbox: Sandbox, volume: VolumeRecord) -> None:
     sandbox.require_live()
     if sandbox.record.state == "paused":
-        raise Conflict(f"Sandbox {sandbox.id} is paused. Resume it first.", code="sandbox_paused")
+        raise sandbox.paused()
     device = VOLUME_DEVICES[volume.slot]
     await _in_guest(
         sandbox,

@@ -130,6 +130,10 @@ class Guest:
         await self.run("python3 -c 'import json, os, re'")
         if interpreter:
             await self.channel.call("context.warm", {}, _WARM_SECONDS)
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Ends a boot: the agent keeps its own pages in memory from now on."""
         await self.channel.call("settle", {}, _FLUSH_SECONDS)
 
     async def sync(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import psutil
 
@@ -9,7 +10,7 @@ from stockade_hostd.host.layout import Layout
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.registry import Registry
 from stockade_protos.host.v1.host_pb2 import Host
-from stockade_services.errors import DiskFull, Exhausted
+from stockade_services.errors import DiskFull, Exhausted, Unavailable
 
 # What a guest that is still starting will soon take of real memory.
 _STARTING_MIB = 128
@@ -22,29 +23,41 @@ class Admission:
         self._settings = settings
         self._layout = layout
         self._registry = registry
+        self.reserved_disk_bytes = settings.reserved_disk_mib << 20
+        # By the monotonic clock. Until then the host is going down.
+        self.closed_until = 0.0
+
+    def available_disk_bytes(self) -> int:
+        """Less than zero once something has eaten into the reserve."""
+        return shutil.disk_usage(self._layout.state).free - self.reserved_disk_bytes
+
+    def check_disk(self, needed_bytes: int = 1 << 20) -> None:
+        if self.available_disk_bytes() < needed_bytes:
+            raise DiskFull(
+                "The host's disk is full. Free some space under Stockade's home, or use another host."
+            )
 
     def room(self) -> Host:
         settings, memory = self._settings, psutil.virtual_memory()
         records = [sandbox.record for sandbox in self._registry.present()]
         starting = sum(record.state == "creating" for record in records) * _STARTING_MIB
         usable = max(0, (memory.total >> 20) - settings.reserved_memory_mib)
-        free_disk = shutil.disk_usage(self._layout.state).free >> 20
         return Host(
             vcpus=int(len(os.sched_getaffinity(0)) * settings.cpu_overcommit),
             vcpus_committed=sum(record.vcpus for record in records),
             memory_mib=int(usable * settings.memory_overcommit),
             memory_committed_mib=sum(record.memory_mib for record in records),
             memory_available_mib=max(0, (memory.available >> 20) - settings.reserved_memory_mib - starting),
-            disk_available_mib=max(0, free_disk - settings.reserved_disk_mib),
+            disk_available_mib=max(0, self.available_disk_bytes() >> 20),
             sandboxes=len(records),
         )
 
     def check(self, vcpus: int, memory_mib: int, count: int = 1) -> None:
+        if time.monotonic() < self.closed_until:
+            message = "The host is shutting down. Try again when it is back."
+            raise Unavailable(message, code="host_shutting_down", retry_after=5)
+        self.check_disk()
         room = self.room()
-        if not room.disk_available_mib:
-            raise DiskFull(
-                "The host's disk is full. Free some space under Stockade's home, or use another host."
-            )
         needs = (
             ("sandboxes", count, self._settings.max_sandboxes - room.sandboxes),
             ("vCPUs", vcpus * count, room.vcpus - room.vcpus_committed),

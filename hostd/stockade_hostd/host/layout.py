@@ -26,6 +26,8 @@ class Layout:
         self.run = home.run / "hostd"
         self.run_workspaces = self.run / "cells"
         self.run_captures = self.run / "captures"
+        # Where a teardown says what became of the sandboxes.
+        self.teardown_report = home.run / "teardown.json"
         self.cgroup_parent = f"stockade-{home.instance}"
 
     def prepare(self) -> None:

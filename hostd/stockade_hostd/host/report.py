@@ -8,9 +8,10 @@ from stockade_hostd.host import facts
 from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.cgroups import CgroupTree
 from stockade_hostd.host.layout import Layout
-from stockade_hostd.images.bakes import Bakes, compatibility
+from stockade_hostd.images.bakes import Bakes
 from stockade_hostd.settings import HostdSettings
-from stockade_hostd.vmm.protocol import VmmIdentity
+from stockade_hostd.vmm import compatibility
+from stockade_hostd.vmm.protocol import Driver
 from stockade_protos.host.v1 import host_pb2
 from stockade_services.events import new_event, system_caller
 from stockade_services.outbox import Outbox
@@ -26,7 +27,7 @@ class Host:
         self,
         settings: HostdSettings,
         layout: Layout,
-        identity: VmmIdentity,
+        driver: Driver,
         admission: Admission,
         bakes: Bakes,
         outbox: Outbox,
@@ -34,7 +35,9 @@ class Host:
         self.id = layout.host_id()
         self._settings = settings
         self._layout = layout
-        self._identity = identity
+        self._identity = identity = driver.identity
+        names = (compatibility.family, compatibility.exact)
+        self._restores = [name(vmm) for vmm in (identity, *driver.earlier) for name in names]
         self._admission = admission
         self._bakes = bakes
         self._outbox = outbox
@@ -52,7 +55,8 @@ class Host:
             baked_generations=self._bakes.generations(),
             disk_encryption=self._encryption.status,
             warnings=self.warnings,
-            compatibility=compatibility(self._identity),
+            compatibility=self._restores[0],
+            restores=self._restores,
         )
         host.MergeFrom(self._admission.room())
         return host

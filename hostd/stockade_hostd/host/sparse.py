@@ -3,7 +3,7 @@
 import errno
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _FICLONE = 0x40049409
@@ -38,13 +38,23 @@ def copy_data(source: int, target: int) -> None:
             offset += sent
 
 
-def clone(source: Path, target: Path) -> None:
-    """A new private copy: by reflink where the filesystem has it, else sparse."""
+def clone(source: Path, target: Path, check_room: Callable[[int], None] | None = None) -> None:
+    """A new private copy: by reflink where the filesystem has it, else sparse, if `check_room` allows."""
+    if not reflink(source, target):
+        if check_room:
+            check_room(source.stat().st_blocks * 512)
+        with source.open("rb") as original, target.open("r+b") as copy:
+            copy_data(original.fileno(), copy.fileno())
+
+
+def reflink(source: Path, target: Path) -> bool:
+    """Makes `target`, which stays empty if the filesystem cannot share the blocks of `source` with it."""
     with source.open("rb") as original, open(target, "xb", opener=private) as copy:
         try:
             fcntl.ioctl(copy, _FICLONE, original.fileno())
         except OSError:
-            copy_data(original.fileno(), copy.fileno())
+            return False
+    return True
 
 
 def compact(source: Path, target: Path) -> None:

@@ -12,13 +12,13 @@ from stockade_hostd.host.layout import Layout, remove_tree
 from stockade_hostd.peers import Netd, Snapshotd
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.records import VOLUME_DEVICES
-from stockade_hostd.steps import in_thread
+from stockade_hostd.steps import in_thread, needing_space
 from stockade_hostd.vmm.protocol import Disk, Driver, Machine, Network, Workspace
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.net.v1 import net_pb2
 from stockade_protos.net.v1.policy_pb2 import EgressPolicy
 from stockade_protos.snapshot.v1 import store_pb2
-from stockade_services import guest_network
+from stockade_services import files, guest_network
 from stockade_services.errors import StockadeError
 
 _UIDS = 4096
@@ -69,7 +69,7 @@ class Workspaces:
 
     def build(self, workspace: Workspace, vcpus: int, memory_mib: int) -> None:
         """Blocks. The directory comes first and goes last, so a cgroup without one is not hostd's doing."""
-        workspace.directory.mkdir(mode=0o700)
+        workspace.directory.mkdir(mode=0o700, exist_ok=True)
         workspace.run_directory.mkdir(mode=0o700)
         sparse.blank(placeholder(workspace), PLACEHOLDER_BYTES)
         memory = self._driver.memory_limit_mib(memory_mib)
@@ -107,6 +107,12 @@ class Workspaces:
         await self._driver.reclaim(workspace)
         await in_thread(_remove_directories, workspace)
         self._reserved.pop(workspace.id, None)
+
+    async def clear_but_scratch(self, workspace: Workspace) -> None:
+        """Like `clear`, but the scratch disk stays, and so does the reservation."""
+        await workspace.cgroup.remove()
+        await self._driver.reclaim(workspace)
+        await in_thread(_remove_all_but_scratch, workspace)
 
     def strays(self) -> dict[str, set[int]]:
         """Processes in this home's cgroups that belong to no machine."""
@@ -164,6 +170,22 @@ def disks(
         Disk("scratch", scratch(workspace), read_only=False),
         Disk("agent", agent, read_only=True),
     ]
+
+
+def make_durable(workspace: Workspace) -> None:
+    """Blocks. A guest's own flushes cover only what it writes, not the copy that it was given."""
+    with needing_space("keep the sandbox's disk"):
+        for path in (scratch(workspace), workspace.directory, workspace.directory.parent):
+            files.sync(path)
+
+
+def _remove_all_but_scratch(workspace: Workspace) -> None:
+    remove_tree(workspace.run_directory)
+    for path in set(workspace.directory.iterdir()) - {scratch(workspace)}:
+        if path.is_dir():
+            remove_tree(path)
+        else:
+            path.unlink()
 
 
 def _remove_directories(workspace: Workspace) -> None:

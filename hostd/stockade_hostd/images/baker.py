@@ -76,11 +76,9 @@ class Baker:
             in_thread(make_scratch, workspaces.scratch(workspace), manifest.disk_mb),
         )
         disks = workspaces.disks(workspace, await self._images.rootfs(image, workspace), artifacts.agent_disk)
-        emulated = self._driver.identity.boundary == "qemu-emulated"
-        arguments = await in_thread(kernel_arguments, emulated=emulated)
         machine = await self._driver.boot(
             MachineSpec(workspace, manifest.cpu, manifest.memory_mb, disks, network),
-            BootSource(artifacts.kernel, artifacts.initramfs, arguments),
+            await boot_source(self._driver, artifacts),
         )
         workspaces.exclude_from_core_dumps(machine)
         return machine
@@ -111,10 +109,7 @@ class Baker:
         await guest.wait_ready(self._timeout)
         setup = GuestSetup("sandbox", env=manifest.env, user=manifest.user, cwd=manifest.workdir)
         await guest.prepare(setup, timeout=self._timeout)
-        if manifest.start_command:
-            await guest.start(manifest.start_command)
-        if manifest.ready_command:
-            await _wait_until_ready(guest, manifest)
+        await run_start_command(guest, manifest)
         await guest.warm_up(interpreter=manifest.template == _INTERPRETER_TEMPLATE)
         await guest.sync()
 
@@ -123,6 +118,18 @@ class Baker:
         if image.private:
             await self._workspaces.release_bundles(workspaces.holder(workspace))
         await self._workspaces.clear(workspace)
+
+
+async def run_start_command(guest: Guest, manifest: Manifest) -> None:
+    if manifest.start_command:
+        await guest.start(manifest.start_command)
+    if manifest.ready_command:
+        await _wait_until_ready(guest, manifest)
+
+
+async def boot_source(driver: Driver, artifacts: BootArtifacts) -> BootSource:
+    arguments = await in_thread(kernel_arguments, emulated=driver.identity.boundary == "qemu-emulated")
+    return BootSource(artifacts.kernel, artifacts.initramfs, arguments)
 
 
 async def _wait_until_ready(guest: Guest, manifest: Manifest) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +22,7 @@ from stockade_hostd.peers import Snapshotd
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.database import Database
 from stockade_hostd.steps import Stopwatch, in_thread, needing_space
+from stockade_hostd.vmm import compatibility
 from stockade_hostd.vmm.protocol import VmmIdentity
 from stockade_protos.audit.v1.ingest_pb2 import Event, Isolation
 from stockade_protos.common.v1.common_pb2 import Caller, Tenant
@@ -29,12 +30,13 @@ from stockade_protos.snapshot.v1 import store_pb2
 from stockade_services import guest_network
 from stockade_services.errors import StockadeError, Unavailable
 from stockade_services.events import Status, new_event
+from stockade_services.files import sync
 from stockade_services.ids import new_id
 from stockade_services.outbox import Outbox
 from stockade_services.tasks import Tasks
 
-# Raise it when a machine's devices change: saved state then no longer fits.
-MACHINE_FORMAT = 2
+# Raise it when a bake is made differently, such as with another kind of scratch disk.
+_RECIPE = 2
 FILES = ("memory", "state", "scratch", "agent")
 _INDEX = "bake.json"
 _BAKES_AT_ONCE = 2
@@ -52,11 +54,6 @@ class Bake(BaseModel):
     def access(self, image_key: bytes) -> store_pb2.Access:
         ref = store_pb2.Ref(kind=store_pb2.KIND_BAKE, org_id=self.org_id, id=self.generation, version=self.id)
         return store_pb2.Access(ref=ref, key=image_key)
-
-
-def compatibility(identity: VmmIdentity) -> str:
-    """Equal on two hosts exactly when one can restore what the other saved."""
-    return "; ".join([*filter(None, asdict(identity).values()), f"machine format {MACHINE_FORMAT}"])
 
 
 class Bakes:
@@ -92,7 +89,7 @@ class Bakes:
 
     async def current(self, caller: Caller, image: Image) -> Bake:
         """The bake that new sandboxes start from. Callers share one boot, which outlasts them."""
-        artifacts = await self._boot_artifacts()
+        artifacts = await self.boot_artifacts()
         place = image.directory / self._key(artifacts)
         if place not in self._bakes:
             if place not in self._baking:
@@ -126,15 +123,15 @@ class Bakes:
     def drop(self, generation: str) -> None:
         self._bakes = {place: bake for place, bake in self._bakes.items() if bake.generation != generation}
 
-    async def drop_superseded(self, in_use: set[str]) -> None:
+    async def drop_superseded(self, in_use: Callable[[], set[str]]) -> None:
         """Removes bakes for an earlier VMM, kernel or agent, once no sandbox here runs on them."""
-        key = self._key(await self._boot_artifacts())
+        key = self._key(await self.boot_artifacts())
         for place, bake in list(self._bakes.items()):
-            if place.name != key and bake.id not in in_use:
+            if place.name != key and bake.id not in in_use():
                 self._bakes.pop(place, None)
                 await in_thread(remove_tree, place)
 
-    async def _boot_artifacts(self) -> BootArtifacts:
+    async def boot_artifacts(self) -> BootArtifacts:
         if self._artifacts is None:
             try:
                 self._artifacts = await asyncio.to_thread(boot_artifacts)
@@ -143,7 +140,8 @@ class Bakes:
         return self._artifacts
 
     def _key(self, artifacts: BootArtifacts) -> str:
-        return hashlib.sha256(f"{compatibility(self._identity)} {artifacts.digest}".encode()).hexdigest()[:16]
+        made_with = f"{compatibility.exact(self._identity)} {artifacts.digest} {_RECIPE}"
+        return hashlib.sha256(made_with.encode()).hexdigest()[:16]
 
     async def _make(self, caller: Caller, image: Image, artifacts: BootArtifacts, place: Path) -> None:
         # An official bake serves every org, so it is the platform's business and in no tenant's log.
@@ -167,6 +165,9 @@ class Bakes:
                         with suppress(ImageBuildError):  # A read-only cache only costs the next home a boot.
                             await in_thread(shared.ensure, lambda out: _link_files(partial, out))
                 partial.rename(place)
+                # A sandbox that outlives a power cut must find its bake again.
+                await in_thread(sync, place)
+                await in_thread(sync, place.parent)
         finally:
             await in_thread(remove_tree, partial)
         self._bakes[place] = _load(place)

@@ -53,24 +53,29 @@ class Access:
         sandbox = await self._registry.started(caller, sandbox_id)
         stopped = sandbox.hibernating or sandbox.record.state == "paused"
         if stopped and passive:
-            raise _paused(sandbox_id)
+            raise sandbox.paused()
         if stopped:
             async with self._controls.holding(caller, sandbox_id):
                 if sandbox.record.hibernation_due:
                     await self._controls.resume(sandbox, caller)
                 if sandbox.record.state == "paused":
-                    raise _paused(sandbox_id)
+                    raise sandbox.paused()
         sandbox.users += not passive
         try:
             yield GuestSession(sandbox, self._outbox)
         except StockadeError as error:
+            if sandbox.live and sandbox.record.out_of_disk:
+                raise sandbox.paused() from error
             if sandbox.live:
                 raise
             # Not `absence()`, which invites a retry: the work may have begun.
             ending = sandbox.record.ending
-            why = (
-                "was hibernated" if ending and ending.hibernated_as else f"ended ({ending and ending.reason})"
-            )
+            if sandbox.record.stopped_for:
+                why = f"stopped ({sandbox.record.stopped_for}), keeping its files,"
+            elif ending and ending.hibernated_as:
+                why = "was hibernated"
+            else:
+                why = f"ended ({ending and ending.reason})"
             raise Conflict(
                 f"Sandbox {sandbox_id} {why} during this call.", code="sandbox_interrupted"
             ) from error
@@ -78,7 +83,3 @@ class Access:
             if not passive:
                 sandbox.users -= 1
                 sandbox.touch()
-
-
-def _paused(sandbox_id: str) -> Conflict:
-    return Conflict(f"Sandbox {sandbox_id} is paused. Resume it first.", code="sandbox_paused")

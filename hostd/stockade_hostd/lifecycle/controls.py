@@ -1,37 +1,48 @@
 """Changing a live sandbox without copying it: pause, resume, deadlines and egress."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from stockade_hostd.copies.volumes import Volumes
+from stockade_hostd.host import workspaces
 from stockade_hostd.peers import Netd
 from stockade_hostd.state.records import Deadlines
 from stockade_hostd.state.registry import Registry
-from stockade_hostd.state.sandbox import Sandbox
+from stockade_hostd.state.sandbox import BRIEF_SYNC_SECONDS, LAST_SYNC_SECONDS, Sandbox
+from stockade_hostd.steps import in_thread
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import Lifetime
 from stockade_protos.net.v1.net_pb2 import SetPolicyRequest
 from stockade_protos.net.v1.policy_pb2 import EgressPolicy
-from stockade_services.errors import Conflict, StockadeError
+from stockade_services.errors import StockadeError
 
 
 class Controls:
-    def __init__(self, registry: Registry, volumes: Volumes, net: Netd) -> None:
+    def __init__(self, registry: Registry, net: Netd) -> None:
         self._registry = registry
-        self._volumes = volumes
         self._net = net
 
     @asynccontextmanager
-    async def holding(self, caller: Caller, sandbox_id: str) -> AsyncIterator[Sandbox]:
-        """The caller's live sandbox, which nothing else changes meanwhile except by destroying it."""
-        sandbox = await self._registry.started(caller, sandbox_id)
+    async def holding(
+        self, caller: Caller, sandbox_id: str, *, stopped_too: bool = False
+    ) -> AsyncIterator[Sandbox]:
+        """The caller's live sandbox, which nothing else changes meanwhile except by stopping it."""
+        sandbox = self._registry.owned(caller, sandbox_id)
+
+        def require_usable() -> None:
+            if not (stopped_too and sandbox.stopped):
+                sandbox.require_live()
+
+        if busy := [task for task in (sandbox.starting, sandbox.stopping) if task and not task.done()]:
+            await asyncio.wait(busy)
+        require_usable()
         async with sandbox.lock:
-            sandbox.require_live()
+            require_usable()
             sandbox.users += 1
             try:
                 yield sandbox
             except (StockadeError, OSError):
-                sandbox.require_live()  # Its end explains the failure better than the broken step does.
+                require_usable()  # Its end explains the failure better than the broken step does.
                 raise
             finally:
                 sandbox.users -= 1
@@ -39,7 +50,7 @@ class Controls:
 
     async def pause(self, sandbox: Sandbox, caller: Caller, reason: str = "client_request") -> None:
         if sandbox.record.state == "running":
-            await self._volumes.flush(sandbox)
+            await sandbox.sync(LAST_SYNC_SECONDS if reason == "host_shutdown" else BRIEF_SYNC_SECONDS)
             await sandbox.machine.pause()
             sandbox.require_live()
             sandbox.record.state = "paused"
@@ -49,9 +60,10 @@ class Controls:
 
     async def resume(self, sandbox: Sandbox, caller: Caller) -> None:
         record = sandbox.record
-        if record.hibernation_due == "ttl_expired":
-            message = f"Sandbox {sandbox.id} has expired and is about to hibernate. Try again shortly."
-            raise Conflict(message, code="sandbox_hibernating", retry_after=1)
+        if record.hibernation_due not in ("", "idle"):
+            raise sandbox.about_to_hibernate()
+        if record.out_of_disk:
+            raise sandbox.paused()
         if record.state == "paused":
             await sandbox.machine.resume()
             sandbox.require_live()
@@ -64,6 +76,7 @@ class Controls:
     async def await_hibernation(self, sandbox: Sandbox, reason: str) -> None:
         """Stops the guest until the gateway brings a key to hibernate it with."""
         await self.pause(sandbox, sandbox.host_caller, reason)
+        sandbox.require_live()
         sandbox.record.hibernation_due = reason
         await self._registry.commit(sandbox)
 
@@ -74,15 +87,20 @@ class Controls:
         old, new = record.deadlines, Deadlines.from_now(lifetime)
         if keep_deadline:
             new.ttl_ms, new.expires_at = old.ttl_ms, old.expires_at
+        if new.lasting and not old.lasting:
+            await in_thread(workspaces.make_durable, sandbox.workspace)
         record.deadlines = new
         details = new.details() | {"previous_expires_at": old.details()["expires_at"]}
         event = sandbox.event(
             "sandbox.deadline_changed", caller, action="sandbox.set_deadline", details=details
         )
         await self._registry.commit(sandbox, event)
-        if record.hibernation_due == "idle" or (record.hibernation_due and not keep_deadline):
+        if record.hibernation_due == "idle" or (
+            record.hibernation_due == "ttl_expired" and not keep_deadline
+        ):
             record.hibernation_due = ""
-            await self.resume(sandbox, caller)
+            if not record.out_of_disk:
+                await self.resume(sandbox, caller)
 
     async def set_egress(self, sandbox: Sandbox, caller: Caller, policy: EgressPolicy) -> int:
         reply = await self._net.SetPolicy(

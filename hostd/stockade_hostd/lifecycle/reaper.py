@@ -27,19 +27,16 @@ class Reaper:
             reason = overdue(sandbox)
             if reason is None:
                 continue
-            if not self._may_hibernate(sandbox, reason):
+            deadlines, due = sandbox.record.deadlines, sandbox.record.hibernation_due
+            if not (deadlines.hibernate_on_idle if reason == "idle" else deadlines.hibernate_on_expiry):
                 self._stopper.begin(sandbox, sandbox.host_caller, reason)
-            elif (
-                sandbox.live and sandbox.record.hibernation_due != reason and sandbox.id not in self._stopping
-            ):
+            elif reason == "ttl_expired" and time.time() > (deadlines.expires_at or 0) + self._grace:
+                # A hibernation that is under way has paused it, and may finish.
+                if not sandbox.hibernating:
+                    self._stopper.stop(sandbox, reason)
+            elif sandbox.live and due not in (reason, "host_shutdown") and sandbox.id not in self._stopping:
                 self._stopping.add(sandbox.id)
                 self._tasks.spawn(self._stop(sandbox), name="await-hibernation")
-
-    def _may_hibernate(self, sandbox: Sandbox, reason: str) -> bool:
-        deadlines = sandbox.record.deadlines
-        if reason == "idle":
-            return deadlines.hibernate_on_idle
-        return deadlines.hibernate_on_expiry and time.time() < (deadlines.expires_at or 0) + self._grace
 
     async def _stop(self, sandbox: Sandbox) -> None:
         try:

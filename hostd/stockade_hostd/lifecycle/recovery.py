@@ -45,9 +45,10 @@ class Recovery:
         self._stopper = stopper
         self._outbox = outbox
         self._tasks = tasks
+        self._started_at = time.time()
 
     async def take_over(self) -> None:
-        """Afterwards every machine on the host is either adopted or on its way out."""
+        """Afterwards every machine on the host is either adopted, stopped or on its way out."""
         for record in await self._database.sandboxes():
             workspace = (
                 self._workspaces.at(record.id)
@@ -73,7 +74,9 @@ class Recovery:
         await self._registry.retry()
         for sandbox in self._registry.all():
             self._stopper.carry_on(sandbox)
-            if (sandbox.record.ended_at or time.time()) < time.time() - _REMEMBER_ENDED_SECONDS:
+            # Time that the host spent down does not count: no gateway could hear of the ending then.
+            ended_at = max(sandbox.record.ended_at or math.inf, self._started_at)
+            if ended_at < time.time() - _REMEMBER_ENDED_SECONDS:
                 await self._registry.forget(sandbox)
 
     async def _adopt(self, sandbox: Sandbox) -> None:
@@ -86,7 +89,7 @@ class Recovery:
         if machine:
             sandbox.attach(machine)
             await self._report_overrun(sandbox)  # One that was starting or ending may have run on, too.
-        if record.ending:
+        if record.ending or record.stopped_for:
             self._stopper.carry_on(sandbox)
         elif record.state == "creating":
             self._stopper.begin(sandbox, sandbox.host_caller, "create_failed")

@@ -4,26 +4,29 @@ import asyncio
 import re
 import time
 from collections.abc import Sequence
-from functools import partial
 
+from stockade_hostd.copies import environment
 from stockade_hostd.copies.origins import MachineFiles, Origin, Origins
 from stockade_hostd.copies.volumes import Volumes, check_volumes
 from stockade_hostd.guest.client import GuestSetup
 from stockade_hostd.host import workspaces
 from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.workspaces import Workspaces
+from stockade_hostd.images.baker import run_start_command
+from stockade_hostd.lifecycle.disk_boot import DiskBoot, first_setup
+from stockade_hostd.lifecycle.start_events import first_event, ready_events
 from stockade_hostd.lifecycle.stopper import Stopper
 from stockade_hostd.settings import HostdSettings
-from stockade_hostd.state.records import Deadlines, SandboxRecord
+from stockade_hostd.state.records import Deadlines, History, SandboxRecord
 from stockade_hostd.state.registry import Registry
 from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import Stopwatch, in_thread, needing_space, together
-from stockade_hostd.vmm.protocol import Driver, MachineSpec
-from stockade_protos.audit.v1.ingest_pb2 import Event
+from stockade_hostd.vmm.protocol import Driver, Machine, MachineSpec, RestoreSource
+from stockade_hostd.vmm.qmp import VmmError
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1.host_pb2 import CreateSandboxRequest, Lifetime, SandboxSpec
 from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, StockadeError
-from stockade_services.events import Retention
+from stockade_services.keys.sealing import KEY_BYTES
 from stockade_services.logs import get_logger
 from stockade_services.tasks import Tasks
 
@@ -43,6 +46,7 @@ class Starter:
         admission: Admission,
         workspaces: Workspaces,
         origins: Origins,
+        disk_boot: DiskBoot,
         volumes: Volumes,
         stopper: Stopper,
         tasks: Tasks,
@@ -54,12 +58,22 @@ class Starter:
         self._admission = admission
         self._workspaces = workspaces
         self._origins = origins
+        self._disk_boot = disk_boot
         self._volumes = volumes
         self._stopper = stopper
         self._tasks = tasks
 
     async def create(self, request: CreateSandboxRequest) -> Sandbox:
         check_spec(request.caller, request.spec)
+        refused_before = request.snapshot.ref.id in self._origins.refused
+        try:
+            return await self._create(request)
+        except VmmError:
+            if request.wake and not refused_before and request.snapshot.ref.id in self._origins.refused:
+                return await self._create(request)
+            raise
+
+    async def _create(self, request: CreateSandboxRequest) -> Sandbox:
         watch = Stopwatch()
         sandbox = await self._earlier(request)
         if sandbox is None:
@@ -120,6 +134,9 @@ class Starter:
             self._workspaces.reserve(spec.id),
             self._registry.find(spec.id),
         )
+        history = origin.woken.history if origin.woken else History()
+        if origin.woken and origin.memory_lost:
+            history = History(reboots=history.reboots + 1, crashes=history.crashes)
         record = SandboxRecord(
             id=spec.id,
             org_id=caller.tenant.org_id,
@@ -136,7 +153,11 @@ class Starter:
             from_snapshot=origin.from_snapshot,
             parent_id=origin.parent_id,
             waking_from=origin.bundle.ref.id if origin.woken and origin.bundle else "",
-            boundary=self._driver.identity.boundary,
+            sealed_env=environment.extended(spec.env_key, origin.sealed_env, spec.env),
+            history=history,
+            memory_lost=origin.memory_lost,
+            vmm=origin.vmm,
+            boundary=origin.vmm.boundary,
             guest_kernel=origin.bake.guest_kernel,
             egress_policy=spec.egress.label or "deny-all",
             dedicated_host=spec.dedicated_host,
@@ -154,30 +175,46 @@ class Starter:
     async def _start(
         self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin, watch: Stopwatch
     ) -> None:
+        record = sandbox.record
+        # A power cut must not take what was asked to last, nor a woken disk, whose image is then deleted.
+        durable = record.deadlines.lasting or origin.woken or spec.volumes
         try:
             with needing_space("start a sandbox"):
-                first, saved = self._first_event(sandbox, caller, spec, origin), asyncio.Event()
-                await together(
-                    watch.time("record", self._registry.record_first(sandbox, first, saved)),
-                    self._restore(sandbox, caller, spec, origin, watch, saved),
-                )
+                first, saved = first_event(sandbox, caller, spec, origin), asyncio.Event()
+                recording = watch.time("record", self._registry.record_first(sandbox, first, saved))
+                if origin.memory_lost:  # A boot cannot wait paused.
+                    await recording
+                    await self._restore(sandbox, caller, spec, origin, watch, saved)
+                    env = environment.opened(spec.env_key, record.sealed_env) | dict(spec.env)
+                    setup = first_setup(sandbox.id, origin.image.manifest, env)
+                else:
+                    await together(recording, self._restore(sandbox, caller, spec, origin, watch, saved))
+                    setup = GuestSetup(sandbox.id, env=dict(spec.env))
                 await watch.time("resume", sandbox.machine.resume())
-                setup = GuestSetup(sandbox.id, env=dict(spec.env))
                 info = await watch.time("prepare", sandbox.guest.prepare(setup, timeout=self._timeout))
-                if spec.volumes and not origin.woken:
-                    await watch.time("volumes", self._volumes.attach_all(sandbox, caller, spec.volumes))
+                if spec.volumes and not record.volumes:
+                    earlier = origin.woken.volumes if origin.woken else ()
+                    await watch.time(
+                        "volumes", self._volumes.attach_all(sandbox, caller, spec.volumes, earlier)
+                    )
+                if durable:
+                    await watch.time("flush", in_thread(workspaces.make_durable, sandbox.workspace))
         except Exception as error:
             log.warning("a sandbox did not start", sandbox=sandbox.id, exc_info=error)
             unknown = StockadeError(f"Sandbox {sandbox.id} did not start. The log of hostd says why.")
             sandbox.failure = error if isinstance(error, StockadeError) else unknown
             self._stopper.begin(sandbox, caller, "create_failed")
             return
-        record = sandbox.record
         if record.ending is None:
             record.state, record.waking_from, record.stage_ms = "running", "", watch.stages()
             sandbox.touch()
-            await self._registry.hold(sandbox, *_ready_events(sandbox, caller, info.clock_error_ms))
-            self._tasks.spawn(self._registry.post_held(sandbox), name="report-ready")
+            await self._registry.hold(sandbox, *ready_events(sandbox, caller, info.clock_error_ms))
+            if durable:
+                await self._registry.post_held(sandbox)
+            else:
+                self._tasks.spawn(self._registry.post_held(sandbox), name="report-ready")
+            if origin.memory_lost:
+                await _start_programs(sandbox, origin)
 
     async def _restore(
         self,
@@ -197,16 +234,25 @@ class Starter:
         )
         volumes = (
             await self._volumes.bring_back(sandbox, spec.volumes, origin.woken.volumes)
-            if origin.woken
+            if origin.woken and files.source
             else {}
         )
         disks = workspaces.disks(workspace, files.rootfs, files.agent, volumes)
-        record.memory_path = str(files.source.memory)
         machine_spec = MachineSpec(workspace, record.vcpus, record.memory_mib, disks, network)
+        source = files.source or await watch.time("boot", self._disk_boot.boot(machine_spec))
+        record.memory_path = str(source.memory)
         await saved.wait()  # Or hostd's death could leave a VMM, though a paused one, that no record names.
-        sandbox.attach(await watch.time("vmm", self._driver.restore(machine_spec, files.source)))
+        sandbox.attach(await watch.time("vmm", self._load(machine_spec, source, origin)))
         workspaces.exclude_from_core_dumps(sandbox.machine)
         self._stopper.watch(sandbox)
+
+    async def _load(self, spec: MachineSpec, source: RestoreSource, origin: Origin) -> Machine:
+        try:
+            return await self._driver.restore(spec, source)
+        except VmmError:
+            if origin.bundle and origin.patched:
+                self._origins.refused.add(origin.bundle.ref.id)
+            raise
 
     async def _prepare_files(self, sandbox: Sandbox, origin: Origin) -> MachineFiles:
         await in_thread(
@@ -214,38 +260,17 @@ class Starter:
         )
         return await self._origins.prepare_files(origin, sandbox.workspace)
 
-    def _first_event(self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin) -> Event:
-        record = sandbox.record
-        details = record.deadlines.details() | {
-            "purpose": record.purpose,
-            "vcpus": record.vcpus,
-            "memory_mib": record.memory_mib,
-            "disk_mib": record.disk_mib,
-            "bake": record.bake,
-            "vmm_version": self._driver.identity.version,
-            "volumes": [volume.id for volume in spec.volumes],
-            "metadata": dict(spec.metadata),
-            "from_snapshot": record.from_snapshot,
-            "parent_id": record.parent_id,
-        }
-        if origin.woken:
-            details["snapshot_id"] = record.waking_from
-            return sandbox.event(
-                "sandbox.woken", caller, action="sandbox.wake", status="started", details=details
-            )
-        action = "sandbox.fork" if record.parent_id else "sandbox.create"
-        return sandbox.event("sandbox.created", caller, action=action, status="started", details=details)
 
-
-def _ready_events(sandbox: Sandbox, caller: Caller, clock_offset_ms: float) -> tuple[Event, Event]:
-    stages, event = sandbox.record.stage_ms, partial(sandbox.event, caller=caller, action="sandbox.start")
-    return (
-        event(
-            "sandbox.ready",
-            details={"boot_ms": stages["total"], "clock_offset_ms": round(clock_offset_ms, 1)},
-        ),
-        event("sandbox.timings", details={"stage_ms": stages}, retention=Retention.METRICS),
-    )
+async def _start_programs(sandbox: Sandbox, origin: Origin) -> None:
+    """The template's start command. If that fails, the sandbox's owner must still reach its files."""
+    sandbox.users += 1
+    try:
+        await run_start_command(sandbox.guest, origin.image.manifest)
+    except StockadeError as error:
+        log.warning("a template did not get ready after a boot", sandbox=sandbox.id, code=error.code)
+    finally:
+        sandbox.users -= 1
+        sandbox.touch()
 
 
 def check_spec(caller: Caller, spec: SandboxSpec) -> None:
@@ -255,6 +280,8 @@ def check_spec(caller: Caller, spec: SandboxSpec) -> None:
         raise InvalidArgument("A sandbox's id is 1 to 40 lowercase letters and digits.")
     if sum(len(key) + len(value) for key, value in spec.metadata.items()) > _MAX_METADATA_CHARACTERS:
         raise InvalidArgument(f"A sandbox's metadata can have {_MAX_METADATA_CHARACTERS} characters at most.")
+    if len(spec.env_key) not in (0, KEY_BYTES):
+        raise InvalidArgument(f"The key of a sandbox's environment has {KEY_BYTES} bytes.")
     check_lifetime(spec.lifetime)
 
 

@@ -1,15 +1,16 @@
-"""What hostd remembers of a sandbox. It holds no key, no egress policy and no customer content."""
+"""What hostd remembers of a sandbox. It holds no key, no egress policy and no readable customer content."""
 
 import time
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from stockade_hostd.vmm.protocol import VmmIdentity
 from stockade_protos.common.v1.common_pb2 import Tenant
 from stockade_protos.host.v1 import host_pb2
 from stockade_services import guest_network
 
-State = Literal["creating", "running", "paused", "hibernated", "destroyed"]
+State = Literal["creating", "running", "paused", "stopped", "hibernated", "destroyed"]
 
 # vda is the root filesystem. The PandaStack SDK's users expect volumes from vdb on.
 VOLUME_DEVICES = ("/dev/vdb", "/dev/vdc", "/dev/vdd", "/dev/vde")
@@ -35,6 +36,11 @@ class Deadlines(_Stored):
             hibernate_on_idle=lifetime.on_idle == host_pb2.DEADLINE_ACTION_HIBERNATE,
             expires_at=time.time() + lifetime.ttl_ms / 1000 if lifetime.ttl_ms else None,
         )
+
+    @property
+    def lasting(self) -> bool:
+        """Whether its owner asked for it to outlive its machine."""
+        return self.expires_at is None or self.hibernate_on_expiry or self.hibernate_on_idle
 
     def details(self) -> dict[str, object]:
         return {
@@ -73,6 +79,16 @@ class Ending(_Stored):
     reason: str
     caller: bytes
     hibernated_as: str = ""
+    disk_only: bool = False
+    restart: bool = False
+
+
+class History(_Stored):
+    """What a sandbox carries through hibernation."""
+
+    reboots: int = 0
+    # The times of its latest crashes.
+    crashes: list[float] = []
 
 
 class SandboxRecord(_Stored):
@@ -95,6 +111,14 @@ class SandboxRecord(_Stored):
     # The snapshot that it is woken from, until it runs.
     waking_from: str = ""
 
+    # Its environment, under a key that only the gateway keeps.
+    sealed_env: bytes = b""
+    history: History = History()
+    # Why this start was a boot from disk, if it was.
+    memory_lost: str = ""
+
+    # The VMM that runs it, which a patch may since have replaced. None if an earlier release started it.
+    vmm: VmmIdentity | None = None
     boundary: str
     guest_kernel: str
     egress_policy: str
@@ -110,6 +134,10 @@ class SandboxRecord(_Stored):
     created_at: float
     deadlines: Deadlines
     hibernation_due: str = ""
+    out_of_disk: bool = False
+    # Why it loses its machine and keeps its disks, noted as an ending is; and whether to start it again.
+    stopped_for: str = ""
+    restart: bool = False
     stage_ms: dict[str, float] = {}
     ending: Ending | None = None
     ended_at: float | None = None
@@ -125,10 +153,11 @@ class SandboxRecord(_Stored):
         return self.state in ("hibernated", "destroyed")
 
     def message(self) -> host_pb2.Sandbox:
+        stopped = self.state == "stopped"
         message = host_pb2.Sandbox(
             id=self.id,
             org_id=self.org_id,
-            state=host_pb2.SandboxState.Value(f"SANDBOX_STATE_{self.state.upper()}"),
+            state=host_pb2.SandboxState.Value(f"SANDBOX_STATE_{'PAUSED' if stopped else self.state.upper()}"),
             template=self.template,
             generation=self.generation,
             bake=self.bake,
@@ -147,6 +176,10 @@ class SandboxRecord(_Stored):
             volumes=[volume.message() for volume in self.volumes if not volume.parked],
             stage_ms=self.stage_ms,
             revision=self.revision,
+            stopped=stopped,
+            memory_lost=self.memory_lost,
+            reboots=self.history.reboots,
+            out_of_disk=self.out_of_disk,
         )
         message.created_at.FromMicroseconds(round(self.created_at * 1e6))
         if self.deadlines.expires_at is not None:
@@ -154,6 +187,7 @@ class SandboxRecord(_Stored):
         if self.ending and self.ended_at is not None:
             message.ended_at.FromMicroseconds(round(self.ended_at * 1e6))
             message.end_reason, message.hibernated_as = self.ending.reason, self.ending.hibernated_as
+            message.restart = self.ending.restart
         return message
 
 

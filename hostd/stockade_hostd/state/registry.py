@@ -57,6 +57,11 @@ class Registry:
         """Those that have not ended, and so take up room."""
         return list(self._present.values())
 
+    @property
+    def watched(self) -> bool:
+        """Whether a gateway is listening."""
+        return bool(self._watchers)
+
     def add(self, sandbox: Sandbox) -> None:
         self._sandboxes[sandbox.id] = sandbox
         if not sandbox.record.ended:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 
 from stockade_hostd.guest.client import Guest
 from stockade_hostd.state.records import SandboxRecord
@@ -12,10 +13,11 @@ from stockade_protos.audit.v1.ingest_pb2 import Event, Image, Isolation
 from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_protos.host.v1 import host_pb2
 from stockade_services import guest_network
-from stockade_services.errors import Conflict, NotFound, StockadeError
+from stockade_services.errors import Conflict, DiskFull, NotFound, StockadeError
 from stockade_services.events import Retention, Status, new_event, system_caller
 
 KEPT_SAMPLES = 90
+BRIEF_SYNC_SECONDS, LAST_SYNC_SECONDS = 5.0, 30.0
 
 
 class Sandbox:
@@ -27,9 +29,11 @@ class Sandbox:
         # Held by whatever changes its state. Destruction alone does not wait for it.
         self.lock = asyncio.Lock()
         self.starting: asyncio.Task[None] | None = None
+        self.stopping: asyncio.Task[None] | None = None
         self.ending: asyncio.Task[None] | None = None
         self.failure: StockadeError | None = None
         self.hibernating = False
+        self.failed_hibernations = 0
         self.users = 0
         self.last_used = time.time()
         self.samples: deque[host_pb2.Sample] = deque(maxlen=KEPT_SAMPLES)
@@ -40,8 +44,14 @@ class Sandbox:
 
     @property
     def live(self) -> bool:
-        """Whether it has started and nothing has begun to end it."""
-        return self.record.state in ("running", "paused") and self.record.ending is None
+        """Whether it has started and nothing has begun to stop or end it."""
+        record = self.record
+        return record.state in ("running", "paused") and not (record.ending or record.stopped_for)
+
+    @property
+    def stopped(self) -> bool:
+        """Whether only its disks are left, waiting to be stored."""
+        return self.record.state == "stopped" and self.record.ending is None
 
     @property
     def has_machine(self) -> bool:
@@ -70,6 +80,13 @@ class Sandbox:
     def touch(self) -> None:
         self.last_used = time.time()
 
+    async def sync(self, seconds: float = BRIEF_SYNC_SECONDS) -> None:
+        """Gives a running guest that long to write out what it holds for its disks."""
+        if self.record.state == "running":
+            with suppress(StockadeError, TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.guest.sync()
+
     def require_live(self) -> None:
         if not self.live:
             raise self.absence()
@@ -79,8 +96,24 @@ class Sandbox:
         ending = self.record.ending
         if ending and ending.hibernated_as:
             return Conflict(f"Sandbox {self.id} is hibernated. Wake it first.", code="sandbox_hibernated")
+        if self.record.stopped_for and not ending:
+            return self.about_to_hibernate()
         why = f" ({ending.reason})" if ending else ""
         return NotFound(f"Sandbox {self.id} is not running{why}.", code="sandbox_ended")
+
+    def about_to_hibernate(self) -> Conflict:
+        cause = self.record.stopped_for or self.record.hibernation_due
+        why = {"ttl_expired": "has expired", "crashed": "has crashed"}.get(cause, "is on a host that stops")
+        message = f"Sandbox {self.id} {why} and is about to hibernate with its files. Try again shortly."
+        return Conflict(message, code="sandbox_hibernating", retry_after=1)
+
+    def paused(self) -> StockadeError:
+        if self.record.out_of_disk:
+            return DiskFull(
+                f"Sandbox {self.id} is paused, because its writes were filling the host's disk. It resumes "
+                "when there is room. Delete it, or ask an operator to free some space."
+            )
+        return Conflict(f"Sandbox {self.id} is paused. Resume it first.", code="sandbox_paused")
 
     def event(
         self,

@@ -20,10 +20,13 @@ def objection(root: Path = Path("/")) -> str | None:
 def cpu_identity(root: Path = Path("/")) -> str:
     """The model, and a digest of the features that a saved guest may have come to rely on."""
     processor = _processor(root)
-    features = " ".join(sorted(processor.get("flags", "").split()))
     model = "/".join(processor.get(name, "?") for name in ("vendor_id", "cpu family", "model"))
-    digest = hashlib.sha256(features.encode()).hexdigest()[:8]
+    digest = hashlib.sha256(cpu_features(root).encode()).hexdigest()[:8]
     return f"{processor.get('model name', 'unknown')} ({model}, {digest})"
+
+
+def cpu_features(root: Path = Path("/")) -> str:
+    return " ".join(sorted(_processor(root).get("flags", "").split()))
 
 
 def _processor(root: Path) -> dict[str, str]:

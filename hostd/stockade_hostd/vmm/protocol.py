@@ -21,13 +21,15 @@ CONSOLE_LIMIT_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class VmmIdentity:
-    """Everything that must be the same between saving a guest and restoring it."""
+    """All that a guest's saved state may depend on. `compatibility` says how much of it may change."""
 
     boundary: Boundary
     version: str
     cpu: str
     # Empty where saved state does not depend on the host's kernel.
     host_kernel: str = ""
+    # The flags of the host's processor, where a guest sees them.
+    cpu_features: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Disk:
 
     # Letters and digits. The same at boot and at every restore, while the path differs.
     name: str
-    # A writable disk belongs to this machine alone, and the driver may change its owner.
+    # A writable disk belongs to this machine alone, and the driver may change its owner. A guest's flush
+    # returns only once the host's own disk has the data.
     # A read-only one is shared and readable by all, though its directory may not be.
     path: Path
     read_only: bool
@@ -95,10 +98,12 @@ class RestoreSource:
     state: Path
     # Shared with other machines: map it privately and never write to it. It may be on tmpfs or FUSE.
     memory: Path
-    # True if reading `memory` may fetch from object storage, so that it must not be copied.
+    # True if `memory` must not be copied: reading it may fetch from object storage, or no one shares it.
     lazy: bool = False
     # Only given to a driver that `accepts_patch`.
     patch: MemoryPatch | None = None
+    # The version of one of `Driver.earlier`, to restore with that.
+    vmm_version: str = ""
 
 
 class Machine(Protocol):
@@ -143,6 +148,10 @@ class Driver(Protocol):
 
     @property
     def identity(self) -> VmmIdentity: ...
+
+    @property
+    def earlier(self) -> Sequence[VmmIdentity]:
+        """Earlier versions of the VMM that are still here and safe to run, for the state that they saved."""
 
     @property
     def accepts_patch(self) -> bool:

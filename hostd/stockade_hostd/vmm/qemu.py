@@ -16,6 +16,7 @@ from pathlib import Path
 from stockade_hostd.host import sparse
 from stockade_hostd.steps import in_thread
 from stockade_hostd.vmm import pages, qemu_command
+from stockade_hostd.vmm.kvm import cpu_features, cpu_identity
 from stockade_hostd.vmm.pages import RamRegion
 from stockade_hostd.vmm.process import VmmProcess
 from stockade_hostd.vmm.protocol import (
@@ -102,7 +103,7 @@ class QemuMachine:
         if new in nodes:
             old, new = new, old
         async with self._lend(disk.path) as path:
-            file = {"filename": path, "locking": "off", "cache": {"no-flush": True}, "discard": "unmap"}
+            file = {"filename": path, "locking": "off", "discard": "unmap"}
             await self.monitor.execute("blockdev-add", {"driver": "file", "node-name": new, **file})
         raw = {"driver": "raw", "node-name": disk.name, "file": new, "discard": "unmap"}
         await self.monitor.execute("blockdev-reopen", {"options": [raw]})
@@ -183,6 +184,7 @@ class QemuMachine:
 
 class QemuDriver:
     accepts_patch = True
+    earlier = ()
 
     def __init__(self, binary: str, identity: VmmIdentity) -> None:
         self.identity = identity
@@ -200,9 +202,13 @@ class QemuDriver:
         found = re.search(r"version ((\d+)\.(\d+)\.\d+)", shown.stdout.decode(errors="replace"))
         if found is None or (int(found[2]), int(found[3])) < OLDEST_VERSION:
             raise NotSupported(f"{path} is not QEMU {'.'.join(map(str, OLDEST_VERSION))} or later.")
+        if kvm:
+            host = (cpu_identity(), os.uname().release, cpu_features())
+            return cls(path, VmmIdentity("qemu-kvm-microvm", found[1], *host))
+        # An emulated processor is the same everywhere, except that its clock ticks at the host's rate.
         model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
         cpu = model[1] if model else os.uname().machine
-        return cls(path, VmmIdentity("qemu-kvm-microvm" if kvm else "qemu-emulated", found[1], cpu))
+        return cls(path, VmmIdentity("qemu-emulated", found[1], cpu))
 
     def memory_limit_mib(self, guest_mib: int) -> int:
         # Twice, because the first guest to touch a page of the shared sealed copy is charged for that too.

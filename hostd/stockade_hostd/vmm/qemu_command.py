@@ -88,8 +88,7 @@ class QemuCommand(ExitStack):
         if not disk.read_only:
             os.chown(disk.path, uid, uid)
         access = f"read-only={'on' if disk.read_only else 'off'},discard=unmap"
-        # A scratch disk dies with its machine and a volume is stored from the page cache, so no flush helps.
-        file = f"filename={self.give_file(disk.path)},locking=off,cache.no-flush=on"
+        file = f"filename={self.give_file(disk.path)},locking=off"
         self.add("-blockdev", f"driver=file,node-name={disk.name}-file,{file},{access}")
         self.add("-blockdev", f"driver=raw,node-name={disk.name},file={disk.name}-file,{access}")
         self._add_device(f"virtio-blk-device,drive={disk.name},werror=report")

@@ -5,7 +5,8 @@ import contextlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -29,17 +30,21 @@ _ADOPTION_SECONDS = 60
 class FirecrackerDriver:
     accepts_patch = False
 
-    def __init__(self, programs: release.Release, limits: RateLimits) -> None:
+    def __init__(
+        self, programs: release.Release, limits: RateLimits, earlier: Sequence[release.Release] = ()
+    ) -> None:
         self._release = programs
         self._limits = limits
-        self.identity = VmmIdentity(
-            "firecracker-microvm", programs.version, kvm.cpu_identity(), os.uname().release
-        )
+        self._earlier = {each.version: each for each in earlier}
+        host = (kvm.cpu_identity(), os.uname().release, kvm.cpu_features())
+        self.identity = VmmIdentity("firecracker-microvm", programs.version, *host)
+        self.earlier = [replace(self.identity, version=version) for version in self._earlier]
 
     @classmethod
     async def probe(cls, directory: Path | None, limits: RateLimits) -> Self:
         """Raises NotSupported unless a known-good release is there. Whether KVM works takes a trial boot."""
-        return cls(await asyncio.to_thread(release.find, directory), limits)
+        programs = await asyncio.to_thread(release.find, directory)
+        return cls(programs, limits, await asyncio.to_thread(release.earlier, programs))
 
     def memory_limit_mib(self, guest_mib: int) -> int:
         # Twice, because a bake writes all of RAM to tmpfs, and that is charged to the VMM too.
@@ -56,7 +61,7 @@ class FirecrackerDriver:
     async def restore(self, spec: MachineSpec, source: RestoreSource) -> FirecrackerMachine:
         if source.patch:
             raise NotSupported("Firecracker cannot lay a patch over memory. Merge the two first.")
-        jail = Jail(spec.workspace, self._release)
+        jail = Jail(spec.workspace, self._earlier.get(source.vmm_version, self._release))
         jail.make()
         state = jail.exchanged(STATE)
         try:

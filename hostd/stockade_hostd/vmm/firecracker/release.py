@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,12 @@ from stockade_services.errors import NotSupported
 VERSION = "1.15.1"
 """The release that set-up installs."""
 
-KNOWN_GOOD = (VERSION,)
+KNOWN_GOOD: tuple[str, ...] = (VERSION,)
+"""The releases that are safe to run. One that leaves this list is no longer used for old snapshots either."""
+STATE_FORMATS = {"1.15.1": (9, 0)}
+"""What `firecracker --snapshot-version` says, for each release that has ever been accepted."""
+EARLIER = "earlier"
+"""Beside the installed pair: a directory for each release that it replaced."""
 DEFAULT_DIRECTORY = Path("/usr/local/lib/stockade/firecracker")
 PROGRAMS = ("firecracker", "jailer")
 
@@ -54,6 +60,15 @@ def find(directory: Path | None = None) -> Release:
     if jailer_version != version:
         raise NotSupported(f"{jailer} is version {jailer_version}, but Firecracker is {version}. {_INSTALL}")
     return Release(firecracker, jailer, version)
+
+
+def earlier(current: Release) -> list[Release]:
+    """The replaced releases that are still accepted."""
+    found = []
+    for directory in sorted((current.firecracker.parent / EARLIER).glob("*")):
+        with suppress(NotSupported):
+            found.append(find(directory))
+    return found
 
 
 def _locate(name: str, directory: Path | None) -> Path:

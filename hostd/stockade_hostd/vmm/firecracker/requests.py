@@ -36,6 +36,8 @@ def boot(spec: MachineSpec, arguments: str, limits: RateLimits) -> Iterator[Requ
             "path_on_host": jail.disk(disk.name),
             "is_root_device": False,
             "is_read_only": disk.read_only,
+            # The default, Unsafe, offers the guest no flush.
+            "cache_type": "Unsafe" if disk.read_only else "Writeback",
         }
         yield Request("PUT", f"/drives/{disk.name}", _drive_limits(disk.name, limits) | drive)
     tap = {"host_dev_name": spec.network.tap, "guest_mac": spec.network.guest_mac}

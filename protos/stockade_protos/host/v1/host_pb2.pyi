@@ -34,7 +34,7 @@ class _DeadlineActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Deadli
     DEADLINE_ACTION_DESTROY: _DeadlineAction.ValueType  # 1
     DEADLINE_ACTION_HIBERNATE: _DeadlineAction.ValueType  # 2
     """The host pauses it and sets Sandbox.hibernation_due. If no HibernateSandbox follows within a grace period,
-    an expired sandbox is destroyed. An idle one waits, and resumes when it is next used.
+    an expired sandbox is stopped. An idle one waits, and resumes when it is next used.
     """
 
 class DeadlineAction(_DeadlineAction, metaclass=_DeadlineActionEnumTypeWrapper):
@@ -45,7 +45,7 @@ DEADLINE_ACTION_UNSPECIFIED: DeadlineAction.ValueType  # 0
 DEADLINE_ACTION_DESTROY: DeadlineAction.ValueType  # 1
 DEADLINE_ACTION_HIBERNATE: DeadlineAction.ValueType  # 2
 """The host pauses it and sets Sandbox.hibernation_due. If no HibernateSandbox follows within a grace period,
-an expired sandbox is destroyed. An idle one waits, and resumes when it is next used.
+an expired sandbox is stopped. An idle one waits, and resumes when it is next used.
 """
 Global___DeadlineAction: _TypeAlias = DeadlineAction  # noqa: Y015
 
@@ -283,12 +283,17 @@ class SandboxSpec(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
     DEDICATED_HOST_FIELD_NUMBER: _builtins.int
+    ENV_KEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Lowercase letters and digits, at most 40."""
     purpose: _builtins.str
     """For the record: "sandbox" if empty, else such as "build", "app" or "database"."""
     dedicated_host: _builtins.bool
     """True only where placement keeps other orgs off this host. It sets isolation.shared_with_other_tenants."""
+    env_key: _builtins.bytes
+    """32 bytes, the same for a sandbox and all its copies. The host keeps the environment sealed under it, for a
+    boot from disk.
+    """
     @_builtins.property
     def lifetime(self) -> Global___Lifetime: ...
     @_builtins.property
@@ -316,10 +321,11 @@ class SandboxSpec(_message.Message):
         purpose: _builtins.str = ...,
         volumes: _abc.Iterable[Global___Volume] | None = ...,
         dedicated_host: _builtins.bool = ...,
+        env_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["egress", b"egress", "lifetime", b"lifetime"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dedicated_host", b"dedicated_host", "egress", b"egress", "env", b"env", "id", b"id", "lifetime", b"lifetime", "metadata", b"metadata", "purpose", b"purpose", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dedicated_host", b"dedicated_host", "egress", b"egress", "env", b"env", "env_key", b"env_key", "id", b"id", "lifetime", b"lifetime", "metadata", b"metadata", "purpose", b"purpose", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -379,6 +385,11 @@ class Sandbox(_message.Message):
     VMM_PID_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     HIBERNATED_AS_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
+    RESTART_FIELD_NUMBER: _builtins.int
+    MEMORY_LOST_FIELD_NUMBER: _builtins.int
+    REBOOTS_FIELD_NUMBER: _builtins.int
+    OUT_OF_DISK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     org_id: _builtins.str
     state: Global___SandboxState.ValueType
@@ -391,7 +402,7 @@ class Sandbox(_message.Message):
     end_reason: _builtins.str
     """"ttl_expired", "idle", "crashed", "create_failed", or the reason that the caller gave."""
     hibernation_due: _builtins.str
-    """"idle" or "ttl_expired" while it waits, paused, for HibernateSandbox."""
+    """"idle", "ttl_expired", "host_shutdown" or "crashed" while it waits, paused, for HibernateSandbox."""
     boundary: _builtins.str
     """The rest is as records give it."""
     guest_kernel: _builtins.str
@@ -406,6 +417,18 @@ class Sandbox(_message.Message):
     """Grows with each change of this sandbox on this host, through wakes too, so that a late answer is told from news."""
     hibernated_as: _builtins.str
     """The snapshot that it left as, if hibernated."""
+    stopped: _builtins.bool
+    """It counts as paused, but its machine has gone. The host keeps its disks until HibernateSandbox."""
+    restart: _builtins.bool
+    """It hibernated after a crash, and should be woken at once."""
+    memory_lost: _builtins.str
+    """Why its latest start was a boot from disk, if it was: "crashed", "host_shutdown", "ttl_expired", "not_kept"
+    or "incompatible_host".
+    """
+    reboots: _builtins.int
+    """How often it has been woken by a boot from disk. Its processes ended each time."""
+    out_of_disk: _builtins.bool
+    """The host paused it because it was filling the host's disk, and resumes it when there is room."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp:
         """Of its first create, also after a wake."""
@@ -461,10 +484,15 @@ class Sandbox(_message.Message):
         vmm_pid: _builtins.int = ...,
         revision: _builtins.int = ...,
         hibernated_as: _builtins.str = ...,
+        stopped: _builtins.bool = ...,
+        restart: _builtins.bool = ...,
+        memory_lost: _builtins.str = ...,
+        reboots: _builtins.int = ...,
+        out_of_disk: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "ended_at", b"ended_at", "expires_at", b"expires_at", "last_used_at", b"last_used_at", "lifetime", b"lifetime"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bake", b"bake", "boundary", b"boundary", "created_at", b"created_at", "disk_mib", b"disk_mib", "egress_policy", b"egress_policy", "end_reason", b"end_reason", "ended_at", b"ended_at", "expires_at", b"expires_at", "from_snapshot", b"from_snapshot", "generation", b"generation", "guest_address", b"guest_address", "guest_kernel", b"guest_kernel", "hibernated_as", b"hibernated_as", "hibernation_due", b"hibernation_due", "id", b"id", "last_used_at", b"last_used_at", "lifetime", b"lifetime", "memory_mib", b"memory_mib", "org_id", b"org_id", "parent_id", b"parent_id", "purpose", b"purpose", "revision", b"revision", "stage_ms", b"stage_ms", "state", b"state", "template", b"template", "vcpus", b"vcpus", "vmm_pid", b"vmm_pid", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bake", b"bake", "boundary", b"boundary", "created_at", b"created_at", "disk_mib", b"disk_mib", "egress_policy", b"egress_policy", "end_reason", b"end_reason", "ended_at", b"ended_at", "expires_at", b"expires_at", "from_snapshot", b"from_snapshot", "generation", b"generation", "guest_address", b"guest_address", "guest_kernel", b"guest_kernel", "hibernated_as", b"hibernated_as", "hibernation_due", b"hibernation_due", "id", b"id", "last_used_at", b"last_used_at", "lifetime", b"lifetime", "memory_lost", b"memory_lost", "memory_mib", b"memory_mib", "org_id", b"org_id", "out_of_disk", b"out_of_disk", "parent_id", b"parent_id", "purpose", b"purpose", "reboots", b"reboots", "restart", b"restart", "revision", b"revision", "stage_ms", b"stage_ms", "state", b"state", "stopped", b"stopped", "template", b"template", "vcpus", b"vcpus", "vmm_pid", b"vmm_pid", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -491,6 +519,7 @@ class Host(_message.Message):
     DISK_ENCRYPTION_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     COMPATIBILITY_FIELD_NUMBER: _builtins.int
+    RESTORES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     boundary: _builtins.str
@@ -507,7 +536,7 @@ class Host(_message.Message):
     disk_encryption: _builtins.str
     """"encrypted", "attested" or "unknown"."""
     compatibility: _builtins.str
-    """Hosts with the same value can restore each other's snapshots."""
+    """What the snapshots that it takes carry as Snapshot.compatibility."""
     @_builtins.property
     def baked_generations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Generations from which a create needs no bake."""
@@ -515,6 +544,10 @@ class Host(_message.Message):
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For an operator, such as that emulation is not a security boundary."""
+
+    @_builtins.property
+    def restores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The values of Snapshot.compatibility whose memory it can expect to restore."""
 
     def __init__(
         self,
@@ -534,10 +567,11 @@ class Host(_message.Message):
         disk_encryption: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         compatibility: _builtins.str = ...,
+        restores: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baked_generations", b"baked_generations", "boundary", b"boundary", "compatibility", b"compatibility", "disk_available_mib", b"disk_available_mib", "disk_encryption", b"disk_encryption", "id", b"id", "memory_available_mib", b"memory_available_mib", "memory_committed_mib", b"memory_committed_mib", "memory_mib", b"memory_mib", "name", b"name", "sandboxes", b"sandboxes", "vcpus", b"vcpus", "vcpus_committed", b"vcpus_committed", "vmm_version", b"vmm_version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baked_generations", b"baked_generations", "boundary", b"boundary", "compatibility", b"compatibility", "disk_available_mib", b"disk_available_mib", "disk_encryption", b"disk_encryption", "id", b"id", "memory_available_mib", b"memory_available_mib", "memory_committed_mib", b"memory_committed_mib", "memory_mib", b"memory_mib", "name", b"name", "restores", b"restores", "sandboxes", b"sandboxes", "vcpus", b"vcpus", "vcpus_committed", b"vcpus_committed", "vmm_version", b"vmm_version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -616,12 +650,17 @@ class CreateSandboxRequest(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     WAKE_FIELD_NUMBER: _builtins.int
     FORK_FIELD_NUMBER: _builtins.int
+    DISK_ONLY_FIELD_NUMBER: _builtins.int
     wake: _builtins.bool
     """The snapshot is this same sandbox's hibernated image, so the record is sandbox.woken. A wake that fails
     is sandbox.wake_failed, and the sandbox is still hibernated.
     """
     fork: _builtins.bool
     """The snapshot is a passing image of a live parent on another host, so the record is that of a fork."""
+    disk_only: _builtins.bool
+    """Boots from the snapshot's disk and leaves its memory. Except for a fork, the host does so by itself when it
+    cannot restore that memory.
+    """
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -641,10 +680,11 @@ class CreateSandboxRequest(_message.Message):
         snapshot: _store_pb2.Access | None = ...,
         wake: _builtins.bool = ...,
         fork: _builtins.bool = ...,
+        disk_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "image", b"image", "snapshot", b"snapshot", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "fork", b"fork", "image", b"image", "snapshot", b"snapshot", "spec", b"spec", "wake", b"wake"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "disk_only", b"disk_only", "fork", b"fork", "image", b"image", "snapshot", b"snapshot", "spec", b"spec", "wake", b"wake"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1115,10 +1155,10 @@ class Snapshot(_message.Message):
     pause_ms: _builtins.float
     """How long the guest stood still for the copy."""
     compatibility: _builtins.str
-    """See Host.compatibility."""
+    """See Host.restores. Empty if it has no memory."""
     @_builtins.property
     def bake(self) -> _store_pb2.Ref:
-        """The bake that it depends on, which must stay stored as long as it does."""
+        """The bake that it depends on, if it has memory, which must stay stored as long as it does."""
 
     def __init__(
         self,
@@ -1148,9 +1188,12 @@ class SnapshotSandboxRequest(_message.Message):
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     IMAGE_KEY_FIELD_NUMBER: _builtins.int
+    DISK_ONLY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     image_key: _builtins.bytes
     """ImageRef.data_key of the sandbox's image."""
+    disk_only: _builtins.bool
+    """Stores no memory."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -1164,10 +1207,11 @@ class SnapshotSandboxRequest(_message.Message):
         sandbox_id: _builtins.str = ...,
         snapshot: _store_pb2.Access | None = ...,
         image_key: _builtins.bytes = ...,
+        disk_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "snapshot", b"snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "image_key", b"image_key", "sandbox_id", b"sandbox_id", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "disk_only", b"disk_only", "image_key", b"image_key", "sandbox_id", b"sandbox_id", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1206,12 +1250,15 @@ class HibernateSandboxRequest(_message.Message):
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     IMAGE_KEY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    DISK_ONLY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     image_key: _builtins.bytes
     reason: _builtins.str
     """"client_request" if empty. With "idle" or "ttl_expired", the call is FAILED_PRECONDITION unless that
     hibernation is still due.
     """
+    disk_only: _builtins.bool
+    """Stores no memory. That is always so for a sandbox that is stopped."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -1224,10 +1271,11 @@ class HibernateSandboxRequest(_message.Message):
         snapshot: _store_pb2.Access | None = ...,
         image_key: _builtins.bytes = ...,
         reason: _builtins.str = ...,
+        disk_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "snapshot", b"snapshot"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "image_key", b"image_key", "reason", b"reason", "sandbox_id", b"sandbox_id", "snapshot", b"snapshot"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "disk_only", b"disk_only", "image_key", b"image_key", "reason", b"reason", "sandbox_id", b"sandbox_id", "snapshot", b"snapshot"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1428,6 +1476,116 @@ class DetachVolumeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DetachVolumeResponse: _TypeAlias = DetachVolumeResponse  # noqa: Y015
+
+@_typing.final
+class StoreVolumeRequest(_message.Message):
+    """A volume to store while its sandbox runs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    VOLUME_ID_FIELD_NUMBER: _builtins.int
+    STORE_AS_FIELD_NUMBER: _builtins.int
+    LATEST_VERSION_FIELD_NUMBER: _builtins.int
+    sandbox_id: _builtins.str
+    volume_id: _builtins.str
+    latest_version: _builtins.str
+    """The version that is its latest stored state, if any."""
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    @_builtins.property
+    def store_as(self) -> _store_pb2.Access: ...
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        sandbox_id: _builtins.str = ...,
+        volume_id: _builtins.str = ...,
+        store_as: _store_pb2.Access | None = ...,
+        latest_version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "store_as", b"store_as"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "latest_version", b"latest_version", "sandbox_id", b"sandbox_id", "store_as", b"store_as", "volume_id", b"volume_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StoreVolumeRequest: _TypeAlias = StoreVolumeRequest  # noqa: Y015
+
+@_typing.final
+class StoreVolumeResponse(_message.Message):
+    """What is stored has all that the guest had flushed by `as_of`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STORED_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
+    STORED_BYTES_FIELD_NUMBER: _builtins.int
+    BASE_VERSION_FIELD_NUMBER: _builtins.int
+    stored: _builtins.bool
+    """False if nothing has changed since `latest_version`, and then `store_as` does not exist."""
+    stored_bytes: _builtins.int
+    base_version: _builtins.str
+    """The version that `store_as` is a difference from, if any. It must stay stored as long as `store_as` does."""
+    @_builtins.property
+    def as_of(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        stored: _builtins.bool = ...,
+        as_of: _timestamp_pb2.Timestamp | None = ...,
+        stored_bytes: _builtins.int = ...,
+        base_version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "base_version", b"base_version", "stored", b"stored", "stored_bytes", b"stored_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StoreVolumeResponse: _TypeAlias = StoreVolumeResponse  # noqa: Y015
+
+@_typing.final
+class SaveSandboxesRequest(_message.Message):
+    """Asks for the lasting sandboxes to be hibernated."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaveSandboxesRequest: _TypeAlias = SaveSandboxesRequest  # noqa: Y015
+
+@_typing.final
+class SaveSandboxesResponse(_message.Message):
+    """Sent at the start, and whenever the count changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LASTING_FIELD_NUMBER: _builtins.int
+    SAVED_FIELD_NUMBER: _builtins.int
+    lasting: _builtins.int
+    saved: _builtins.int
+    def __init__(
+        self,
+        *,
+        lasting: _builtins.int = ...,
+        saved: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lasting", b"lasting", "saved", b"saved"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaveSandboxesResponse: _TypeAlias = SaveSandboxesResponse  # noqa: Y015
 
 @_typing.final
 class GetConsoleLogRequest(_message.Message):

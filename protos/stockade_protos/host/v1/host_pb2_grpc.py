@@ -113,6 +113,11 @@ class HostServiceStub:
                 request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.DetachVolumeRequest.SerializeToString,
                 response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.DetachVolumeResponse.FromString,
                 _registered_method=True)
+        self.StoreVolume = channel.unary_unary(
+                '/stockade.host.v1.HostService/StoreVolume',
+                request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.StoreVolumeRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.StoreVolumeResponse.FromString,
+                _registered_method=True)
         self.GetConsoleLog = channel.unary_unary(
                 '/stockade.host.v1.HostService/GetConsoleLog',
                 request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.GetConsoleLogRequest.SerializeToString,
@@ -132,6 +137,11 @@ class HostServiceStub:
                 '/stockade.host.v1.HostService/RemoveImage',
                 request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageRequest.SerializeToString,
                 response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageResponse.FromString,
+                _registered_method=True)
+        self.SaveSandboxes = channel.unary_stream(
+                '/stockade.host.v1.HostService/SaveSandboxes',
+                request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesResponse.FromString,
                 _registered_method=True)
         self.GetHost = channel.unary_unary(
                 '/stockade.host.v1.HostService/GetHost',
@@ -256,6 +266,14 @@ class HostServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StoreVolume(self, request, context):
+        """Stores a written volume as it is at this instant, as after a power cut. The sandbox keeps it.
+        A repeat returns what the first call stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetConsoleLog(self, request, context):
         """Reads the end of a guest's serial console.
         """
@@ -280,6 +298,15 @@ class HostServiceServicer:
 
     def RemoveImage(self, request, context):
         """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SaveSandboxes(self, request, context):
+        """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
+        one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
+        refuses new machines for one more minute. Only a program on the host itself calls it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -370,6 +397,11 @@ def add_HostServiceServicer_to_server(servicer, server):
                     request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.DetachVolumeRequest.FromString,
                     response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.DetachVolumeResponse.SerializeToString,
             ),
+            'StoreVolume': grpc.unary_unary_rpc_method_handler(
+                    servicer.StoreVolume,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.StoreVolumeRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.StoreVolumeResponse.SerializeToString,
+            ),
             'GetConsoleLog': grpc.unary_unary_rpc_method_handler(
                     servicer.GetConsoleLog,
                     request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.GetConsoleLogRequest.FromString,
@@ -389,6 +421,11 @@ def add_HostServiceServicer_to_server(servicer, server):
                     servicer.RemoveImage,
                     request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageRequest.FromString,
                     response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageResponse.SerializeToString,
+            ),
+            'SaveSandboxes': grpc.unary_stream_rpc_method_handler(
+                    servicer.SaveSandboxes,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesResponse.SerializeToString,
             ),
             'GetHost': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHost,
@@ -816,6 +853,33 @@ class HostService:
             _registered_method=True)
 
     @staticmethod
+    def StoreVolume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.HostService/StoreVolume',
+            stockade_dot_host_dot_v1_dot_host__pb2.StoreVolumeRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_host__pb2.StoreVolumeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetConsoleLog(request,
             target,
             options=(),
@@ -913,6 +977,33 @@ class HostService:
             '/stockade.host.v1.HostService/RemoveImage',
             stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageRequest.SerializeToString,
             stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SaveSandboxes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stockade.host.v1.HostService/SaveSandboxes',
+            stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesResponse.FromString,
             options,
             channel_credentials,
             insecure,

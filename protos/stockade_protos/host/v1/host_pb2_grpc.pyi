@@ -74,6 +74,10 @@ class HostServiceStub:
     """Takes a volume from a sandbox that runs, has ended or hibernates; stores it; removes the host's copy.
     A written volume waits on the host for this call, however its sandbox ended. A repeat is harmless.
     """
+    StoreVolume: _grpc.UnaryUnaryMultiCallable[_host_pb2.StoreVolumeRequest, _host_pb2.StoreVolumeResponse]
+    """Stores a written volume as it is at this instant, as after a power cut. The sandbox keeps it.
+    A repeat returns what the first call stored.
+    """
     GetConsoleLog: _grpc.UnaryUnaryMultiCallable[_host_pb2.GetConsoleLogRequest, _host_pb2.GetConsoleLogResponse]
     """Reads the end of a guest's serial console."""
     GetMetrics: _grpc.UnaryUnaryMultiCallable[_host_pb2.GetMetricsRequest, _host_pb2.GetMetricsResponse]
@@ -84,6 +88,11 @@ class HostServiceStub:
     """
     RemoveImage: _grpc.UnaryUnaryMultiCallable[_host_pb2.RemoveImageRequest, _host_pb2.RemoveImageResponse]
     """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it."""
+    SaveSandboxes: _grpc.UnaryStreamMultiCallable[_host_pb2.SaveSandboxesRequest, _host_pb2.SaveSandboxesResponse]
+    """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
+    one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
+    refuses new machines for one more minute. Only a program on the host itself calls it.
+    """
     GetHost: _grpc.UnaryUnaryMultiCallable[_host_pb2.GetHostRequest, _host_pb2.GetHostResponse]
     """Describes this host."""
 
@@ -133,6 +142,10 @@ class HostServiceAsyncStub(HostServiceStub):
     """Takes a volume from a sandbox that runs, has ended or hibernates; stores it; removes the host's copy.
     A written volume waits on the host for this call, however its sandbox ended. A repeat is harmless.
     """
+    StoreVolume: _aio.UnaryUnaryMultiCallable[_host_pb2.StoreVolumeRequest, _host_pb2.StoreVolumeResponse]  # type: ignore[assignment]
+    """Stores a written volume as it is at this instant, as after a power cut. The sandbox keeps it.
+    A repeat returns what the first call stored.
+    """
     GetConsoleLog: _aio.UnaryUnaryMultiCallable[_host_pb2.GetConsoleLogRequest, _host_pb2.GetConsoleLogResponse]  # type: ignore[assignment]
     """Reads the end of a guest's serial console."""
     GetMetrics: _aio.UnaryUnaryMultiCallable[_host_pb2.GetMetricsRequest, _host_pb2.GetMetricsResponse]  # type: ignore[assignment]
@@ -143,6 +156,11 @@ class HostServiceAsyncStub(HostServiceStub):
     """
     RemoveImage: _aio.UnaryUnaryMultiCallable[_host_pb2.RemoveImageRequest, _host_pb2.RemoveImageResponse]  # type: ignore[assignment]
     """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it."""
+    SaveSandboxes: _aio.UnaryStreamMultiCallable[_host_pb2.SaveSandboxesRequest, _host_pb2.SaveSandboxesResponse]  # type: ignore[assignment]
+    """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
+    one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
+    refuses new machines for one more minute. Only a program on the host itself calls it.
+    """
     GetHost: _aio.UnaryUnaryMultiCallable[_host_pb2.GetHostRequest, _host_pb2.GetHostResponse]  # type: ignore[assignment]
     """Describes this host."""
 
@@ -281,6 +299,16 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def StoreVolume(
+        self,
+        request: _host_pb2.StoreVolumeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_pb2.StoreVolumeResponse, _abc.Awaitable[_host_pb2.StoreVolumeResponse]]:
+        """Stores a written volume as it is at this instant, as after a power cut. The sandbox keeps it.
+        A repeat returns what the first call stored.
+        """
+
+    @_abc_1.abstractmethod
     def GetConsoleLog(
         self,
         request: _host_pb2.GetConsoleLogRequest,
@@ -313,6 +341,17 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_host_pb2.RemoveImageResponse, _abc.Awaitable[_host_pb2.RemoveImageResponse]]:
         """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it."""
+
+    @_abc_1.abstractmethod
+    def SaveSandboxes(
+        self,
+        request: _host_pb2.SaveSandboxesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_host_pb2.SaveSandboxesResponse], _abc.AsyncIterator[_host_pb2.SaveSandboxesResponse]]:
+        """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
+        one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
+        refuses new machines for one more minute. Only a program on the host itself calls it.
+        """
 
     @_abc_1.abstractmethod
     def GetHost(

@@ -134,8 +134,8 @@ class Source(_message.Message):
     """
     @_builtins.property
     def changed_runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """With `restored_from`: the changed pages of 4096 bytes, as pairs of first page and count. If there are none,
-        the changed pages are those that are not holes in `path`.
+        """The changed pages of 4096 bytes, as pairs of first page and count. All others are those of `restored_from`,
+        or else of `base_file`. With `restored_from` and no runs, they are those that are not holes in `path`.
         """
 
     def __init__(
@@ -166,19 +166,22 @@ class SaveRequest(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     HOST_ONLY_FIELD_NUMBER: _builtins.int
+    KEEP_FREE_BYTES_FIELD_NUMBER: _builtins.int
     metadata: _builtins.bytes
     """Up to 1 MiB of the caller's own, returned by Stat and Open. It is sealed if the bundle is."""
     host_only: _builtins.bool
     """Keeps a sealed bundle on this host, out of object storage and not durable, as for a fork. Evict removes it,
     and so does snapshotd itself after half an hour.
     """
+    keep_free_bytes: _builtins.int
+    """The call fails as on a full disk rather than leave less than this free on a disk of this host."""
     @_builtins.property
     def bundle(self) -> Global___Access: ...
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___Source]: ...
     @_builtins.property
     def base(self) -> Global___Access:
-        """For a sealed bundle: the stored bake that it is a difference from. It depends on that and on nothing else."""
+        """For a sealed bundle: the stored bake or volume that it is a difference from. It depends on that and on nothing else."""
 
     def __init__(
         self,
@@ -188,10 +191,11 @@ class SaveRequest(_message.Message):
         metadata: _builtins.bytes = ...,
         base: Global___Access | None = ...,
         host_only: _builtins.bool = ...,
+        keep_free_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle", "files", b"files", "host_only", b"host_only", "metadata", b"metadata"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bundle", b"bundle", "files", b"files", "host_only", b"host_only", "keep_free_bytes", b"keep_free_bytes", "metadata", b"metadata"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -298,7 +302,7 @@ class Bundle(_message.Message):
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___File]: ...
     @_builtins.property
     def base(self) -> Global___Ref:
-        """The bake that it depends on, if any."""
+        """The bundle that it depends on, if any."""
 
     def __init__(
         self,
@@ -416,12 +420,15 @@ class OpenRequest(_message.Message):
     HOLDER_FIELD_NUMBER: _builtins.int
     READER_UID_FIELD_NUMBER: _builtins.int
     COPY_TO_FIELD_NUMBER: _builtins.int
+    KEEP_FREE_BYTES_FIELD_NUMBER: _builtins.int
     base_key: _builtins.bytes
     """The key of its base, when that is an org's."""
     holder: _builtins.str
     """Who needs it until Release, such as a sandbox id. Required for a sealed bundle."""
     reader_uid: _builtins.int
     """The user, besides root, who may open a sealed bundle's files."""
+    keep_free_bytes: _builtins.int
+    """The call fails as on a full disk rather than leave less than this free where it copies to."""
     @_builtins.property
     def bundle(self) -> Global___Access: ...
     @_builtins.property
@@ -436,10 +443,11 @@ class OpenRequest(_message.Message):
         holder: _builtins.str = ...,
         reader_uid: _builtins.int = ...,
         copy_to: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        keep_free_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_key", b"base_key", "bundle", b"bundle", "copy_to", b"copy_to", "holder", b"holder", "reader_uid", b"reader_uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_key", b"base_key", "bundle", b"bundle", "copy_to", b"copy_to", "holder", b"holder", "keep_free_bytes", b"keep_free_bytes", "reader_uid", b"reader_uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
