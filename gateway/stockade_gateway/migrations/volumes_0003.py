@@ -13,5 +13,5 @@ depends_on = "core_0003"
 def upgrade() -> None:
     query = "SELECT * FROM volume_attachments JOIN volumes ON id = volume_id WHERE state != 'attached'"
     for row in op.get_bind().execute(sa.text(query)).all():
-        enqueue("detach_volume", row.org_id, volume_id=row.volume_id, sandbox_id=row.sandbox_id)
+        enqueue("settle_attachment", row.org_id, volume_id=row.volume_id, sandbox_id=row.sandbox_id)
     op.add_column("volumes", sa.Column("hosts", sa.JSON))

@@ -38,7 +38,9 @@ _ABANDONED_AFTER = timedelta(minutes=2)
 _JOB_FOLLOWS_AFTER = timedelta(seconds=2)
 
 
-class DetachVolume(Job, name="detach_volume"):
+class SettleAttachment(Job, name="settle_attachment"):
+    """Finishes an attach or a detach that was cut short."""
+
     volume_id: str
     sandbox_id: str
 
@@ -57,6 +59,10 @@ class Attachments:
     def turn(self, volume: VolumeInfo, sandbox_id: str) -> AbstractAsyncContextManager[None]:
         """Keeps the end of one attachment from overlapping the start of the next."""
         return self._locks.take(f"volume {volume.id} of {sandbox_id}")
+
+    def attaching(self, volume_id: str, sandbox_id: str) -> AbstractAsyncContextManager[None]:
+        """Held while a running sandbox is given it, so that the job takes a slow attach for no dead one."""
+        return self._locks.take(f"attach {volume_id} to {sandbox_id}")
 
     async def reserve(
         self,
@@ -83,7 +89,7 @@ class Attachments:
                     created_at=now(),
                 )
             )
-            job = DetachVolume(volume_id=volume.id, sandbox_id=sandbox_id)
+            job = SettleAttachment(volume_id=volume.id, sandbox_id=sandbox_id)
             change.enqueue(job, at=now() + _ABANDONED_AFTER, org_id=volume.org_id)
         return volume
 
@@ -128,20 +134,34 @@ class Attachments:
         async with self._volumes.editing(volume) as (change, volume):
             if held := volume.attachment(sandbox_id):
                 held.state = state
-                job = DetachVolume(volume_id=volume.id, sandbox_id=sandbox_id)
+                job = SettleAttachment(volume_id=volume.id, sandbox_id=sandbox_id)
                 change.enqueue(job, at=now() + _JOB_FOLLOWS_AFTER, org_id=volume.org_id)
 
-    async def finish_detach(self, job: DetachVolume) -> float | None:
-        volume = await self._volumes.row(job.volume_id)
+    async def finish(self, job: SettleAttachment) -> float | None:
+        async with self.attaching(job.volume_id, job.sandbox_id):
+            volume = await self._volumes.row(job.volume_id)
         if volume is None or (held := volume.attachment(job.sandbox_id)) is None:
             return None
-        if held.state != State.DETACHING:
-            if await self._catalog.row(job.sandbox_id):
-                return None
+        system = await self._orgs.system(volume.org_id)
+        if held.state == State.ATTACHING and held.host_id:
+            await self._finish_attach(system, volume, held)
+        elif held.state == State.DETACHING:
+            await self.take_back(system, volume, job.sandbox_id)
+        elif not await self._catalog.row(job.sandbox_id):
             if (left := held.created_at + _ABANDONED_AFTER - now()) > timedelta():
                 return left.total_seconds()
-        await self.take_back(await self._orgs.system(volume.org_id), volume, job.sandbox_id)
+            await self.take_back(system, volume, job.sandbox_id)
         return None
+
+    async def _finish_attach(self, system: Principal, volume: VolumeInfo, held: AttachmentInfo) -> None:
+        """Its host knows whether an attach that was cut short took place."""
+        host, devices = await self._hosts.wait_for(held.host_id), {}
+        with suppress(NotFound):
+            devices = await devices_of(system, host, held.sandbox_id)
+        if volume.id in devices:
+            await self.confirm(volume, held.sandbox_id, host, devices[volume.id])
+        else:
+            await self.take_back(system, volume, held.sandbox_id)
 
     async def take_back(
         self, principal: Principal, volume: VolumeInfo, sandbox_id: str, *, hibernating: bool = False
@@ -183,7 +203,7 @@ class Attachments:
         """Ends an attach or a detach: note the hosts that took part, and what the sandbox has now."""
         if volume.hosts is not None:
             volume.hosts = sorted({*volume.hosts, *host_ids})
-        change.cancel(DetachVolume(volume_id=volume.id, sandbox_id=sandbox_id))
+        change.cancel(SettleAttachment(volume_id=volume.id, sandbox_id=sandbox_id))
         if await self._catalog.alive(change, id=sandbox_id):
             query = select(VolumeRow).join(AttachmentRow).filter_by(sandbox_id=sandbox_id)
             volumes = await change.scalars(query.order_by(AttachmentRow.created_at))
@@ -237,6 +257,12 @@ class Attachments:
         change.record(
             VolumeStored(volume.id, sandbox_id=held.sandbox_id, epoch=held.epoch, stored_bytes=size)
         )
+
+
+async def devices_of(principal: Principal, host: Host, sandbox_id: str) -> dict[str, str]:
+    """By the id of the volume."""
+    call = host_pb2.GetSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
+    return {each.id: each.device for each in (await host.machines.GetSandbox(call)).sandbox.volumes}
 
 
 def hosts_given(volume: VolumeInfo) -> list[str] | None:

@@ -9,11 +9,10 @@ from stockade_gateway.hosts.registry import Host
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.model import SandboxInfo
-from stockade_gateway.volumes.attachments import Attachments, mounts
+from stockade_gateway.volumes.attachments import Attachments, devices_of, mounts
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.model import VolumeInfo
 from stockade_gateway.volumes.requests import Mount
-from stockade_protos.host.v1.host_pb2 import GetSandboxRequest
 from stockade_services.errors import StockadeError
 
 
@@ -43,8 +42,7 @@ class VolumeHook(SandboxHook):
     async def started(self, launch: Launch, host: Host) -> None:
         if not launch.spec.volumes:
             return
-        call = GetSandboxRequest(caller=launch.principal.caller, sandbox_id=launch.sandbox_id)
-        devices = {v.id: v.device for v in (await host.machines.GetSandbox(call)).sandbox.volumes}
+        devices = await devices_of(launch.principal, host, launch.sandbox_id)
         for volume in await self._catalog.of_sandbox(launch.sandbox_id):
             await self._attachments.confirm(volume, launch.sandbox_id, host, devices.get(volume.id, ""))
 

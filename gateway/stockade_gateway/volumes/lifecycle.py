@@ -136,19 +136,20 @@ class Volumes:
         await self._sandboxes.get(principal, sandbox_id)
         volume = await self.get(principal, mount.name)
         _, host = await self._access.reach(principal, sandbox_id)
-        volume = await self._attachments.reserve(principal, volume, sandbox_id, mount, host.id)
-        try:
-            message = await self._attachments.message(volume, sandbox_id)
-            call = host_pb2.AttachVolumeRequest(
-                caller=principal.caller, sandbox_id=sandbox_id, volume=message
-            )
-            answer = await host.machines.AttachVolume(call, timeout=TRANSFER_SECONDS)
-        except Exception:
-            await self._attachments.mark(volume, sandbox_id, State.DETACHING)
-            with suppress(StockadeError):  # The job tries again.
-                await self._attachments.take_back(principal, volume, sandbox_id)
-            raise
-        return await self._attachments.confirm(volume, sandbox_id, host, answer.volume.device)
+        async with self._attachments.attaching(volume.id, sandbox_id):
+            volume = await self._attachments.reserve(principal, volume, sandbox_id, mount, host.id)
+            try:
+                message = await self._attachments.message(volume, sandbox_id)
+                call = host_pb2.AttachVolumeRequest(
+                    caller=principal.caller, sandbox_id=sandbox_id, volume=message
+                )
+                answer = await host.machines.AttachVolume(call, timeout=TRANSFER_SECONDS)
+            except Exception:
+                await self._attachments.mark(volume, sandbox_id, State.DETACHING)
+                with suppress(StockadeError):  # The job tries again.
+                    await self._attachments.take_back(principal, volume, sandbox_id)
+                raise
+            return await self._attachments.confirm(volume, sandbox_id, host, answer.volume.device)
 
     async def _detach(self, principal: Principal, sandbox_id: str, name: str, force: bool) -> VolumeInfo:
         sandbox = await self._sandboxes.get(principal, sandbox_id, ended=True)

@@ -16,7 +16,7 @@ from stockade_gateway.identity.authentication import SUMMARY_SECONDS
 from stockade_gateway.keys.rotation import FinishRootRotation
 from stockade_gateway.sandboxes.jobs import ExpireSandbox, ExpireSnapshot, SettleSandbox, UndoWake
 from stockade_gateway.templates.jobs import Rebake, RemoveImage, RollOut, RunBuild, ScanGenerations, WarmHost
-from stockade_gateway.volumes.attachments import DetachVolume
+from stockade_gateway.volumes.attachments import SettleAttachment
 from stockade_gateway.volumes.host_copies import DiscardFencedCopies
 from stockade_gateway.wiring.graph import Gateway
 from stockade_services.tasks import Tasks
@@ -69,7 +69,7 @@ def _name_workers(g: Gateway) -> None:
     work(ExpireSandbox, g.power.expire)
     work(UndoWake, g.power.undo_wake)
     work(ExpireSnapshot, g.snapshot_expiry.expire)
-    work(DetachVolume, g.attachments.finish_detach)
+    work(SettleAttachment, g.attachments.finish)
     work(DiscardFencedCopies, g.host_copies.discard_fenced)
     work(DeliverOrgEgress, g.delivery.run_for_org)
     work(DeliverEgress, g.delivery.run, longest_wait=2)

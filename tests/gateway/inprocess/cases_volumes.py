@@ -1,6 +1,6 @@
 """Volumes."""
 
-from tests.gateway.inprocess.cases import case
+from tests.gateway.inprocess.cases import case, exempt
 from tests.gateway.inprocess.rig import ok
 
 VOLUMES = "SELECT id, epoch, stored_epoch FROM volumes WHERE org_id = :org"
@@ -22,16 +22,10 @@ async def delete_volume(rig, org):
     return lambda: org.delete("/v1/volumes/data")
 
 
-@case(
+exempt(
+    "The host records it, and a job brings the row into line. test_volumes.py kills it at each commit.",
     "POST /v1/sandboxes/{sandbox_id}/volumes",
-    "volume.attached",
-    "SELECT id FROM volumes JOIN volume_attachments ON id = volume_id WHERE org_id = :org AND state = 'attached'",
-    by_host=True,
 )
-async def attach_volume(rig, org):
-    ok(await org.post("/v1/volumes", json={"name": "data"}))
-    sandbox_id = await org.sandbox()
-    return lambda: org.post(f"/v1/sandboxes/{sandbox_id}/volumes", json={"name": "data"})
 
 
 @case("DELETE /v1/sandboxes/{sandbox_id}/volumes/{name}", "volume.stored", VOLUMES)

@@ -141,7 +141,7 @@ class Hostd(Service):
         self.name, self.auditd, self.snapshotd = name, auditd, snapshotd
         self.sandboxes, self.specs, self.baked, self._revision = {}, {}, set(), 0
 
-    def record(self, caller, name, sandbox_id, reason="", about="sandbox", **details):
+    def record(self, caller, name, sandbox_id, /, reason="", about="sandbox", **details):
         self.auditd.add(
             new_event(name, caller, action=name, resource=(about, sandbox_id), reason=reason, details=details)
         )

@@ -1,7 +1,11 @@
 """Detaches, receipts and restores of volumes."""
 
+import itertools
+
+from stockade_protos.host.v1 import host_pb2
 from stockade_services.errors import Unavailable
 from tests.gateway.inprocess.cases_volumes import attached
+from tests.gateway.inprocess.faults import killed_at
 from tests.gateway.inprocess.rig import ok, running_rig, until
 
 
@@ -13,6 +17,24 @@ async def test_a_detach_that_failed_is_finished_by_a_job(rig, org):
     await until(lambda: rig.events("volume.stored", org), "the job")
     assert ok(await org.get("/v1/volumes/data"))["attachments"] == []
     assert ok(await org.get(path.removesuffix("/volumes/data")))["volumes"] == []
+
+
+async def test_an_attach_that_is_cut_short_ends_as_its_host_has_it(rig, org):
+    outcomes = set()
+    for commit, after in itertools.product((1, 2, 3), (False, True)):
+        volume = ok(await org.post("/v1/volumes", json={"name": f"{commit}{after}"}))["id"]
+        sandbox_id = await org.sandbox()
+        with killed_at(rig.store.engine, commit, after=after):
+            await org.post(f"/v1/sandboxes/{sandbox_id}/volumes", json={"name": volume})
+        if recorded := bool(await rig.events("volume.attached", org, volume)):
+            rig.host.update(sandbox_id, volumes=[host_pb2.AttachedVolume(id=volume)])
+        await rig.sql("UPDATE jobs SET due_at = created_at WHERE kind = 'settle_attachment'")
+        rig.store.jobs_committed.set()
+        await rig.settled()
+        states = [held["state"] for held in ok(await org.get(f"/v1/volumes/{volume}"))["attachments"]]
+        assert states == ["attached"] * recorded
+        outcomes.add(recorded)
+    assert outcomes == {False, True}
 
 
 async def test_a_receipt_waits_only_for_hosts_that_had_the_volume():
