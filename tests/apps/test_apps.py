@@ -183,6 +183,16 @@ def test_an_app_comes_back_after_its_process_or_its_machine_dies(stack, org, app
 
 
 @pytest.mark.soak
+def test_an_app_that_hangs_gets_a_new_machine(stack, org, app):
+    apps = org[1].apps
+    first = apps.get("site").sandbox_id
+    org[1].sandboxes.get(first).exec("pkill -STOP -x busybox").check()
+    eventually(lambda: apps.get("site").sandbox_id not in (None, first), "a new machine", 180)
+    hang = stack.wait_for_event("app.unresponsive", org[0].api_key, resource=app["id"])
+    assert (hang["details"]["sandbox_id"], get(app["url"]).text) == (first, "one")
+
+
+@pytest.mark.soak
 def test_a_deploy_outlives_its_gateway_and_the_app_then_sleeps_and_wakes(stack, org, app, repository):
     apps = org[1].apps
     repository.commit({"index.html": "four", "build.sh": "echo building; sleep 2"})
