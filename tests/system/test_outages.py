@@ -1,6 +1,8 @@
+import json
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 
 import pytest
@@ -77,3 +79,28 @@ def test_only_an_unused_sandbox_is_reaped_as_idle(stack, new_sandbox):
     destroyed = stack.wait_for_event("sandbox.destroyed", resource=sandbox.id)
     assert destroyed["outcome"]["reason"] == "idle"
     assert datetime.fromisoformat(destroyed["occurred_at"]).timestamp() > used_until
+
+
+def test_a_gateway_that_is_killed_among_revocations_leaves_none_unrecorded(stack):
+    org, client = stack.new_org()
+    keys = [client.keys.create(f"key {number}") for number in range(40)]
+    with ThreadPoolExecutor(8) as pool:
+        calls = [pool.submit(stack.request, "DELETE", f"/v1/keys/{key.id}", org.api_key) for key in keys]
+        calls[10].result()
+        with stack.without("gateway", kill=True):
+            wait(calls)
+    revoked = {key.id for key in client.keys.list() if key.revoked_at}
+    assert 0 < len(revoked) < len(keys)
+    assert {event["resource"]["id"] for event in stack.events(org.api_key, event="key.revoked")} == revoked
+
+
+def test_status_shows_a_job_that_keeps_failing(stack, sandbox):
+    def failing():
+        return json.loads(stack.cli("status", "--json").stdout)["failing_jobs"]
+
+    snapshot = sandbox.snapshot()
+    with stack.without("snapshotd"):
+        receipt = stack.client.snapshots.delete(snapshot.id)
+        eventually(lambda: any(receipt in job["arguments"] for job in failing()), "the job to fail")
+    stack.client.deletions.wait(receipt)
+    eventually(lambda: not any(receipt in job["arguments"] for job in failing()), "the job to go")

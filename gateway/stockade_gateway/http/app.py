@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.routing import iter_route_contexts
+from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection
@@ -34,7 +34,6 @@ def build_app(
         docs_url=None,  # These two pages would load scripts from elsewhere.
         redoc_url=None,
         redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
         middleware=[
             Middleware(Requests, request_log),
             Middleware(Timed),
@@ -48,8 +47,11 @@ def build_app(
             405: _wrong_method,
         },
     )
-    for router in routers:
-        app.include_router(router)
+    # Taken as they are: `include_router` would analyse each route a second time, which takes a second.
+    for route in (route for router in routers for route in router.routes):
+        if isinstance(route, APIRoute):
+            route.operation_id = route.name
+        app.router.routes.append(route)
     generate = app.openapi
     app.openapi = cache(lambda: _with_our_errors(generate()))  # type: ignore[method-assign]
     return app
