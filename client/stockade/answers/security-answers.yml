@@ -780,11 +780,13 @@
 - id: sign-out-records
   asked_as:
     - Are sign-outs logged?
-  short: "No"
+  short: "Yes"
   answer: >
-    Sign-ins, failed attempts and actions are recorded with their source address, but signing out of the
-    console has no event of its own.
-  checks: [key-sign-in]
+    Signing in to the console, signing out, failed attempts and actions are recorded with their source
+    address.
+  caveats:
+    - A session that merely expires leaves no record of its end.
+  checks: [same-release, passes:complete-logging]
   evidence: [stockade_gateway/console]
   last_verified: 2026-12-30
 
@@ -826,8 +828,8 @@
     An organisation's log is read only with one of its keys that has the audit scope. Each request, export
     and evidence pack is recorded with the key that made it.
   caveats:
-    - An operator's platform-wide pack shows sampled records, and that is logged. The owner of the
-      database can read it directly, and that is not.
+    - An operator's platform-wide pack holds the period's security records, and that is logged. The owner of
+      the database can read the log directly, and that is not.
   customer: Decide who holds the audit scope.
   checks: [same-release, passes:complete-logging]
   evidence: [stockade_auditd]

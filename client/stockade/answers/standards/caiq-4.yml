@@ -53,7 +53,7 @@ questions:
     answer: change-control
     short: "Yes"
     checks: ["tests-required"]
-    note: The branch also requires automated tests to pass.
+    note: The deployed branch requires automated tests to pass.
   CCC-03.1: {wording: "c87e1163a8397475", by: both, answer: change-control, short: "Yes"}
   CCC-04.1: {wording: "ca4d3314aee36e92", by: platform, answer: baselines, short: "Yes"}
   CCC-05.1: {wording: "a3a1555b7b876d00", by: company}

@@ -75,7 +75,7 @@ questions:
   AAAI-06: {wording: "a94be52d97b98ce4", by: company}
   AAAI-07: {wording: "6319768426e4a76e", by: platform, answer: hard-coded-credentials, short: "No"}
   AAAI-08: {wording: "0c1ee6e142dba14f", by: both, answer: credential-storage, short: "No"}
-  AAAI-09: {wording: "ac21dab100312e57", by: platform, answer: sign-out-records, short: "No"}
+  AAAI-09: {wording: "ac21dab100312e57", by: platform, answer: sign-out-records, short: "Yes"}
   AAAI-10: {wording: "7d5638731d648b1b", by: platform, answer: security-logging}
   AAAI-11: {wording: "9ad84f72ee50ee6d", by: platform, answer: log-protection, short: "Yes"}
   AAAI-12: {wording: "987dadf7448a9b37", by: platform, answer: federation, short: "No"}
