@@ -13,7 +13,7 @@ TEST_TOOLS := actionlint buf minio-server osv-scanner
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup test soak test-firecracker test-systemd lint generate packages test-packages test-setup
+.PHONY: run setup check test soak test-firecracker test-systemd lint generate packages test-packages test-setup
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
 	@tools/demo.sh
@@ -21,6 +21,10 @@ run: packages .venv/runtime ## Set up, run an example in a microVM, print and ve
 setup: packages .venv/runtime ## Install the system packages and .venv, and build the images.
 	stockade firecracker install --if-kvm
 	python -m stockade_guest.images build base code-interpreter
+
+check: test-setup ## Lint, and every test that needs no guest.
+	@$(MAKE) --no-print-directory lint
+	python -m pytest --numprocesses 2 --dist loadgroup -m 'not soak and not guest' $(PYTEST_ARGS)
 
 test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
