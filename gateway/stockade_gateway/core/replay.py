@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from stockade_gateway.core.principal import Principal
 
@@ -29,6 +29,9 @@ already reflect. No host is connected and no job runs yet. A restore that is cut
 
 
 class Replayer:
+    of_any_status: ClassVar[frozenset[str]] = frozenset()
+    """Events that are replayed even if they are not `completed`."""
+
     def handlers(self) -> Mapping[str, Handler]:
         """By the name of the event."""
         raise NotImplementedError

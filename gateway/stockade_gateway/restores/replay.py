@@ -111,13 +111,14 @@ class Replay:
     async def _events(
         self, system: Principal, names: Iterable[str], since: datetime | None
     ) -> AsyncIterator[Logged]:
+        always = {name for replayer in self._replayers for name in replayer.of_any_status}
         request = ListEventsRequest(caller=system.caller)
         request.filter.events.extend(sorted(names))
         if since:
             request.filter.from_time.FromDatetime(since - CLOCK_MARGIN)
         async for reply in LogServiceStub(self._peers.channel("auditd")).ListEvents(request):
             for event in map(json.loads, reply.lines.splitlines()):
-                if event["outcome"]["status"] == "completed":
+                if event["outcome"]["status"] == "completed" or event["event"] in always:
                     yield event
 
 

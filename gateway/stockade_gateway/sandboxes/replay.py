@@ -23,11 +23,14 @@ class SandboxReplay(Replayer):
     _snapshots: Snapshots
     _unreachable: dict[str, tuple[Principal, bool]] = field(default_factory=dict)
 
+    of_any_status = frozenset({"sandbox.destroyed", "sandbox.woken", "sandbox.wake_failed"})
+
     def handlers(self) -> Mapping[str, Handler]:
         return {
             "sandbox.destroyed": self._sandbox_destroyed,
             "sandbox.hibernated": self._sandbox_moved,
             "sandbox.woken": self._sandbox_moved,
+            "sandbox.wake_failed": self._wake_failed,
             "snapshot.deleted": self._snapshot_deleted,
             "snapshot.kept": self._snapshot_kept,
         }
@@ -76,6 +79,13 @@ class SandboxReplay(Replayer):
             self._unreachable[sandbox_id] = system, asleep
         elif not asleep:
             self._unreachable.pop(sandbox_id, None)
+        return False
+
+    async def _wake_failed(self, _: Principal, event: Logged) -> bool:
+        """It is still in its image, which is lost only if the database does not know it."""
+        image = await self._snapshots.row(str(event["details"].get("snapshot_id")))
+        if image and image.status == SnapshotStatus.READY:
+            self._unreachable.pop(event["resource"]["id"], None)
         return False
 
     async def _snapshot_deleted(self, system: Principal, event: Logged) -> bool:

@@ -18,6 +18,7 @@ from tests.gateway.inprocess.channel import Service
 
 RUNNING, PAUSED = host_pb2.SANDBOX_STATE_RUNNING, host_pb2.SANDBOX_STATE_PAUSED
 HIBERNATED, DESTROYED = host_pb2.SANDBOX_STATE_HIBERNATED, host_pb2.SANDBOX_STATE_DESTROYED
+_STATUSES = {"sandbox.created": "started", "sandbox.woken": "started", "sandbox.wake_failed": "failed"}
 
 
 class Auditd(Service):
@@ -142,8 +143,17 @@ class Hostd(Service):
         self.sandboxes, self.specs, self.baked, self._revision = {}, {}, set(), 0
 
     def record(self, caller, name, sandbox_id, /, reason="", about="sandbox", **details):
+        status = _STATUSES.get(name, "failed" if reason in ("crashed", "create_failed") else "completed")
         self.auditd.add(
-            new_event(name, caller, action=name, resource=(about, sandbox_id), reason=reason, details=details)
+            new_event(
+                name,
+                caller,
+                action=name,
+                resource=(about, sandbox_id),
+                status=status,
+                reason=reason,
+                details=details,
+            )
         )
 
     def update(self, sandbox_id, **fields):

@@ -1,5 +1,6 @@
 """A restore loosens nothing of who may do what, and says what it could not bring back."""
 
+from stockade_gateway.core.principal import Principal
 from tests.gateway.inprocess.rig import ok, running_rig
 
 
@@ -63,3 +64,20 @@ async def test_keys_that_were_replaced_are_replaced_again(kms):
         assert (after[0]["customer_managed"], after[0]["root_key_id"]) == (True, key)
         assert [one["org_key_version"] for one in after] == [2, 2, 1]
         assert after[2]["root_key_id"] != before[2]["root_key_id"]
+
+
+async def test_a_sandbox_that_woke_or_crashed_since_has_ended_and_one_whose_wake_failed_has_not(rig, org):
+    woken, unwoken, crashed = [await org.sandbox() for _ in range(3)]
+    for sandbox in (woken, unwoken):
+        ok(await org.post(f"/v1/sandboxes/{sandbox}/hibernate"))
+    await rig.settled()
+    backup, system = rig.backup(), Principal.system(org.id, org.slug).caller
+    ok(await org.post(f"/v1/sandboxes/{woken}/wake"))
+    for event in ("sandbox.woken", "sandbox.wake_failed"):
+        rig.host.record(system, event, unwoken, snapshot_id=rig.host.sandboxes[unwoken].hibernated_as)
+    rig.host.record(system, "sandbox.destroyed", crashed, "crashed")
+    del rig.host.sandboxes[crashed]
+
+    assert [woken in sentence for sentence in await rig.restore(backup)] == [True]
+    assert [one["id"] for one in ok(await org.get("/v1/sandboxes"))] == [unwoken]
+    assert len(await rig.events("sandbox.destroyed", resource=crashed)) == 1
