@@ -23,7 +23,7 @@ from stockade_services.errors import Corrupt
 from stockade_services.events import new_event, system_caller
 from stockade_services.tasks import Tasks
 
-MIGRATIONS = [Path(__file__).parent / folder for folder in ("migrations", "evidence/migrations")]
+MIGRATIONS = [Path(__file__).parent / folder / "migrations" for folder in ("", "evidence", "witnesses")]
 
 
 class Auditd:

@@ -5,6 +5,7 @@ from cryptography.hazmat.backends.openssl import backend
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.records import PERMANENT
 from stockade_evidence.controls.thresholds import Thresholds
+from stockade_evidence.entry import PLATFORM_LOG
 from stockade_services.events import new_event, system_caller
 
 
@@ -19,6 +20,9 @@ async def record_configuration(auditd: Auditd, thresholds: Thresholds) -> None:
             "location": settings.archive_location,
             "object_lock": settings.archive_object_lock,
         },
+        "witnesses": [
+            witness.key for witness in settings.witnesses if not witness.logs or PLATFORM_LOG in witness.logs
+        ],
         "signature_algorithms": [key.algorithm for key in (await auditd.notary.chain()).keys],
         "crypto_library": backend.openssl_version_text(),
     }

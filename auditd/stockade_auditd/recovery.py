@@ -88,10 +88,12 @@ class _Recovery:
         self._trust = trust
 
     async def run(self, log: str, chain: KeyChain | None) -> Recovered:
-        restored = (await self._auditd.trees.head(log)).size
+        head = await self._auditd.trees.head(log)
+        restored = head.size
         origin, newest, loss = self._auditd.notary.origin(log), None, "archive_missing"
         if chain:
-            published = await self._archive.published(log, self._trust, chain)
+            ours = Checkpoint(origin, head.size, head.root())
+            published = await self._archive.published(log, ours, self._trust, chain)
             # One of an origin that has already been ended binds nothing.
             binding = [checkpoint for checkpoint in published.checkpoints if checkpoint.origin >= origin]
             newest = binding[-1] if binding else None

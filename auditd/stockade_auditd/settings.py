@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
+from stockade_auditd.witnesses.settings import WitnessSettings
 from stockade_services.aws import AwsAccess
 from stockade_services.config import ServiceSettings
 from stockade_services.events import Retention
@@ -51,6 +52,10 @@ class Settings(ServiceSettings):
     segment_entries: int = Field(default=10_000, ge=1, le=1_000_000)
     segment_seconds: Seconds = 3600
     """A segment closes when it is full, or when its first entry is this old."""
+
+    witnesses: tuple[WitnessSettings, ...] = ()
+    witness_seconds: Seconds = 60
+    """How often a log that has grown is sent to its witnesses."""
 
     webhook_retry_seconds: Seconds = 1
     """The wait after a first failed delivery. It doubles with each, up to ten minutes."""

@@ -1,5 +1,8 @@
 """Builds each of auditd's features, and names its servicer and its loops."""
 
+from stockade_protos.audit.v1.witness_pb2_grpc import add_WitnessServiceServicer_to_server
+
+from stockade_auditd.archive.checking import CHECK_SECONDS, ArchiveCheck
 from stockade_auditd.archive.publishing import Archive
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.configuration import record_configuration
@@ -12,8 +15,10 @@ from stockade_auditd.rpc.ingest import IngestServicer
 from stockade_auditd.rpc.log import LogServicer
 from stockade_auditd.rpc.retention import RetentionServicer
 from stockade_auditd.rpc.webhooks import WebhookServicer
+from stockade_auditd.rpc.witnesses import WitnessServicer
 from stockade_auditd.webhooks.delivery import POLL_SECONDS, Courier
 from stockade_auditd.webhooks.registry import Webhooks
+from stockade_auditd.witnesses.witnesses import Witnesses
 from stockade_protos.audit.v1.evidence_pb2_grpc import add_EvidenceServiceServicer_to_server
 from stockade_protos.audit.v1.ingest_pb2_grpc import add_IngestServiceServicer_to_server
 from stockade_protos.audit.v1.log_pb2_grpc import add_LogServiceServicer_to_server
@@ -39,6 +44,12 @@ async def wire(auditd: Auditd, server: Server) -> None:
     auditd.notary.on_release = archive.note_release
     tasks.every(settings.archive_seconds, archive.update, name="archive")
     auditd.last_steps.append(archive.flush)
+    tasks.every(CHECK_SECONDS, ArchiveCheck(auditd).run_daily, name="archive-check")
+
+    witnesses = Witnesses(auditd)
+    add_WitnessServiceServicer_to_server(WitnessServicer(auditd, witnesses), server.grpc)
+    for submitter in witnesses.submitters:
+        tasks.every(settings.witness_seconds, submitter.update, name="witness")
 
     add_RetentionServiceServicer_to_server(RetentionServicer(auditd), server.grpc)
     tasks.every(settings.expiry_seconds, lambda: expire(auditd), name="expiry")

@@ -18,6 +18,8 @@ from stockade_evidence.note import MAX_NOTE_CHARACTERS, Note
 from stockade_evidence.recompute import ASSESSMENT, PAGE, TRACES, recompute
 from stockade_evidence.report import Report
 from stockade_evidence.trace import verify_trace
+from stockade_evidence.witnessing.checking import check_pack
+from stockade_evidence.witnessing.policy import Policy
 
 MANIFEST = "MANIFEST"
 MAX_BYTES = 16 << 30
@@ -58,10 +60,12 @@ def unpack(archive: Path | IO[bytes], directory: Path) -> None:
         raise VerificationError(f"it is damaged: {error}") from None
 
 
-def verify_pack(path: Path, trust: Trust, exports: Sequence[Path] = ()) -> Report:
+def verify_pack(
+    path: Path, trust: Trust, exports: Sequence[Path] = (), policy: Policy | None = None
+) -> Report:
     """`path` is a directory or a zip. With exports of its logs, it also shows that nothing was left out."""
     if path.is_dir():
-        return _verify_directory(path, trust, exports)
+        return _verify_directory(path, trust, exports, policy)
     with TemporaryDirectory() as directory:
         try:
             unpack(path, Path(directory))
@@ -69,10 +73,12 @@ def verify_pack(path: Path, trust: Trust, exports: Sequence[Path] = ()) -> Repor
             report = Report("pack")
             report.fail("unreadable", f"{path} is not a pack: {error}")
             return report
-        return _verify_directory(Path(directory), trust, exports)
+        return _verify_directory(Path(directory), trust, exports, policy)
 
 
-def _verify_directory(directory: Path, trust: Trust, exports: Sequence[Path]) -> Report:
+def _verify_directory(
+    directory: Path, trust: Trust, exports: Sequence[Path], policy: Policy | None
+) -> Report:
     report = Report("pack")
     try:
         title, listed = _read_manifest(directory, trust, report)
@@ -94,6 +100,8 @@ def _verify_directory(directory: Path, trust: Trust, exports: Sequence[Path]) ->
             report.fail("altered", f"{name} was changed")
     if not report.faults:
         _check_contents(directory, title, sorted(listed), trust, exports, report)
+    if policy and not report.faults:
+        check_pack(directory, policy, report)
     return report
 
 

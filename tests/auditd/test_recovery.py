@@ -107,7 +107,7 @@ async def test_a_checkpoint_that_it_cannot_reach_ends_the_origin_and_the_loss_is
 
 
 @pytest.mark.parametrize("harm", ["entries_lost", "archive_damaged", "archive_missing"])
-async def test_it_takes_nothing_from_an_archive_that_is_damaged_or_gone(site, harm):
+async def test_it_takes_nothing_unproved_from_an_archive_that_is_damaged_or_gone(site, harm):
     async with site.open("live") as book:
         await book.add(event(resource="true"), event(resource="true"))
         await book.archive.update()
@@ -122,7 +122,8 @@ async def test_it_takes_nothing_from_an_archive_that_is_damaged_or_gone(site, ha
         shutil.rmtree(site.bucket)
     async with site.open("restored") as book:
         result = await outcome(book)
-        assert (result.caught_up, result.loss) == (0, harm)
+        # The copy in checkpoints/ still proves the entries when only `newest` is damaged.
+        assert (result.caught_up, result.loss) == (2 * (harm == "archive_damaged"), harm)
         assert (await site.verify(book)).origin == result.origin != f"log.test/{ORG}"
 
 

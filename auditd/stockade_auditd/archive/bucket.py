@@ -1,12 +1,15 @@
 """The archive's object store, from async code, with Object Lock where it is configured."""
 
 import asyncio
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
+from stockade_auditd.archive.checkpoints import Archived, read
 from stockade_auditd.clock import from_ms, now_ms
 from stockade_auditd.settings import Settings
 from stockade_services.errors import NotFound
 from stockade_services.objects import ObjectStore, open_store
+from stockade_services.objects.store import StoredVersion
 
 _SHORTEST_LOCK_MS = 2000
 
@@ -40,6 +43,12 @@ class Bucket:
 
     async def keys(self, prefix: str) -> list[str]:
         return await asyncio.to_thread(lambda: [stored.key for stored in self._store.scan(prefix)])
+
+    async def checkpoints(
+        self, prefix: str, choose: Callable[[list[StoredVersion]], Iterable[StoredVersion]]
+    ) -> list[Archived]:
+        """Of all versions under the prefix, those that `choose` picks."""
+        return await asyncio.to_thread(lambda: read(self._store, choose(list(self._store.versions(prefix)))))
 
     async def purge(self, key: str) -> None:
         """Remove an object with all its versions."""

@@ -17,8 +17,16 @@ class Layout:
     def newest(self, log: str = "") -> str:
         return f"{self.name}/newest/{log}"
 
+    @staticmethod
+    def checkpoints(origin: str) -> str:
+        return f"{origin}/checkpoints/"
+
     def checkpoint(self, origin: str, size: int) -> str:
-        return f"{origin}/checkpoints/{size:012}"
+        return f"{self.checkpoints(origin)}{size:012}"
+
+    @staticmethod
+    def origin_of(checkpoint_key: str) -> str:
+        return checkpoint_key.rpartition("/checkpoints/")[0]
 
     def segment_folder(self, log: str, start: int) -> str:
         return f"{self.name}/{log}/segments/{start:012}/"
@@ -42,6 +50,6 @@ class Layout:
 
     @staticmethod
     def number(key: str) -> int:
-        """The start or size in an open object's name."""
+        """The start or size in an object's name."""
         digits = key.rpartition("/")[2].partition(".")[0]
         return int(digits) if digits.isdecimal() else -1

@@ -16,6 +16,7 @@ from stockade_evidence.checkpoint import Checkpoint
 from stockade_evidence.entry import MAX_LINE_BYTES, Entry, Json, parse_object
 from stockade_evidence.errors import VerificationError
 from stockade_evidence.keys import KEY_FILE, ROTATIONS_FILE, KeyChain, Trust
+from stockade_services.objects.store import StoredVersion
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,14 @@ class Retrieval:
             key.removeprefix(at).partition("/")[0] for at in prefixes for key in await self._bucket.keys(at)
         }
 
-    async def published(self, log: str, trust: Trust, chain: KeyChain) -> Published:
+    async def published(self, log: str, restored: Checkpoint, trust: Trust, chain: KeyChain) -> Published:
         released = filter(Layout.is_checkpoint, await self._bucket.keys(self._layout.open(log)))
+        unlocked = [await self._bucket.get(key) for key in (self._layout.newest(log), *released)]
+        notes = [note.decode(errors="replace") for note in unlocked if note is not None]
         found, damaged = [], False
-        for key in (self._layout.newest(log), *released):
-            if (note := await self._bucket.get(key)) is None:
-                continue
+        for note in (*notes, *await self._furthest(log, restored)):
             try:
-                checkpoint, _ = trust.check_checkpoint(note.decode(errors="replace"), chain)
+                checkpoint, _ = trust.check_checkpoint(note, chain)
             except VerificationError:
                 damaged = True
                 continue
@@ -65,6 +66,20 @@ class Retrieval:
                 damaged = True
         latest = max((checkpoint.origin for checkpoint in found), default="")
         return Published(sorted((c for c in found if c.origin == latest), key=lambda c: c.size), damaged)
+
+    async def _furthest(self, log: str, restored: Checkpoint) -> list[str]:
+        """The last in `checkpoints/`, which a lock keeps even if `newest/` was deleted or put back."""
+
+        def place(version: StoredVersion) -> tuple[str, int]:
+            return Layout.origin_of(version.key), Layout.number(version.key)
+
+        def last(versions: list[StoredVersion]) -> list[StoredVersion]:
+            later = [each for each in versions if place(each) > (restored.origin, restored.size)]
+            return [max(later, key=place)] if later else []
+
+        first_origin = f"{self._layout.name}/{log}"
+        prefixes = (Layout.checkpoints(first_origin), f"{first_origin}.")
+        return [each.note for prefix in prefixes for each in await self._bucket.checkpoints(prefix, last)]
 
     async def segments(self, log: str, start: int) -> AsyncIterator[tuple[range, dict[str, int]]]:
         """The closed segments that follow on from `start`, and when each of their classes expires."""

@@ -20,6 +20,7 @@ from stockade_auditd.evidence.settings import EvidenceSettings
 from stockade_auditd.evidence.standings import INTERVAL_ENTRIES, Standings
 from stockade_auditd.records import log_of, tenant_of
 from stockade_auditd.signing import SignedCheckpoint
+from stockade_auditd.witnesses.witnesses import Witnesses
 from stockade_evidence import pack
 from stockade_evidence.controls.period import DRAWN, PACKED
 from stockade_evidence.controls.record import Window
@@ -54,6 +55,7 @@ class Evidence:
     def __init__(self, auditd: Auditd, settings: EvidenceSettings) -> None:
         self._auditd = auditd
         self._settings = settings
+        self._witnesses = Witnesses(auditd)
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._read_to: dict[str, int] = {}
         self._drafts = auditd.settings.state / "drafts"
@@ -92,6 +94,7 @@ class Evidence:
                 ]
                 await self._auditd.appender.record(drawn, *told)
                 assessed = await self._assess(directory, log, window, drawn.event_id, logs)
+                await self._witnesses.add_to_pack(directory, assessed.heads, window)
                 await self._complete(directory, caller, assessed)
                 await asyncio.to_thread(write_zip, directory, archive)
             made = {"sha256": await asyncio.to_thread(_sha256, archive), "results": assessed.results}

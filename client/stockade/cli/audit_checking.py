@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -23,18 +24,22 @@ from stockade_evidence.sample import Draw
 from stockade_evidence.textfiles import read_text
 from stockade_evidence.trace import verify_trace
 from stockade_evidence.watch import Witness
+from stockade_evidence.witnessing.checking import FACT, verify_witnessed_export
+from stockade_evidence.witnessing.policy import Policy
 
 UNREACHABLE = 4
 NOT_PROVED = (
     "This shows that nothing changed after it was signed. It does not show that all that happened was logged."
 )
-NO_EARLIER_CHECKPOINT = "Whoever holds the key could have signed a rewritten log: --since exposes that."
+NO_EARLIER_CHECKPOINT = (
+    "Whoever holds the key could have signed a rewritten log: --since or --policy exposes that."
+)
 UNAUTHENTICATED = (
     "The only key that vouches for this came with it, so anyone could have made it. "
     "Get the key from the operator by another way, and give it with --key or `stockade audit pin`."
 )
 
-_OF_PACK = ("recomputed", "results", "held_to_exports")
+_OF_PACK = ("recomputed", "results", "held_to_exports", FACT)
 
 Platform = Annotated[
     bool, typer.Option("--platform", help="The platform's own log. Needs an operator's key.")
@@ -75,9 +80,27 @@ def describe(report: Report) -> str:
     lines += [f"  {fault}" for fault in report.faults]
     if report.kind == "pack" and not report.faults:
         lines += _recomputed(report)
+    lines += describe_dating(report)
     if report.verdict == "unauthenticated":
         lines.append(UNAUTHENTICATED)
     return "\n".join(map(printable, lines))
+
+
+def describe_dating(report: Report) -> list[str]:
+    lines = []
+    for origin, facts in report.facts.get(FACT, {}).items():
+        if not facts["fixed_until"]:
+            lines.append(f"NOT WITNESSED: {origin}. Its operator could have rewritten it.")
+            continue
+        wait = timedelta(seconds=facts["longest_wait_seconds"])
+        lines.append(
+            f"The history of {origin} is fixed up to {facts['fixed_until']} "
+            f"({facts['fixed_entries']:,} entries), by {', '.join(facts['witnesses'])}. "
+            f"No entry was open to rewriting for longer than {wait}."
+        )
+        if facts.get("whole_period") is False:
+            lines.append("  The rest of the period is NOT WITNESSED. Make the pack again once it has been.")
+    return lines
 
 
 def _recomputed(report: Report) -> list[str]:
@@ -127,21 +150,34 @@ def verify(
             help="For a pack: a later export of a log that it relies on, to show that it left nothing out.",
         ),
     ] = None,
+    policy_file: Annotated[
+        Path | None,
+        typer.Option("--policy", metavar="FILE", help="Which witnesses must vouch for it, and how many."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check evidence offline. Exits 0 if it is verified, 1 on a fault, 3 if no trusted key signed it."""
     trust = load_trust(key)
+    with usable("--policy"):
+        policy = Policy.parse(read_text(policy_file)) if policy_file else None
+    if policy and policy.logs:
+        trust = keys.Trust((*(trust.keys if key else ()), *policy.log_keys()), required=True)
     earlier = read_checkpoint(since, "--since") if since else None
     path = path.parent if path.name == EVENTS_FILE else path
     if exports and not is_pack(path):
         raise typer.BadParameter("Only a pack can be held to an export.", param_hint="--export")
-    if path.is_dir() and not is_pack(path):
+    if path.is_dir() and not is_pack(path) and policy:
+        with progress("Verifying"):
+            report = verify_witnessed_export(path, trust, policy, earlier)
+    elif path.is_dir() and not is_pack(path):
         report = check_export(path, trust, earlier)
     elif earlier:
         raise typer.BadParameter("Only a whole export can be held to a checkpoint.", param_hint="--since")
     elif is_pack(path):
         with progress("Recomputing"):
-            report = verify_pack(path, trust, exports or ())
+            report = verify_pack(path, trust, exports or (), policy)
+    elif policy:
+        raise typer.BadParameter("Only an export or a pack has cosignatures.", param_hint="--policy")
     else:
         report = _check_trace_file(path, trust)
     if as_json:
@@ -149,7 +185,10 @@ def verify(
     else:
         print(describe(report))
         if report.verdict == "verified":
-            print(NOT_PROVED + ("" if earlier or report.kind != "export" else f"\n{NO_EARLIER_CHECKPOINT}"))
+            print(
+                NOT_PROVED
+                + ("" if earlier or policy or report.kind != "export" else f"\n{NO_EARLIER_CHECKPOINT}")
+            )
     raise typer.Exit(EXIT_CODES[report.verdict])
 
 

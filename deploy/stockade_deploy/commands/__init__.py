@@ -14,6 +14,7 @@ _PANELS = {
         "doctor": ("install:doctor", "Check this host, with a remedy for each finding."),
         "bench": ("bench:bench", "Measure what the services add to the bare VMM."),
         "backup": ("backup:app", "Back up, test and restore the databases and keys."),
+        "archive": ("archive:app", "Hold an export to the checkpoints in the log's archive."),
         "certs": ("certs:app", "Issue and rotate a fleet's certificates."),
         "gate": ("gate:gate", "Classify a change, and demand its security impact record."),
     },

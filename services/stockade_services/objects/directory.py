@@ -4,12 +4,12 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from stockade_services.errors import AlreadyExists, InvalidArgument, NotFound, Unavailable
 from stockade_services.files import full_disk_is_an_error, link_or_copy, sync
-from stockade_services.objects.store import StoredObject, check_key, check_prefix
+from stockade_services.objects.store import StoredObject, StoredVersion, check_key, check_prefix
 
 # No key has this character. An unfinished write is named after its key, so that a purge takes it too.
 _UNFINISHED = "~"
@@ -57,6 +57,15 @@ class DirectoryStore:
             if _UNFINISHED not in key:
                 with suppress(FileNotFoundError):
                     yield StoredObject(key, (self._root / key).stat().st_size)
+
+    def versions(self, prefix: str) -> Iterator[StoredVersion]:
+        for stored in self.scan(prefix):
+            with suppress(FileNotFoundError):
+                changed = datetime.fromtimestamp((self._root / stored.key).stat().st_mtime, UTC)
+                yield StoredVersion(stored.key, None, changed, current=True)
+
+    def get_version(self, version: StoredVersion, length: int) -> tuple[bytes, datetime | None]:
+        return self.get(version.key, 0, length), None
 
     def remnants(self, prefix: str) -> int:
         return len(self._names(prefix))

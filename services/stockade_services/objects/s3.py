@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from urllib3.exceptions import HTTPError
 
 from stockade_services.aws import AwsAccess, aws_client
 from stockade_services.errors import AlreadyExists, DiskFull, NotFound, Unavailable
-from stockade_services.objects.store import StoredObject, check_key, check_prefix
+from stockade_services.objects.store import StoredObject, StoredVersion, check_key, check_prefix
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -72,6 +72,31 @@ class S3Store:
             for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix):
                 for item in page.get("Contents", []):
                     yield StoredObject(item["Key"].removeprefix(self._prefix), item["Size"])
+
+    def versions(self, prefix: str) -> Iterator[StoredVersion]:
+        check_prefix(prefix)
+        under, skip = self._prefix + prefix, len(self._prefix)
+        with self._translated(prefix):
+            with _if_implemented():
+                pages = self._client.get_paginator("list_object_versions")
+                for page in pages.paginate(Bucket=self._bucket, Prefix=under):
+                    for item in page.get("Versions", []):
+                        key, at = item["Key"][skip:], item["LastModified"]
+                        yield StoredVersion(key, item["VersionId"], at, item["IsLatest"])
+                return
+            for listed in self._client.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=under
+            ):
+                for found in listed.get("Contents", []):
+                    yield StoredVersion(found["Key"][skip:], None, found["LastModified"], current=True)
+
+    def get_version(self, version: StoredVersion, length: int) -> tuple[bytes, datetime | None]:
+        which: dict[str, Any] = {"VersionId": version.id} if version.id else {}
+        with self._translated(version.key):
+            answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + version.key, **which)
+            with closing(answer["Body"]) as body:
+                locked = answer.get("ObjectLockMode") == "COMPLIANCE"
+                return body.read(length), answer["ObjectLockRetainUntilDate"] if locked else None
 
     def remnants(self, prefix: str) -> int:
         with self._translated(prefix):

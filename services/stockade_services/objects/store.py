@@ -17,6 +17,16 @@ class StoredObject:
     size: int
 
 
+@dataclass(frozen=True)
+class StoredVersion:
+    key: str
+    id: str | None
+    """None in a store that keeps no versions."""
+    stored_at: datetime
+    current: bool
+    """False if a later version or a delete marker hides it."""
+
+
 class ObjectStore(Protocol):
     """Calls block: from async code use `asyncio.to_thread`.
 
@@ -46,6 +56,12 @@ class ObjectStore(Protocol):
 
     def scan(self, prefix: str = "") -> Iterator[StoredObject]:
         """Yield the current objects whose keys start with `prefix`, in the order of their keys."""
+
+    def versions(self, prefix: str) -> Iterator[StoredVersion]:
+        """Yield every version that the store keeps of the objects under a prefix."""
+
+    def get_version(self, version: StoredVersion, length: int) -> tuple[bytes, datetime | None]:
+        """Read its first bytes, and until when it is locked in compliance mode."""
 
     def remnants(self, prefix: str) -> int:
         """Count all that is under a prefix: objects, old versions, delete markers, unfinished uploads."""

@@ -1,0 +1,1 @@
+"""Asks witnesses to cosign each log's checkpoints, and keeps what they and customers' witnesses give."""
