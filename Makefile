@@ -7,9 +7,12 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
-TEST_PACKAGES := chromium cpio curl docker-registry dpkg-dev git nodejs postgresql systemd
+TEST_PACKAGES := chromium cpio curl docker-registry dpkg-dev git nodejs openssh-client postgresql systemd
 # Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
 TEST_TOOLS := actionlint buf minio-server osv-scanner
+# A witness that is not ours. Its later releases need a newer Go.
+TORCHWOOD := v0.6.1
+WITNESS := /var/cache/stockade/test-tools/torchwood-$(TORCHWOOD)/litewitness
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 GENERATED := protos/stockade_protos client/stockade/sync
 
@@ -56,7 +59,7 @@ generate: .venv/dev ## The code for the contracts, and the blocking SDK.
 packages:
 	@tools/install_system_packages.sh $(PACKAGES)
 
-test-packages: .tools/ready
+test-packages: .tools/ready $(WITNESS)
 	@tools/install_system_packages.sh $(TEST_PACKAGES)
 
 test-setup: setup .venv/dev test-packages
@@ -69,6 +72,12 @@ test-setup: setup .venv/dev test-packages
 .venv/dev: .venv/runtime
 	$(PIP) --no-compile --editable '.[dev]'
 	@touch $@
+
+$(WITNESS):
+	@PATH=$$PATH:/usr/local/go/bin; if command -v go >/dev/null; then \
+		CGO_ENABLED=0 GOBIN=$(@D) go install -gcflags='all=-N -l -dwarf=false' \
+			filippo.io/torchwood/cmd/{witnessctl,litewitness}@$(TORCHWOOD); \
+	else echo "Go is not installed, so the test against torchwood's witness is skipped."; fi
 
 .tools/ready: Makefile
 	@if command -v micromamba >/dev/null; then \
