@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from stockade_evidence.access_review import AccessReview
 from stockade_evidence.configuration import configuration, cryptography, data_at_rest, in_force
 from stockade_evidence.controls.evaluation import Observer, context_of, evaluate
 from stockade_evidence.controls.period import Period
@@ -15,6 +16,8 @@ from stockade_evidence.entry import PLATFORM_LOG, Json, format_time
 from stockade_evidence.excerpt import Excerpt
 from stockade_evidence.inventory import Inventory
 from stockade_evidence.pack_sample import PackSample
+from stockade_evidence.poam.plan import Plan
+from stockade_evidence.system.description import describe
 
 FORMAT = "stockade-assessment/1"
 RULES = 1
@@ -49,7 +52,8 @@ def assess(
     context = context_of(period, period.on_time, made_at)
     inventory = Inventory(context, whole_platform=log == PLATFORM_LOG)
     sample = PackSample(period, excerpt, draw_id) if draw_id else None
-    observers: list[Observer] = [inventory, sample] if sample else [inventory]
+    plan, access = Plan(context, log), AccessReview(window, whole_platform=log == PLATFORM_LOG)
+    observers: list[Observer] = [inventory, plan, access, *([sample] if sample else [])]
     controls = evaluate(excerpt, period, made_at, observers)
     assets, settings = inventory.document(), configuration(context)
     document = {
@@ -63,6 +67,8 @@ def assess(
         "controls": controls,
         "late_records": {"count": period.late_count, "records": period.late},
         "inventory": assets,
+        "poam": plan.document(controls),
+        "access_review": access.document(),
         "configuration": settings,
         "in_force": in_force(context),
         "data_at_rest": data_at_rest(settings, assets["hosts"]),
@@ -70,4 +76,5 @@ def assess(
         "not_evidenced": NOT_EVIDENCED,
         "checkpoints": {section.checkpoint.origin: section.note for section in excerpt.sections.values()},
     }
+    document["system"] = describe(context, document)
     return Assessment(document, sample.document() if sample else None, period, excerpt)

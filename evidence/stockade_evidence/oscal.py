@@ -1,27 +1,17 @@
 """Control results as OSCAL 1.2.1 assessment results."""
 
-import re
-import uuid
+from functools import partial
 
+from stockade_evidence import oscal_parts
 from stockade_evidence.controls.control import covered
 from stockade_evidence.entry import Json
-
-NAMESPACE = "urn:stockade:oscal"
-
-
-def _control_id(name: str) -> str:
-    """`SC-7(5)` is `sc-7.5` in NIST's catalog."""
-    return re.sub(r"\((\d+)\)", r".\1", name).lower()
+from stockade_evidence.oscal_parts import NAMESPACE, control_id, metadata
 
 
 def assessment_results(assessment: Json) -> Json:
     """Only a pass or a failure gets a finding, since a finding must say yes or no."""
 
-    def identifier(*parts: str) -> str:
-        return str(
-            uuid.uuid5(uuid.NAMESPACE_URL, "/".join([assessment["log"], assessment["made_at"], *parts]))
-        )
-
+    identifier = partial(oscal_parts.identifier, assessment)
     controls = assessment["controls"]
     observations = [
         {
@@ -31,9 +21,7 @@ def assessment_results(assessment: Json) -> Json:
             f"{control['population']} {control['population_is']}. Exceptions: {control['exception_count']}. "
             + covered(control),
             "props": [{"name": "result", "ns": NAMESPACE, "value": control["result"]}]
-            + [
-                {"name": "supports", "ns": NAMESPACE, "value": _control_id(n)} for n in control["nist_800_53"]
-            ],
+            + [{"name": "supports", "ns": NAMESPACE, "value": control_id(n)} for n in control["nist_800_53"]],
             "methods": ["TEST"],
             "relevant-evidence": [
                 {"href": "assessment.json", "description": "The result and its exceptions."}
@@ -58,7 +46,7 @@ def assessment_results(assessment: Json) -> Json:
         for control in controls
         if control["result"] in ("pass", "fail")
     ]
-    reviewed = sorted({_control_id(name) for control in controls for name in control["nist_800_53"]})
+    reviewed = sorted({control_id(name) for control in controls for name in control["nist_800_53"]})
     result = {
         "uuid": identifier("result"),
         "title": "Automated evaluation of Stockade's records",
@@ -79,12 +67,7 @@ def assessment_results(assessment: Json) -> Json:
     return {
         "assessment-results": {
             "uuid": identifier(),
-            "metadata": {
-                "title": f"Stockade control results for {assessment['scope']}",
-                "last-modified": assessment["made_at"],
-                "version": "1",
-                "oscal-version": "1.2.1",
-            },
+            "metadata": metadata(assessment, "Stockade control results"),
             "import-ap": {"href": f"#{plan['uuid']}"},
             "results": [result],
             "back-matter": {"resources": [plan]},

@@ -14,12 +14,18 @@ from stockade_evidence.errors import VerificationError
 from stockade_evidence.export import CLOCK_SKEW
 from stockade_evidence.keys import KeyChain, Trust
 from stockade_evidence.omissions import check_omissions
+from stockade_evidence.poam.oscal import plan_of_action
 from stockade_evidence.report import Report
+from stockade_evidence.system.oscal import component_definition
 
 ASSESSMENT, SAMPLE, KSI, PAGE = "assessment.json", "sample.json", "fedramp-ksi.json", "index.html"
 TRACES = "traces"
 
-DERIVED: dict[str, Callable[[Json], Json]] = {"oscal-assessment-results.json": oscal.assessment_results}
+DERIVED: dict[str, Callable[[Json], Json]] = {
+    "oscal-assessment-results.json": oscal.assessment_results,
+    "oscal-component-definition.json": component_definition,
+    "oscal-poam.json": plan_of_action,
+}
 """The files that follow from the assessment alone. auditd writes each, and the verifier recomputes it."""
 
 

@@ -15,9 +15,11 @@ from stockade_auditd import clock, tracing
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.evidence import worker
 from stockade_auditd.evidence.jobs import Assess, KeepStandings
+from stockade_auditd.evidence.key_use import KeyUse
 from stockade_auditd.evidence.rendering import Render, files_in, write_zip
 from stockade_auditd.evidence.settings import EvidenceSettings
 from stockade_auditd.evidence.standings import INTERVAL_ENTRIES, Standings
+from stockade_auditd.poam.tracking import track
 from stockade_auditd.records import log_of, tenant_of
 from stockade_auditd.signing import SignedCheckpoint
 from stockade_auditd.witnesses.witnesses import Witnesses
@@ -43,6 +45,8 @@ class Assessed:
     heads: dict[str, SignedCheckpoint]
     results: dict[str, str]
     sample: Json | None
+    failures: list[Json]
+    """The POA&M's items for controls."""
 
     @property
     def entries(self) -> int:
@@ -56,6 +60,7 @@ class Evidence:
         self._auditd = auditd
         self._settings = settings
         self._witnesses = Witnesses(auditd)
+        self.key_use = KeyUse(auditd)
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._read_to: dict[str, int] = {}
         self._drafts = auditd.settings.state / "drafts"
@@ -79,7 +84,8 @@ class Evidence:
             check_request(count, seed or "the default")
         except ValueError as error:
             raise InvalidArgument(f"No sample can be drawn: {error}.") from None
-        log, window = log_of(caller.tenant), await _window(start, end)
+        await self.key_use.record(log := log_of(caller.tenant))
+        window = await _window(start, end)
         period = {"from": format_time(window.start), "to": format_time(window.end)}
         with self._draft() as draft:
             directory, archive = Path(draft, "files"), Path(draft, "pack.zip")
@@ -97,6 +103,7 @@ class Evidence:
                 await self._witnesses.add_to_pack(directory, assessed.heads, window)
                 await self._complete(directory, caller, assessed)
                 await asyncio.to_thread(write_zip, directory, archive)
+            await track(self._auditd, log, period["from"], period["to"], assessed.failures)
             made = {"sha256": await asyncio.to_thread(_sha256, archive), "results": assessed.results}
             details = period | made | {"draw_id": drawn.event_id}
             await self._auditd.appender.record(_event(PACKED, "evidence.pack", caller, log, details))

@@ -20,7 +20,7 @@ from stockade_evidence.recompute import ASSESSMENT
 
 @dataclass(frozen=True)
 class Assess:
-    """Writes the records and the assessment to `directory`. Returns the results by id, and the sample."""
+    """Writes the records and the assessment to `directory`. Returns the fields of `Assessed`."""
 
     database: str = field(repr=False)
     directory: Path
@@ -31,12 +31,13 @@ class Assess:
     made_at: datetime
     draw_id: str | None
 
-    def __call__(self) -> tuple[dict[str, str], Json | None]:
+    def __call__(self) -> tuple[dict[str, str], Json | None, list[Json]]:
         records = self.directory / excerpt.FILE
         asyncio.run(self._excerpt(records))
         found = assess(records, self.log, self.window, self.made_at, self.draw_id)
         (self.directory / ASSESSMENT).write_text(json.dumps(found.document))
-        return {control["id"]: control["result"] for control in found.document["controls"]}, found.sample
+        results = {control["id"]: control["result"] for control in found.document["controls"]}
+        return results, found.sample, [item for item in found.document["poam"]["items"] if "result" in item]
 
     async def _excerpt(self, path: Path) -> None:
         async with open_engine(self.database) as engine:

@@ -26,7 +26,9 @@ class Render:
             (self.directory / name).write_bytes(content)
 
     def _files(self, assessment: Json) -> dict[str, bytes]:
-        from stockade_auditd.evidence.workbook import inventory_workbook  # openpyxl is slow to import.
+        # openpyxl is slow to import.
+        from stockade_auditd.evidence.deliverables import access_workbook, poam_workbook
+        from stockade_auditd.evidence.workbook import inventory_workbook
 
         templates = pages.environment(Path(__file__).with_name("templates"))
         page = templates.get_template(PAGE).render(assessment, sample=self.sample, traces=self.traces)
@@ -36,6 +38,9 @@ class Render:
             PAGE: page.encode(),
             "boundary.svg": templates.get_template("boundary.svg").render(assessment).encode(),
             "inventory.xlsx": inventory_workbook(assessment["inventory"]),
+            "poam.xlsx": poam_workbook(assessment["poam"]),
+            "access-review.xlsx": access_workbook(assessment["access_review"]),
+            "ssp.html": templates.get_template("ssp.html").render(assessment).encode(),
             **{name: json.dumps(content, indent=1).encode() + b"\n" for name, content in as_json.items()},
         }
 

@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator
 
-from stockade_protos.audit.v1.witness_pb2_grpc import WitnessServiceServicer
-
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.records import log_of
 from stockade_auditd.witnesses.witnesses import Witnesses
@@ -12,6 +10,7 @@ from stockade_evidence.witnessing.checking import Cosigned
 from stockade_evidence.witnessing.cosignature import WitnessKey
 from stockade_evidence.witnessing.protocol import key_for_witnesses
 from stockade_protos.audit.v1 import witness_pb2 as pb
+from stockade_protos.audit.v1.witness_pb2_grpc import WitnessServiceServicer
 from stockade_services.errors import InvalidArgument
 from stockade_services.serving import Context
 

@@ -6,11 +6,12 @@ held against them.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 
 from stockade_evidence.controls.record import Record, Timeline, Window, moment
 from stockade_evidence.entry import Json
+from stockade_evidence.poam.terms import due
 
 CONFIGURATION = (
     "audit.configured",
@@ -21,7 +22,18 @@ CONFIGURATION = (
     "service.started",
     "storage.configured",
 )
-_FAMILIES = ("egress_", "org_key.", "template.", "finding.", "key.", "operator.", "org.", "sandbox.egress_")
+_FAMILIES = (
+    "deviation.",
+    "egress_",
+    "finding.",
+    "key.",
+    "operator.",
+    "org.",
+    "org_key.",
+    "poam.",
+    "sandbox.egress_",
+    "template.",
+)
 _OTHERS = (*CONFIGURATION, "host.checked", "break_glass.opened", "backup.tested", "change.gated")
 
 _STATES = {
@@ -32,7 +44,6 @@ _STATES = {
     "template.revoked": "revoked",
 }
 _HOST_FACTS = ("disk_encryption", "clock_synchronized", "boundary")
-_LONGEST_DEADLINE_DAYS = {"critical": 30, "high": 30, "low": 180}
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -48,6 +59,8 @@ class Finding:
     package: str
     due: datetime
     accepted_until: datetime | None
+    severity: str
+    first_seen: datetime
 
 
 @dataclass(frozen=True)
@@ -187,6 +200,8 @@ def _scan(record: Record) -> Scan:
             str(item.get("package")),
             _due(item, record.at),
             moment(item.get("accepted_until")),
+            str(item.get("severity")),
+            moment(item.get("first_seen")) or record.at,
         )
         for item in record.details.get("findings") or ()
     ]
@@ -197,6 +212,5 @@ def _scan(record: Record) -> Scan:
 
 def _due(finding: Json, scanned_at: datetime) -> datetime:
     """An operator can set shorter deadlines than the statement's, and gains nothing by longer ones."""
-    longest = timedelta(days=_LONGEST_DEADLINE_DAYS.get(str(finding.get("severity")), 90))
     first_seen = moment(finding.get("first_seen")) or scanned_at
-    return min(moment(finding.get("due_at")) or NEVER, first_seen + longest)
+    return min(moment(finding.get("due_at")) or NEVER, due(first_seen, str(finding.get("severity"))))

@@ -1,0 +1,97 @@
+"""Every key and operator that could be used in a period: its scopes, who made it, and its last use."""
+
+from datetime import datetime, timedelta
+
+from stockade_evidence.controls.executions import Execution
+from stockade_evidence.controls.record import Record, Window, moment
+from stockade_evidence.entry import Json, format_time
+
+USED, CARRIED = "key.used", "key.carried"
+MADE = {"key.created": "api key", "operator.created": "operator", "break_glass.opened": "break-glass key"}
+ENDED = ("key.revoked", "operator.removed")
+UNUSED = timedelta(days=90)
+_REQUESTS = ("sandbox.created", "sandbox.exec_started", "sandbox.file_read", "sandbox.file_written")
+
+
+def as_made(record: Record) -> Json:
+    """What the review needs of a creation. auditd records it again before that record expires."""
+    if record.name == CARRIED:
+        return record.details
+    actor, details, kind = record.event["actor"], record.details, MADE[record.name]
+    expires = moment(details.get("expires_at"))
+    return {
+        "kind": kind,
+        "name": details.get("name") or details.get("reason"),
+        "org": record.org or details.get("org_id"),
+        "scopes": details.get("scopes") or (["operator"] if kind == "operator" else ["sandboxes"]),
+        "created_at": format_time(record.at),
+        "created_by": f"{actor['type']} {actor['subject'] or actor['id']}",
+        "created_by_id": actor["id"],
+        "expires_at": expires and format_time(expires),
+    }
+
+
+class AccessReview:
+    """An org's review has its keys, break-glass ones included. The platform's has all, and the operators."""
+
+    def __init__(self, window: Window, *, whole_platform: bool) -> None:
+        self._window, self._whole_platform = window, whole_platform
+        self._made: dict[str, Json] = {}
+        self._ended: dict[str, datetime] = {}
+        self._used: dict[str, datetime] = {}
+        self._orgs: dict[str, str] = {}
+
+    def see(self, record: Record) -> None:
+        if record.at >= self._window.end or not record.done:
+            return
+        name, actor = record.name, record.event["actor"]
+        if name in MADE or name == CARRIED:
+            self._made[record.resource] = as_made(record)
+            if used := moment(record.details.get("last_used_at")):
+                self._use(record.resource, used, record)
+        elif name in ENDED:
+            self._ended.setdefault(record.resource, record.at)
+        elif name in (USED, "break_glass.used"):
+            self._use(record.resource, moment(record.details.get("last_used_at")) or record.at, record)
+        elif name in _REQUESTS and actor["type"] in ("api_key", "operator"):
+            self._use(actor["id"], record.at, record)
+
+    def judge(self, execution: Execution) -> None:
+        """It is made from records."""
+
+    def _use(self, who: str, at: datetime, record: Record) -> None:
+        if self._whole_platform or not who.startswith("op_"):
+            self._used[who] = max(at, self._used.get(who, at))
+            self._orgs[who] = record.org
+
+    def document(self) -> list[Json]:
+        rows = (self._row(who) for who in sorted({*self._made, *self._used}))
+        return sorted(
+            filter(None, rows), key=lambda row: (row["org"] or "", row["kind"], row["created_at"] or "")
+        )
+
+    def _row(self, who: str) -> Json | None:
+        unknown = dict.fromkeys(("name", "scopes", "created_at", "created_by", "created_by_id", "expires_at"))
+        made = self._made.get(who) or {"kind": "unknown", "org": self._orgs[who] or None, **unknown}
+        ends = {"revoked": self._ended.get(who), "expired": moment(made["expires_at"])}
+        ended, status = min(
+            ((at, how) for how, at in ends.items() if at and at < self._window.end), default=(None, "active")
+        )
+        if ended and ended < self._window.start:
+            return None
+        used = self._used.get(who)
+        idle_since = used or moment(made["created_at"]) or self._window.end
+        notes = {
+            "no record of its creation": who not in self._made,
+            f"not used for {UNUSED.days} days": self._window.end - idle_since > UNUSED,
+            "made by an operator": made["kind"] == "api key" and made["created_by"].startswith("operator "),
+            "its maker's access has ended": made["created_by_id"] in self._ended,
+        }
+        return {
+            "id": who,
+            **made,
+            "last_used_at": used and format_time(used),
+            "status": "removed" if ended and made["kind"] == "operator" else status,
+            "ended_at": ended and format_time(ended),
+            "notes": [note for note, holds in notes.items() if holds and not ended],
+        }

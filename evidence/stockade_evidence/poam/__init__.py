@@ -1,0 +1,1 @@
+"""The plan of action and milestones (POA&M): each finding and failed control, as a function of records."""
