@@ -54,14 +54,25 @@ def test_the_default_user_has_no_privilege_left_from_the_agent(shared_sandbox):
         ("true", {"cwd": "/no/where"}, "/no/where"),
         ("true", {"user": "nobody-here"}, "nobody-here"),
         (["no-such-program"], {}, "no-such-program"),
-        ("echo " + "x" * 200_000, {}, "128 KiB"),
+        (["echo", "x" * 200_000], {}, "128 KiB"),
+        ("echo " + "x" * (3 << 20), {}, "2 MiB"),
         ("true", {"env": {"A=B": "c"}}, "="),
     ],
-    ids=["cwd", "user", "program", "length", "variable"],
+    ids=["cwd", "user", "program", "argument", "line", "variable"],
 )
 def test_a_command_that_cannot_start_says_why(shared_sandbox, command, options, named):
     with pytest.raises(InvalidRequest, match=named):
         shared_sandbox.exec(command, **options)
+
+
+def test_a_command_of_a_mebibyte_runs_and_can_be_listed(shared_sandbox):
+    words = [letter * (64 << 10) for letter in "abcdefghijklmnop"]
+    assert shared_sandbox.exec(["printf", "%s", *words]).stdout == "".join(words)
+    text = "é'$1\\" * 30_000
+    assert shared_sandbox.exec(f"cat <<'END'\n{text}\nEND\necho $#").stdout == f"{text}\n0\n"
+    process = shared_sandbox.start(["sh", "-c", "sleep 300", *words])
+    assert process.refresh().argv[-2:] == ["m" * 256, "..."]
+    process.kill()
 
 
 def test_a_character_split_over_two_chunks_is_exact(shared_sandbox):

@@ -19,6 +19,14 @@ _KEPT_EXITED = 128
 _KEPT_EXITED_BYTES = 8 << 20
 
 
+def _shortened(command: Json) -> Json:
+    """What a listing shows of a command that is too long to repeat."""
+    kept = {name: value for name, value in command.items() if name != "env"}
+    if kept.get("argv"):
+        return kept | {"argv": [*(word[:256] for word in kept["argv"][:16]), "..."]}
+    return kept | {"shell": kept["shell"][:4096] + "..."}
+
+
 class Processes:
     def __init__(self, loop: Loop, defaults: Defaults, trees: Trees, oom_kills: OomKills) -> None:
         self.trees = trees
@@ -51,13 +59,16 @@ class Processes:
         account = self._defaults.account(command)
         cwd = self._defaults.resolve(command.get("cwd", ""), account)
         env = self._defaults.environment(account, command.get("env", {}))
-        launch = spawn.Launch(command.get("argv") or spawn.shell_argv(command["shell"]), account, cwd, env)
+        argv = spawn.in_pieces(command.get("argv") or spawn.shell_argv(command["shell"]))
+        launch = spawn.Launch(argv, account, cwd, env)
         tree = self.trees.claim()
         if "terminal" in command:
             env.setdefault("TERM", "xterm-256color")
             child = spawn.with_terminal(launch, command["terminal"])
         else:
             child = spawn.with_pipes(launch, wants_input=request.get("input", False))
+        if request.get("is_long"):
+            command = _shortened(command)
         process = Process(self._loop, request["id"], child, command, lambda: self.trees.kill(tree))
         self._table[process.id] = self._running[process.pid] = process
         if request.get("timeout_ms"):

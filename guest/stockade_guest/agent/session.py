@@ -145,12 +145,7 @@ class Session:
 
     def _deliver(self, stream: Stream, kind: int, payload: bytes) -> None:
         if kind == wire.OPEN:
-            request = json.loads(payload)
-            operation = self._operations.get(request["op"])
-            if operation is None:
-                raise Failure(failures.INVALID, f"this sandbox's agent cannot do {request['op']!r}")
-            if (result := operation(stream, request)) is not None:
-                stream.finish(result)
+            self._begin(stream, json.loads(payload))
         elif kind == wire.DATA:
             stream.on_data(payload)
         elif kind == wire.CREDIT:
@@ -159,6 +154,29 @@ class Session:
             stream.on_end()
         else:
             stream.close()
+
+    def _begin(self, stream: Stream, request: Json) -> None:
+        operation = (
+            self._gather if request["op"] == wire.LONG_REQUEST else self._operations.get(request["op"])
+        )
+        if operation is None:
+            raise Failure(failures.INVALID, f"this sandbox's agent cannot do {request['op']!r}")
+        if (result := operation(stream, request)) is not None:
+            stream.finish(result)
+
+    def _gather(self, stream: Stream, request: Json) -> Json | None:
+        parts: list[bytes] = []
+
+        def add(data: bytes) -> None:
+            parts.append(data)
+            stream.consumed(data)
+
+        def end() -> None:
+            stream.on_data = stream.on_end = _ignore
+            self._begin(stream, json.loads(b"".join(parts)) | {"is_long": True})
+
+        stream.on_data, stream.on_end = add, end
+        return None
 
     def _restart(self, nonce: bytes) -> None:
         for stream in list(self.streams.values()):

@@ -15,6 +15,8 @@ from stockade_guest.agent.failures import Failure
 from stockade_guest.agent.wire import Json
 
 _IUTF8 = 0x4000
+_PIECE = 32_000
+"""Characters that always fit in one argument, to which Linux gives 128 KiB."""
 _FALLBACK_SHELL = ["/.stockade/agent/busybox", "sh"]
 
 _FileAction = tuple[int, int, int] | tuple[int, int, str, int, int]
@@ -42,6 +44,17 @@ def shell_argv(line: str) -> list[str]:
         if os.access(shell, os.X_OK):
             return [shell, "-c", line]
     return [*_FALLBACK_SHELL, "-c", line]
+
+
+def in_pieces(argv: list[str]) -> list[str]:
+    """A shell line that is too long for one argument goes in several, which the shell joins again."""
+    line = argv[-1]
+    is_shell = argv[-2:-1] == ["-c"] and os.path.basename(argv[0]) in ("bash", "dash", "sh")
+    if not is_shell or len(os.fsencode(line)) < 128 << 10:
+        return argv
+    pieces = [line[start : start + _PIECE] for start in range(0, len(line), _PIECE)]
+    joined = "".join(f"${{{number}}}" for number in range(1, len(pieces) + 1))
+    return [*argv[:-1], f'eval "set --; {joined}"', argv[0], *pieces]
 
 
 def with_pipes(launch: Launch, *, wants_input: bool, duplex: bool = False) -> Child:

@@ -35,6 +35,11 @@ CLOSE = 5
 CREDIT = 6
 
 MAX_PAYLOAD = 1 << 20
+MAX_REQUEST = MAX_PAYLOAD // 2
+"""In one frame. A listing repeats the request, with more around it."""
+LONG_REQUEST = "long_request"
+"""The operation whose DATA is another request, which takes its place at END."""
+MAX_LONG_REQUEST = 8 << 20
 CHUNK = 1 << 17
 MAX_STREAMS = 1024
 WINDOW = 1 << 19

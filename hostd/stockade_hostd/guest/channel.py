@@ -1,10 +1,12 @@
 """The connection to a guest's agent, made when it is needed and made again after it breaks."""
 
 import asyncio
+import json
 import secrets
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import cast
 
 from stockade_guest.agent import wire
@@ -36,6 +38,10 @@ class Stopped(errors.Conflict):
         super().__init__("The sandbox ended or was hibernated during this call.", code="sandbox_stopped")
 
 
+def _too_large() -> errors.TooLarge:
+    return errors.TooLarge("The command and its environment are over 512 KiB. Upload a file instead.")
+
+
 class Channel:
     def __init__(self, dial: Dial) -> None:
         self._dial = dial
@@ -45,6 +51,23 @@ class Channel:
 
     async def open(self, op: str, request: Json) -> Stream:
         return (await self.connect()).open({"op": op, **request})
+
+    async def open_long(self, op: str, request: Json) -> Stream:
+        """As `open`, for a request that may not fit in one frame."""
+        whole = json.dumps({"op": op, **request}).encode()
+        if len(whole) <= wire.MAX_REQUEST:
+            return await self.open(op, request)
+        if len(whole) > wire.MAX_LONG_REQUEST:
+            raise errors.TooLarge("The command and its environment are over 2 MiB. Upload a file instead.")
+        with ExitStack() as undo:
+            stream = undo.enter_context(await self.open(wire.LONG_REQUEST, {}))
+            try:
+                await stream.send(whole)
+            except errors.InvalidArgument:  # The agent of an older snapshot.
+                raise _too_large() from None
+            stream.end()
+            undo.pop_all()
+        return stream
 
     async def call(self, op: str, request: Json, timeout: float = ANSWER_SECONDS) -> Json:
         with await self.open(op, request) as stream:
@@ -100,8 +123,8 @@ class _Connection(asyncio.Protocol):
             raise errors.Exhausted(message, code="sandbox_limit_exceeded", retry_after=1)
         self._last_id = self._last_id % 0xFFFFFFFF + 1
         frame = wire.encode_json(wire.OPEN, self._last_id, request)
-        if wire.payload_size(frame) > wire.MAX_PAYLOAD // 2:
-            raise errors.TooLarge("The command and its environment are over 512 KiB. Upload a file instead.")
+        if wire.payload_size(frame) > wire.MAX_REQUEST:
+            raise _too_large()
         stream = self._streams[self._last_id] = Stream(self, self._last_id)
         self.write(frame)
         return stream

@@ -62,7 +62,7 @@ class Processes:
         }
         seconds = request.timeout_ms / 1000 or None
         async with aclosing(
-            self._follow(await self._channel.open("exec", opening), process_id, seconds)
+            self._follow(await self._channel.open_long("exec", opening), process_id, seconds)
         ) as run:
             started = await anext(run)
             if request.stdin:
