@@ -25,7 +25,7 @@ _LEFT_OUT = (
     "path-exclude=/usr/share/doc/*",
     "path-include=/usr/share/doc/*/copyright",
 )
-_SHOWN = ("I: ", "Fetched ", "Setting up ")
+_SHOWN = ("I: ", "Fetched ")
 
 
 def extract(packages: Sequence[str], directory: Path, progress: Progress) -> None:
