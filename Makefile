@@ -13,17 +13,20 @@ TEST_TOOLS := actionlint buf minio-server osv-scanner
 # A witness that is not ours. Its later releases need a newer Go.
 TORCHWOOD := v0.6.1
 WITNESS := /var/cache/stockade/test-tools/torchwood-$(TORCHWOOD)/litewitness
-PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt
+STEP := @tools/step.sh
+EXTRAS := server,answers,mcp
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup check test soak test-firecracker test-systemd lint generate packages test-packages test-setup
+.PHONY: run setup check test soak test-firecracker test-systemd lint generate packages test-packages test-setup frameworks
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
+	$(STEP) 'Building the guest image' python -m stockade_guest.images build base
 	@tools/demo.sh
 
 setup: packages .venv/runtime ## Install the system packages and .venv, and build the images.
 	stockade firecracker install --if-kvm
-	python -m stockade_guest.images build base code-interpreter
+	$(STEP) 'Building the guest images' python -m stockade_guest.images build base code-interpreter
 
 check: test-setup ## Lint, and every test that needs no guest.
 	@$(MAKE) --no-print-directory lint
@@ -62,15 +65,29 @@ packages:
 test-packages: .tools/ready $(WITNESS)
 	@tools/install_system_packages.sh $(TEST_PACKAGES)
 
-test-setup: setup .venv/dev test-packages
+test-setup: setup .venv/dev test-packages frameworks
+
+frameworks: .frameworks/python/ready .frameworks/node/ready ## What tests/frameworks drives, which cannot share .venv's pins.
+
+.frameworks/python/ready: tests/frameworks/requirements.txt pyproject.toml | .venv/runtime
+	@/usr/bin/python3 -m venv --without-pip $(@D)
+	$(STEP) 'Installing the agent frameworks' .venv/bin/python -m pip --python $(@D)/bin/python install \
+		--disable-pip-version-check --no-compile --no-deps --requirement $< --editable .
+	@touch $@
+
+.frameworks/node/ready: examples/javascript/package-lock.json
+	@if command -v micromamba >/dev/null; then \
+		tools/step.sh 'Installing Node 22' micromamba create --yes --prefix $(CURDIR)/$(@D) --channel conda-forge nodejs=22 && \
+		PATH=$(CURDIR)/$(@D)/bin:$$PATH tools/step.sh 'Installing npm packages' npm ci --ignore-scripts --prefix $(<D) && touch $@; \
+	else echo "micromamba is not installed, so the JavaScript tests are skipped."; fi
 
 .venv/runtime: pyproject.toml constraints.txt
-	/usr/bin/python3 -m venv .venv
-	$(PIP) --editable .
+	$(STEP) 'Making .venv' /usr/bin/python3 -m venv .venv
+	$(STEP) 'Installing Python packages' $(PIP) --editable '.[$(EXTRAS)]'
 	@touch $@
 
 .venv/dev: .venv/runtime
-	$(PIP) --no-compile --editable '.[dev]'
+	$(STEP) 'Installing the development tools' $(PIP) --no-compile --editable '.[$(EXTRAS),dev]'
 	@touch $@
 
 $(WITNESS):

@@ -6,27 +6,25 @@ with Sandbox.create() as sandbox:
     print(sandbox.exec("uname -r").stdout)
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from stockade.errors import (
-    AuthenticationFailed,
-    CommandFailed,
-    ConfigurationError,
-    Conflict,
-    ConnectionFailed,
-    DiskFull,
-    InvalidRequest,
-    NotFound,
-    PermissionDenied,
-    ServerError,
-    StockadeError,
-    Unavailable,
-)
+TYPE_CHECKING = False  # Importing `typing` would take longer than all of this.
 
 if TYPE_CHECKING:
     from stockade.aio.client import AsyncClient
     from stockade.aio.sandbox import AsyncSandbox
+    from stockade.errors import (
+        AuthenticationFailed,
+        CommandFailed,
+        ConfigurationError,
+        Conflict,
+        ConnectionFailed,
+        DiskFull,
+        InvalidRequest,
+        NotFound,
+        PermissionDenied,
+        ServerError,
+        StockadeError,
+        Unavailable,
+    )
     from stockade.resources.code import CodeError
     from stockade.resources.templates import BuildFailed
     from stockade.sync.client import Client
@@ -53,7 +51,7 @@ __all__ = [
     "Unavailable",
 ]
 
-# Imported on first use, so that the command and the offline verifier start without httpx.
+# Imported on first use, so that the command and the offline verifier start quickly. The rest are errors.
 _LAZY = {
     "AsyncClient": "stockade.aio.client",
     "AsyncSandbox": "stockade.aio.sandbox",
@@ -66,6 +64,12 @@ _LAZY = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name not in __all__ and name != "errors":
             raise AttributeError(f"module 'stockade' has no attribute {name!r}")
-        return getattr(import_module(_LAZY[name]), name)
+        from importlib import import_module
+
+        module = import_module(_LAZY.get(name, "stockade.errors"))
+        return module if name == "errors" else getattr(module, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

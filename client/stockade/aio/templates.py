@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, Unpack
 
+import httpx2
+
 from stockade import errors
 from stockade.aio.transport import AsyncTransport, segment
 from stockade.build_context import pack_context
@@ -50,11 +52,10 @@ def _dockerfile_text(dockerfile: _Path) -> str:
 
 async def log_lines(transport: AsyncTransport, path: str, **params: object) -> AsyncIterator[str]:
     async with transport.stream("GET", path, params=params) as response:
-        async for line in response.aiter_lines():
-            if line == "data: end":
+        async for event in httpx2.EventSource(response):
+            if event.event == "done":
                 return
-            if line.startswith("data: "):
-                yield line.removeprefix("data: ")
+            yield event.data
     raise errors.ConnectionFailed("The log broke off. The work itself goes on.", code="connection_lost")
 
 

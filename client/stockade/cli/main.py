@@ -1,5 +1,7 @@
 """The `stockade` command."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -37,7 +39,8 @@ def build(tables: Sequence[Commands], wanted: str) -> typer.Typer:
         for panel, commands in table.panels.items():
             for name, (target, summary) in commands.items():
                 if name != wanted:
-                    app.command(name, help=summary, rich_help_panel=panel)(lambda: None)
+                    if not table.offers(wanted):  # For the help, or to suggest what was meant.
+                        app.command(name, help=summary, rich_help_panel=panel)(lambda: None)
                     continue
                 module, _, attribute = target.partition(":")
                 command = getattr(import_module(f"{table.package}.{module}"), attribute)
@@ -94,6 +97,8 @@ def _how_to_install(extra: str) -> str:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports make many objects and no garbage.
+    atexit.register(gc.freeze)
     arguments = take_home(sys.argv[1:])
     wanted = next((argument for argument in arguments if not argument.startswith("-")), "")
     status = 125 if wanted in PASS_EXIT_CODES else 1
@@ -103,7 +108,10 @@ def main() -> None:
         *(kind for table in tables for kind in table.errors),
     )
     try:
-        build(tables, wanted)(arguments, prog_name="stockade")
+        if arguments == ["ls"]:  # Nothing to parse, and Typer's parser takes a third of the time to load.
+            import_module("stockade.cli.listing").ls()
+        else:
+            build(tables, wanted)(arguments, prog_name="stockade")
     except expected as error:
         _fail(str(error), status)
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""`stockade create`, `ls`, `ttl` and `rm`."""
+"""`stockade create`, `ttl` and `rm`."""
 
 from typing import Annotated
 
@@ -7,8 +7,6 @@ import typer
 from stockade import Client, NotFound
 from stockade.cli import options
 from stockade.cli.output import Json, note, print_json, print_record, print_table, progress
-
-COLUMNS = ("id", "template", "status", "created_at", "expires_at", "metadata")
 
 
 def create(
@@ -46,19 +44,6 @@ def create(
         print_json(sandbox.info)
     else:
         print(sandbox.id)
-
-
-def ls(
-    status: Annotated[list[str] | None, typer.Option(help="Only these, such as running or deleted.")] = None,
-    template: Annotated[str | None, typer.Option("--template", "-t", help="Only from this template.")] = None,
-    metadata: options.Metadata = None,
-    as_json: Json = False,
-) -> None:
-    """List sandboxes, oldest first."""
-    labels = options.pairs(metadata, "--metadata")
-    with Client() as client:
-        found = client.sandboxes.list(status=status, template=template, metadata=labels)
-    print_table([sandbox.info for sandbox in found], COLUMNS, as_json)
 
 
 def ttl(

@@ -28,7 +28,7 @@ _PANELS = {
         "exec": ("running:exec_command", "Run a command in a sandbox."),
         "shell": ("terminal:shell", "Open a terminal in a sandbox."),
         "cp": ("copying:cp", "Copy files into or out of a sandbox."),
-        "ls": ("sandboxes:ls", "List sandboxes."),
+        "ls": ("listing:ls", "List sandboxes."),
         "ttl": ("sandboxes:ttl", "Move a sandbox's deadline."),
         "rm": ("sandboxes:rm", "Delete sandboxes."),
         "fork": ("snapshots:fork", "Copy a running sandbox."),

@@ -4,9 +4,7 @@ import os
 import shutil
 import signal
 import sys
-import termios
 import threading
-import tty
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated
@@ -33,6 +31,8 @@ def shell(
     allow: options.Allow = None,
 ) -> None:
     """Open a terminal in a sandbox. One that is made for the session is deleted after it."""
+    if sys.platform == "win32":
+        raise StockadeError("`stockade shell` needs a Unix terminal. Use WSL, or `stockade exec`.")
     with Client() as client, ExitStack() as session:
         if sandbox_id:
             sandbox = client.sandboxes.get(sandbox_id)
@@ -59,6 +59,9 @@ def _raw_terminal() -> Iterator[None]:
     if not sys.stdin.isatty():
         yield
         return
+    import termios
+    import tty
+
     saved = termios.tcgetattr(0)
     tty.setraw(0, termios.TCSANOW)
     try:

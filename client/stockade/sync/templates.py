@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, Unpack
 
+import httpx2
+
 from stockade import errors
 from stockade.build_context import pack_context
 from stockade.resources.templates import (
@@ -51,11 +53,10 @@ def _dockerfile_text(dockerfile: _Path) -> str:
 
 def log_lines(transport: Transport, path: str, **params: object) -> Iterator[str]:
     with transport.stream("GET", path, params=params) as response:
-        for line in response.iter_lines():
-            if line == "data: end":
+        for event in httpx2.EventSource(response):
+            if event.event == "done":
                 return
-            if line.startswith("data: "):
-                yield line.removeprefix("data: ")
+            yield event.data
     raise errors.ConnectionFailed("The log broke off. The work itself goes on.", code="connection_lost")
 
 
