@@ -18,6 +18,7 @@ from stockade_evidence.textfiles import open_text, read_text
 
 EVENTS_FILE = "events.jsonl"
 CHECKPOINT_FILE = "checkpoint"
+COSIGNATURES_FILE = "cosignatures.jsonl"
 CLOCK_SKEW = timedelta(minutes=5)
 
 _EVENT_ID = re.compile(r'"event_id":\s*"([\w-]{1,64})"', re.ASCII)

@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from stockade_auditd.witnesses.cosignatures import Cosignatures
 from stockade_auditd.witnesses.settings import WitnessSettings
 from stockade_auditd.witnesses.submitting import Submitter
-from stockade_evidence.witnessing.checking import FILE, Cosigned
+from stockade_evidence.export import COSIGNATURES_FILE
+from stockade_evidence.witnessing.checking import Cosigned
 from stockade_evidence.witnessing.cosignature import Cosigner
 from stockade_evidence.witnessing.cosigning import open_cosigner
 from stockade_evidence.witnessing.policy import Policy
@@ -40,7 +41,7 @@ async def cosign(book, witness, when=None, log=ORG, note=None):
 async def export(book, directory, log=ORG):
     pages = Cosignatures(book.auditd).pages(book.auditd.notary.origin(log))
     lines = [Cosigned(row.note).line() async for page in pages for row in page]
-    (await book.export(directory, log) / FILE).write_bytes(b"".join(lines))
+    (await book.export(directory, log) / COSIGNATURES_FILE).write_bytes(b"".join(lines))
     return directory
 
 

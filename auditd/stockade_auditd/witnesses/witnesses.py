@@ -9,7 +9,7 @@ from stockade_auditd.signing import SignedCheckpoint
 from stockade_auditd.witnesses.cosignatures import Cosignatures
 from stockade_auditd.witnesses.submitting import Submitter
 from stockade_evidence.controls.record import Window
-from stockade_evidence.witnessing.checking import FILE
+from stockade_evidence.export import COSIGNATURES_FILE
 
 
 class Witnesses:
@@ -25,4 +25,4 @@ class Witnesses:
             async for line in self.kept.for_pack(log, head.checkpoint, to_ms(window.start), to_ms(window.end))
         ]
         if lines:
-            (directory / FILE).write_bytes(b"".join(lines))
+            (directory / COSIGNATURES_FILE).write_bytes(b"".join(lines))

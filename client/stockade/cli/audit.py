@@ -2,7 +2,7 @@
 
 import typer
 
-from stockade.cli import audit_admin, audit_checking, audit_reading
+from stockade.cli import audit_admin, audit_checking, audit_reading, audit_watching
 
 app = typer.Typer(
     help="Read, export and verify the log. With --platform, an operator reaches the platform's own."
@@ -15,7 +15,8 @@ app.command()(audit_reading.checkpoint)
 app.command()(audit_reading.proof)
 app.command()(audit_checking.export)
 app.command()(audit_checking.verify)
-app.command()(audit_checking.watch)
+app.command()(audit_watching.watch)
+app.command()(audit_watching.witnesses)
 app.command()(audit_checking.pin)
 app.command()(audit_admin.retention)
 app.command()(audit_admin.rotate_keys)

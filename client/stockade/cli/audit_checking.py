@@ -1,8 +1,6 @@
-"""`stockade audit export`, `verify`, `watch` and `pin`."""
+"""`stockade audit export`, `verify` and `pin`."""
 
-import json
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Annotated
 import typer
 
 import stockade
-from stockade.cli.output import Json, note, print_json, print_record, printable, progress
+from stockade.cli.output import Json, print_json, print_record, printable, progress
 from stockade.home import home_path
 from stockade_evidence import keys
 from stockade_evidence.checkpoint import Checkpoint
@@ -23,11 +21,9 @@ from stockade_evidence.report import EXIT_CODES, Report
 from stockade_evidence.sample import Draw
 from stockade_evidence.textfiles import read_text
 from stockade_evidence.trace import verify_trace
-from stockade_evidence.watch import Witness
 from stockade_evidence.witnessing.checking import FACT, verify_witnessed_export
 from stockade_evidence.witnessing.policy import Policy
 
-UNREACHABLE = 4
 NOT_PROVED = (
     "This shows that nothing changed after it was signed. It does not show that all that happened was logged."
 )
@@ -211,52 +207,6 @@ def _check_trace_file(path: Path, trust: keys.Trust) -> Report:
         report = Report("trace")
         report.fail("unreadable", f"{path} is not a trace: {error}")
         return report
-
-
-def watch(
-    state: Annotated[Path, typer.Option(metavar="DIR", help="Where this log's checkpoints are kept.")] = Path(
-        "stockade-checkpoints"
-    ),
-    key: Keys = None,
-    interval: Annotated[float, typer.Option(min=0.1, help="Seconds between checks.")] = 60,
-    once: Annotated[bool, typer.Option("--once", help="Check once, as from cron.")] = False,
-    platform: Platform = False,
-    as_json: Json = False,
-) -> None:
-    """Keep checkpoints on your side, and raise an alarm if history changes.
-
-    Exits 1 on an alarm and 3 if no trusted key signed. With --once it exits 4 if the log is out of reach.
-    """
-    witness, shown = Witness(state, load_trust(key)), None
-    with stockade.Client(operator=platform) as client:
-        while True:
-            report = _observe(client, witness)
-            if report and (report.verdict, report.facts.get("entries")) != shown:
-                shown = (report.verdict, report.facts.get("entries"))
-                print(json.dumps(report.to_json()) if as_json else describe(report), flush=True)
-            if report and report.faults:
-                note("ALARM: this log is not the one that you saw before. Keep the state directory.")
-            if once or (report and report.verdict != "verified"):
-                raise typer.Exit(EXIT_CODES[report.verdict] if report else UNREACHABLE)
-            time.sleep(interval)
-
-
-def _observe(client: "stockade.Client", witness: Witness) -> Report | None:
-    def prove(old_size: int, new_size: int) -> Sequence[bytes]:
-        try:
-            return client.audit.prove_consistency(old_size, new_size)
-        except (stockade.InvalidRequest, stockade.NotFound, ValueError) as error:
-            raise VerificationError(
-                f"the log gives no proof that it extends what you saw ({error})"
-            ) from None
-
-    try:
-        head = client.audit.checkpoint()
-        with usable("--state"):
-            return witness.observe(head.checkpoint, keys.KeyChain.from_json(head.model_dump()), prove)
-    except (stockade.ConnectionFailed, stockade.Unavailable, stockade.ServerError) as error:
-        note(f"The log could not be checked: {error.message}")
-        return None
 
 
 def pin(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from stockade import Client
+from stockade.cli import poam
 from stockade.cli.output import Json, note, print_json, print_table, printable, progress
 from stockade.cli.window import From, To
 
@@ -16,6 +17,8 @@ app = typer.Typer(
     help="Evaluate the controls and write evidence packs. The window is the last 30 days by default."
 )
 Platform = Annotated[bool, typer.Option("--platform", help="Every org together. Needs an operator's key.")]
+app.add_typer(poam.app, name="poam")
+app.command()(poam.access)
 
 
 def _show(assessment: dict[str, Any]) -> None:

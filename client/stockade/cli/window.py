@@ -17,18 +17,24 @@ def _moment(text: str, days_past_a_date: int) -> datetime:
         raise typer.BadParameter(f"{text!r} is not like 2026-01-31 or 2026-01-31T09:00:00Z.") from None
 
 
+def start_of(text: str) -> datetime:
+    return _moment(text, 0)
+
+
+def end_of(text: str) -> datetime:
+    return _moment(text, 1)
+
+
 From = Annotated[
     datetime | None,
-    typer.Option(
-        "--from", metavar="TIME", parser=lambda text: _moment(text, 0), help="A date or time, in UTC."
-    ),
+    typer.Option("--from", metavar="TIME", parser=start_of, help="A date or time, in UTC."),
 ]
 To = Annotated[
     datetime | None,
     typer.Option(
         "--to",
         metavar="TIME",
-        parser=lambda text: _moment(text, 1),
+        parser=end_of,
         help="A date, which is included, or a time, which is not.",
     ),
 ]

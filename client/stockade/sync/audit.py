@@ -84,20 +84,24 @@ class Audit:
     def export(
         self, directory: str | os.PathLike[str], progress: Callable[[int], object] | None = None
     ) -> SignedHead:
-        """Write the whole log, its checkpoint and public keys into `directory`, or change nothing there."""
+        """Write the whole log, its checkpoint, keys and cosignatures into `directory`, or change nothing."""
         from stockade_evidence import export, keys  # They import `cryptography`, which few calls need.
 
         target = Path(directory)
         target.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=target, prefix=".unfinished-") as draft:
+            # These come first, so that none is of a later checkpoint than the export's.
+            cosignatures = (self._transport.request("GET", "/v1/audit/cosignatures")).text
             with Path(draft, export.EVENTS_FILE).open("wb") as file:
                 head = self._download(file, progress)
             files = keys.KeyChain.from_json(head.model_dump()).files() | {
                 export.CHECKPOINT_FILE: head.checkpoint
             }
+            files |= {export.COSIGNATURES_FILE: cosignatures} if cosignatures else {}
             for name, text in files.items():
                 Path(draft, name).write_bytes(text.encode())
-            (target / keys.ROTATIONS_FILE).unlink(missing_ok=True)
+            for stale in (keys.ROTATIONS_FILE, export.COSIGNATURES_FILE):
+                (target / stale).unlink(missing_ok=True)
             for name in (export.EVENTS_FILE, *files):
                 Path(draft, name).replace(target / name)
         return head
@@ -123,6 +127,14 @@ class Audit:
     def checkpoint(self) -> SignedHead:
         """The log as it stands, signed. Keep it: any later log must extend it."""
         return SignedHead.model_validate(self._transport.json("GET", "/v1/audit/checkpoint"))
+
+    def witnesses(self) -> Document:
+        """The `origin` and `log_key` that a witness must be told, and the `witnesses` that there are."""
+        return dict(self._transport.json("GET", "/v1/audit/witnesses"))
+
+    def add_cosignature(self, key: str, checkpoint: str) -> None:
+        """Have the log keep a checkpoint that the witness with this key has cosigned."""
+        self._transport.request("POST", "/v1/audit/cosignatures", json={"key": key, "checkpoint": checkpoint})
 
     def prove_inclusion(self, event_id: str) -> Document:
         """The `entry`, and its `proof` in the format c2sp.org/tlog-proof@v1."""

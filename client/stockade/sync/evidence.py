@@ -3,6 +3,7 @@
 
 import io
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,8 +17,12 @@ from stockade_evidence.pack import unpack
 TIMEOUT = 3600.0
 
 
+def _time(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat() if moment else None
+
+
 def _window(start: datetime | None, end: datetime | None) -> dict[str, Any]:
-    return {name: edge and edge.astimezone(UTC).isoformat() for name, edge in (("from", start), ("to", end))}
+    return {"from": _time(start), "to": _time(end)}
 
 
 class Evidence:
@@ -45,6 +50,59 @@ class Evidence:
         body = _window(start, end) | {"sample_size": sample_size, "seed": seed}
         response = self._transport.request("POST", "/v1/evidence/packs", json=body, timeout=TIMEOUT)
         return _unpack(response.content, directory)
+
+    def poam(self, start: datetime | None = None, end: datetime | None = None) -> dict[str, Any]:
+        """The plan of action: its `items`, the most urgent first, and its `deviations`."""
+        return dict(
+            self._transport.json("GET", "/v1/evidence/poam", params=_window(start, end), timeout=TIMEOUT)
+        )
+
+    def edit_poam(
+        self,
+        ids: str | Sequence[str],
+        *,
+        owner: str | None = None,
+        status: str | None = None,
+        plan: str | None = None,
+        planned_at: datetime | None = None,
+    ) -> None:
+        """Needs the `admin` scope, as deviations do. What is not given stays as it is."""
+        body = {"owner": owner, "status": status, "plan": plan, "planned_at": _time(planned_at)}
+        named = {"ids": [ids] if isinstance(ids, str) else list(ids)}
+        self._transport.request("PATCH", "/v1/evidence/poam", json=body | named, timeout=TIMEOUT)
+
+    def request_deviation(
+        self,
+        item: str,
+        kind: str,
+        *,
+        by: str,
+        reason: str,
+        expires_at: datetime,
+        adjusted_severity: str | None = None,
+    ) -> dict[str, Any]:
+        """`kind` is "false-positive", "operational-requirement" or "risk-adjustment"."""
+        body = {"item": item, "kind": kind, "by": by, "reason": reason}
+        terms = {"expires_at": _time(expires_at), "adjusted_severity": adjusted_severity}
+        return dict(
+            self._transport.json("POST", "/v1/evidence/deviations", json=body | terms, timeout=TIMEOUT)
+        )
+
+    def decide_deviation(self, id: str, decision: str, *, by: str, reason: str = "") -> dict[str, Any]:
+        """`decision` is "approved", "rejected" or "withdrawn"."""
+        body = {"decision": decision, "by": by, "reason": reason}
+        return dict(
+            self._transport.json("POST", f"/v1/evidence/deviations/{segment(id)}/decisions", json=body)
+        )
+
+    def access_review(
+        self, start: datetime | None = None, end: datetime | None = None
+    ) -> list[dict[str, Any]]:
+        """Every key and operator, with its scopes, who made it and its last use."""
+        found = self._transport.json(
+            "GET", "/v1/evidence/access", params=_window(start, end), timeout=TIMEOUT
+        )
+        return list(found["access_review"])
 
     def filed(self) -> list[dict[str, Any]]:
         """The packs that were filed unasked, one for each month."""

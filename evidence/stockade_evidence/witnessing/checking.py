@@ -12,7 +12,7 @@ from stockade_evidence.checkpoint import Checkpoint
 from stockade_evidence.controls.record import moment
 from stockade_evidence.entry import Entry, Json, parse_object
 from stockade_evidence.errors import VerificationError
-from stockade_evidence.export import CHECKPOINT_FILE, CLOCK_SKEW, verify_export
+from stockade_evidence.export import CHECKPOINT_FILE, CLOCK_SKEW, COSIGNATURES_FILE, verify_export
 from stockade_evidence.keys import Trust
 from stockade_evidence.merkle import verify_consistency
 from stockade_evidence.note import from_base64, to_base64
@@ -23,13 +23,12 @@ from stockade_evidence.witnessing.dating import Dating, Roots, Sighting
 from stockade_evidence.witnessing.policy import NONE, Policy
 from stockade_evidence.witnessing.protocol import MAX_BODY_BYTES
 
-FILE = "cosignatures.jsonl"
 FACT = "witnessed"
 
 
 @dataclass(frozen=True)
 class Cosigned:
-    """A line of `FILE`. In a pack, the proof leads to the pack's checkpoint. An export needs none."""
+    """A line of the file. In a pack, the proof leads to the pack's checkpoint. An export needs none."""
 
     note: str
     proof: Sequence[bytes] = ()
@@ -40,9 +39,9 @@ class Cosigned:
 
 
 def read_cosigned(directory: Path) -> Iterator[Cosigned]:
-    if not (directory / FILE).exists():
+    if not (directory / COSIGNATURES_FILE).exists():
         return
-    with open_text(directory / FILE) as file:
+    with open_text(directory / COSIGNATURES_FILE) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_BODY_BYTES), ""), 1):
             if line.isspace():
                 continue
@@ -51,7 +50,9 @@ def read_cosigned(directory: Path) -> Iterator[Cosigned]:
                 Checkpoint.of(given["checkpoint"])
                 proof = [from_base64(digest, "a proof's hash") for digest in given.get("proof", ())]
             except (VerificationError, KeyError, TypeError, AttributeError):
-                raise VerificationError(f"line {number} of {FILE} is not a cosigned checkpoint") from None
+                raise VerificationError(
+                    f"line {number} of {COSIGNATURES_FILE} is not a cosigned checkpoint"
+                ) from None
             yield Cosigned(given["checkpoint"], proof)
 
 

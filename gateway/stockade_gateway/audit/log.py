@@ -10,8 +10,10 @@ from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.orgs import Orgs
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub
+from stockade_protos.audit.v1.poam_pb2_grpc import PoamServiceStub
 from stockade_protos.audit.v1.retention_pb2_grpc import RetentionServiceStub
 from stockade_protos.audit.v1.webhook_pb2_grpc import WebhookServiceStub
+from stockade_protos.audit.v1.witness_pb2_grpc import WitnessServiceStub
 from stockade_protos.common.v1.common_pb2 import Caller
 
 
@@ -22,6 +24,8 @@ class AuditLog:
         self.entries = LogServiceStub(channel)
         self.retention = RetentionServiceStub(channel)
         self.webhooks = WebhookServiceStub(channel)
+        self.witnesses = WitnessServiceStub(channel)
+        self.poam = PoamServiceStub(channel)
 
     async def reader(self, principal: Principal) -> Principal:
         """An org's key reads that org's log. An operator's reads the platform's, and no org's."""

@@ -19,7 +19,7 @@ from stockade_protos.audit.v1 import log_pb2 as pb
 
 JSON_LINES = "application/x-ndjson"
 MAX_PAGE_BYTES = 16 << 20
-_LINES: dict[int | str, dict[str, Any]] = {200: {"description": "JSON Lines.", "content": {JSON_LINES: {}}}}
+LINES: dict[int | str, dict[str, Any]] = {200: {"description": "JSON Lines.", "content": {JSON_LINES: {}}}}
 
 
 def _in_utc(moment: datetime) -> datetime:
@@ -83,7 +83,7 @@ class NewSample(Body):
     )
 
 
-async def _streamed(chunks: AsyncIterable[bytes]) -> Stream:
+async def streamed(chunks: AsyncIterable[bytes]) -> Stream:
     """Waits for the first chunk, so that a refusal still gets its status. A later failure aborts."""
     remaining = aiter(chunks)
     first = await anext(remaining, b"")
@@ -117,7 +117,7 @@ def routes(log: AuditLog) -> APIRouter:
 
     Reader = Annotated[Principal, Depends(as_reader)]
 
-    @router.get("/events", response_class=Stream, responses=_LINES)
+    @router.get("/events", response_class=Stream, responses=LINES)
     async def list_events(reader: Reader, search: Annotated[Search, Query()], request: Request) -> Response:
         """Stream the events that match, in the order of the log."""
         replies = log.entries.ListEvents(
@@ -139,15 +139,15 @@ def routes(log: AuditLog) -> APIRouter:
             )
         )
         if search.limit is None:
-            return await _streamed(reply.lines async for reply in replies)
+            return await streamed(reply.lines async for reply in replies)
         page, cursor = await _page(replies)
         link = f'<{router.prefix}/events?{request.url.include_query_params(cursor=cursor).query}>; rel="next"'
         return Response(page, media_type=JSON_LINES, headers={} if cursor is None else {"Link": link})
 
-    @router.get("/export", response_class=Stream, responses=_LINES)
+    @router.get("/export", response_class=Stream, responses=LINES)
     async def export_log(reader: Reader) -> Response:
         """Stream every entry. The last line is the checkpoint that covers them, as `/checkpoint` gives it."""
-        return await _streamed(
+        return await streamed(
             SignedHead.of(part.head).model_dump_json().encode() + b"\n"
             if part.HasField("head")
             else part.lines

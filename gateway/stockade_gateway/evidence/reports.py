@@ -16,7 +16,7 @@ DEADLINE_SECONDS = 3600
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def _window(start: datetime | None, end: datetime | None) -> tuple[Timestamp, Timestamp]:
+def window(start: datetime | None, end: datetime | None) -> tuple[Timestamp, Timestamp]:
     # auditd ends a window at its own present, so an open end only has to be later than that.
     default_start = max(end or datetime.now(UTC), _EPOCH) - DEFAULT_WINDOW
     first, last = Timestamp(), Timestamp()
@@ -34,7 +34,7 @@ class EvidenceReports:
         return (await self._log.reader(principal)).caller
 
     async def assessment(self, principal: Principal, start: datetime | None, end: datetime | None) -> bytes:
-        first, last = _window(start, end)
+        first, last = window(start, end)
         request = pb.AssessRequest(caller=await self._caller(principal), start=first, end=last)
         return b"".join([part.chunk async for part in self._auditd.Assess(request, timeout=DEADLINE_SECONDS)])
 
@@ -46,7 +46,7 @@ class EvidenceReports:
         count: int = 0,
         seed: str = "",
     ) -> bytes:
-        first, last = _window(start, end)
+        first, last = window(start, end)
         caller = await self._caller(principal)
         request = pb.MakePackRequest(caller=caller, start=first, end=last, sample_size=count, seed=seed)
         return b"".join(

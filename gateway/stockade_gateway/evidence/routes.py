@@ -13,6 +13,8 @@ from stockade_gateway.identity.dependencies import AnyKey
 
 Month = Annotated[str, Path(pattern=r"^[0-9]{4}-[0-9]{2}$", examples=["2026-11"])]
 _FROM, _TO = "By default, 30 days before the end.", "Exclusive. By default, now."
+Start = Annotated[Time | None, Query(alias="from", description=_FROM)]
+End = Annotated[Time | None, Query(alias="to", description=_TO)]
 _ZIP: dict[int | str, dict[str, Any]] = {
     200: {"description": "The pack.", "content": {"application/zip": {}}}
 }
@@ -42,8 +44,8 @@ def routes(reports: EvidenceReports) -> APIRouter:
     @router.get("/assessment", response_model=dict[str, Any])
     async def assess_controls(
         principal: AnyKey,
-        start: Annotated[Time | None, Query(alias="from", description=_FROM)] = None,
-        end: Annotated[Time | None, Query(alias="to", description=_TO)] = None,
+        start: Start = None,
+        end: End = None,
     ) -> Response:
         """Evaluate the controls over a window, with the inventory and the recorded configuration."""
         return Response(await reports.assessment(principal, start, end), media_type="application/json")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.http.requests import RequestLog
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_services import logs
 from stockade_services.serving import Context
@@ -12,6 +13,7 @@ from stockade_services.serving import Context
 @dataclass
 class Callers:
     _authenticator: Authenticator
+    _requests: RequestLog
 
     async def identify(self, context: Context) -> Principal:
         # As on HTTP, a caller does not choose the id that ties audit events together.
@@ -19,7 +21,11 @@ class Callers:
         metadata = {key: str(value) for key, value in tuple(context.invocation_metadata() or ())}
         scheme, _, token = metadata.get("authorization", "").partition(" ")
         address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        return await self._authenticator.authenticate(token if scheme.lower() == "bearer" else None, address)
+        principal = await self._authenticator.authenticate(
+            token if scheme.lower() == "bearer" else None, address
+        )
+        self._requests.add(principal, 0, {"method": "GRPC"})  # Or a key that only reads would look unused.
+        return principal
 
     async def require(self, context: Context, scope: Scope | None) -> Principal:
         """Demand a scope or, with none, an operator."""

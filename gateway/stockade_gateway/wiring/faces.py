@@ -12,6 +12,7 @@ from stockade_gateway.apps.proxy import AppProxy
 from stockade_gateway.audit import admin_routes as audit_admin_routes
 from stockade_gateway.audit import change_routes as audit_change_routes
 from stockade_gateway.audit import routes as audit_routes
+from stockade_gateway.audit import witness_routes as audit_witness_routes
 from stockade_gateway.console import audit_pages as console_audit_pages
 from stockade_gateway.console import resource_pages as console_resource_pages
 from stockade_gateway.console import routes as console_routes
@@ -28,6 +29,7 @@ from stockade_gateway.e2b import template_routes as e2b_template_routes
 from stockade_gateway.e2b import volume_routes as e2b_volume_routes
 from stockade_gateway.egress import routes as egress_routes
 from stockade_gateway.egress.model import EgressChoice
+from stockade_gateway.evidence import poam_routes as evidence_poam_routes
 from stockade_gateway.evidence import routes as evidence_routes
 from stockade_gateway.guests import command_routes as guests_command_routes
 from stockade_gateway.guests import console_routes as guests_console_routes
@@ -97,6 +99,7 @@ def app_of(g: Gateway) -> FastAPI:
         audit_routes.routes(g.audit_log),
         audit_admin_routes.routes(g.audit_log),
         audit_change_routes.routes(g.store),
+        audit_witness_routes.routes(g.audit_log),
         console_routes.routes(g.console_sessions),
         console_resource_pages.routes(
             g.console_sessions, g.authenticator, g.catalog, g.app_views, g.databases, g.registry, g.findings
@@ -128,6 +131,7 @@ def app_of(g: Gateway) -> FastAPI:
             g.policies, g.egress_advice, g.sandbox_egress, g.catalog, g.orgs, g.authenticator
         ),
         evidence_routes.routes(g.evidence_reports),
+        evidence_poam_routes.routes(g.audit_log),
         guests_command_routes.routes(g.commands, g.settings),
         guests_file_routes.routes(g.files, g.settings),
         guests_console_routes.routes(g.access, g.settings),
@@ -155,7 +159,7 @@ def app_of(g: Gateway) -> FastAPI:
 
 
 def add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
-    callers = Callers(g.authenticator)
+    callers = Callers(g.authenticator, g.request_log)
     audit_pb2_grpc.add_AuditServiceServicer_to_server(AuditServicer(callers, g.audit_log), server)
     database_pb2_grpc.add_DatabaseServiceServicer_to_server(
         DatabaseServicer(callers, g.databases, g.grants), server

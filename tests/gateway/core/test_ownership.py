@@ -6,7 +6,9 @@ import pytest
 
 NOT_AN_ORGS = ("/v1/orgs/", "/v1/operators/", "/v1/hosts/")
 """Routes for operators, which refuse any org's key."""
-COSTLY_TO_MAKE = re.compile("/v1/(templates|generations|findings|advisories|evidence/packs|audit/webhooks)/")
+COSTLY_TO_MAKE = re.compile(
+    "/v1/(templates|generations|findings|advisories|evidence/(packs|deviations)|audit/webhooks)/"
+)
 """The tests of each of these features show that its own are private."""
 VALID = {"cmd": "true", "signal": "SIGTERM", "path": "/etc/hostname", "port": 8000, "egress": "deny-all"}
 """Values for fields where the schema alone does not say what is accepted."""

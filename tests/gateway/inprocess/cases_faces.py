@@ -56,9 +56,10 @@ exempt(
 )
 exempt(
     "auditd does the work, and keeps the record.",
-    *_under("/v1/audit/", "POST", "holds", "webhooks", "samples", "keys/rotate"),
+    *_under("/v1/audit/", "POST", "holds", "webhooks", "samples", "keys/rotate", "cosignatures"),
     *_under("/v1/audit/", "DELETE", "holds/{hold_id}", "webhooks/{webhook_id}"),
-    "POST /v1/evidence/packs",
+    *_under("/v1/evidence/", "POST", "packs", "deviations", "deviations/{deviation_id}/decisions"),
+    "PATCH /v1/evidence/poam",
 )
 exempt(
     "Its event is all that it writes. test_faces.py shows that it answers only once that is committed.",
