@@ -19,6 +19,7 @@ def as_made(record: Record) -> Json:
         return record.details
     actor, details, kind = record.event["actor"], record.details, MADE[record.name]
     expires = moment(details.get("expires_at"))
+    made_by_operator = actor["id"] if actor["type"] == "operator" else None
     return {
         "kind": kind,
         "name": details.get("name") or details.get("reason"),
@@ -27,6 +28,8 @@ def as_made(record: Record) -> Json:
         "created_at": format_time(record.at),
         "created_by": f"{actor['type']} {actor['subject'] or actor['id']}",
         "created_by_id": actor["id"],
+        # The first release named no operator behind a key, but for the one who made it.
+        "operator_behind": details.get("operator_id", made_by_operator) if kind == "api key" else None,
         "expires_at": expires and format_time(expires),
     }
 
@@ -53,7 +56,7 @@ class AccessReview:
             self._ended.setdefault(record.resource, record.at)
         elif name in (USED, "break_glass.used"):
             self._use(record.resource, moment(record.details.get("last_used_at")) or record.at, record)
-        elif name in _REQUESTS and actor["type"] in ("api_key", "operator"):
+        elif name in _REQUESTS and actor["type"] in ("api_key", "operator", "operator_key"):
             self._use(actor["id"], record.at, record)
 
     def judge(self, execution: Execution) -> None:
@@ -71,7 +74,9 @@ class AccessReview:
         )
 
     def _row(self, who: str) -> Json | None:
-        unknown = dict.fromkeys(("name", "scopes", "created_at", "created_by", "created_by_id", "expires_at"))
+        unknown = dict.fromkeys(
+            ("name", "scopes", "created_at", "created_by", "created_by_id", "operator_behind", "expires_at")
+        )
         made = self._made.get(who) or {"kind": "unknown", "org": self._orgs[who] or None, **unknown}
         ends = {"revoked": self._ended.get(who), "expired": moment(made["expires_at"])}
         ended, status = min(
@@ -81,11 +86,12 @@ class AccessReview:
             return None
         used = self._used.get(who)
         idle_since = used or moment(made["created_at"]) or self._window.end
+        claimed = str(made["created_by"]).startswith("operator_key ")  # A claim ends the key that made it.
         notes = {
             "no record of its creation": who not in self._made,
             f"not used for {UNUSED.days} days": self._window.end - idle_since > UNUSED,
-            "made by an operator": made["kind"] == "api key" and made["created_by"].startswith("operator "),
-            "its maker's access has ended": made["created_by_id"] in self._ended,
+            "an operator stands behind it": made["operator_behind"],
+            "its maker's access has ended": made["created_by_id"] in self._ended and not claimed,
         }
         return {
             "id": who,

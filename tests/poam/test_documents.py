@@ -159,7 +159,7 @@ async def test_the_access_review_has_every_key_and_operator_after_their_records_
     ]
     assert (first["key_gone"]["status"], first["key_gone"]["last_used_at"]) == ("revoked", None)
     assert [first[name]["notes"] for name in ("key_first", "key_stray")] == [
-        ["made by an operator"],
+        ["an operator stands behind it"],
         ["no record of its creation"],
     ]
     whole = await review(0, 30, PLATFORM_LOG)

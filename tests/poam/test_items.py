@@ -1,14 +1,16 @@
 """Items are carried from month to month, and only records close them."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 from stockade_evidence.entry import PLATFORM_LOG
 from stockade_evidence.pack import verify_pack
+from stockade_evidence.scan_findings import grouped
 from stockade_services.errors import Conflict, InvalidArgument, NotFound
 from tests.auditd.logbook import ORG, caller, event
-from tests.evidence.story import make_pack, platform, results
+from tests.evidence.story import DAY, make_pack, platform, results
 from tests.poam.months import OPERATOR, day, finding, install, on, plan, ran, scanned, today
 
 HIGH, LOW = finding("CVE-1", "high", 5), finding("CVE-2", "low", 5)
@@ -50,6 +52,25 @@ async def test_a_finding_keeps_its_dates_and_owner_through_a_rebuild_until_a_fre
     assert some(third["CVE-1"], "status", "closed_at", "overdue") == ("closed", on(65), False)
     assert "CVE-3" not in third
     assert (await plan(book, 3))["items"].keys() & {"CVE-1", "CVE-2"} == {"CVE-2"}
+
+
+async def test_one_record_names_thousands_of_findings_and_the_plan_counts_the_rest(book):
+    def summary(number):
+        seen = day(5) + timedelta(microseconds=number)
+        dates = {
+            "first_seen": seen.isoformat(),
+            "due_at": (seen + 30 * DAY).isoformat(),
+            "accepted_until": None,
+        }
+        return finding(f"DEBIAN-CVE-2026-{number:05}", "high", 5) | dates | {"id": "fnd_" + "x" * 20}
+
+    every = [summary(number) for number in range(9000)]
+    more = grouped(every[500:], beside=every[:500])
+    await book.live(*install(), scanned(5, *every[:500], more_findings=more, counts={"high": 9000}))
+    found = await plan(book, 0)
+    named = [item for item in found["items"].values() if item["kind"] == "finding"]
+    assert len(named) > 4000 and len(named) + found["findings_not_listed"] == 9000
+    assert {item["due_at"][:16] for item in named} == {on(35)[:16]}
 
 
 async def test_a_failed_control_is_carried_until_it_passes_for_a_month_and_starts_anew_after_that(

@@ -12,6 +12,7 @@ from functools import lru_cache
 from stockade_evidence.controls.record import Record, Timeline, Window, moment
 from stockade_evidence.entry import Json
 from stockade_evidence.poam.terms import due
+from stockade_evidence.scan_findings import named_by
 
 CONFIGURATION = (
     "audit.configured",
@@ -203,7 +204,7 @@ def _scan(record: Record) -> Scan:
             str(item.get("severity")),
             moment(item.get("first_seen")) or record.at,
         )
-        for item in record.details.get("findings") or ()
+        for item in named_by(record.details)
     ]
     details = record.details
     dated, result = moment(details.get("database_at")), str(details.get("result"))

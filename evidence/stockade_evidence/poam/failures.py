@@ -56,5 +56,5 @@ def control_item(result: Json, earlier: Record | None, window: Window) -> Json |
 def _first_exception(result: Json, window: Window) -> datetime:
     """An exception may cite a record from before the window, or none."""
     covered_from = datetime.fromisoformat(result["coverage"]["from"])
-    cited = (moment(each["at"]) or covered_from for each in result["exceptions"])
+    cited = filter(None, (moment(each["at"]) for each in result["exceptions"]))
     return min(max(min(cited, default=covered_from), window.start), window.end)

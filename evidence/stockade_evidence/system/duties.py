@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 PARTIES = {
     "platform": "Stockade, the software",
-    "operator": "Whoever runs this install",
-    "customer": "An org that uses it",
+    "operator": "whoever runs this install",
+    "customer": "an org that uses it",
 }
 
 

@@ -34,7 +34,9 @@ def component_definition(assessment: Json) -> Json:
         "responsible-roles": [{"role-id": party} for party in system["parties"]],
         "control-implementations": [implementation],
     }
-    roles = [{"id": party, "title": title} for party, title in system["parties"].items()]
+    roles = [
+        {"id": party, "title": f"{party.capitalize()}: {who}"} for party, who in system["parties"].items()
+    ]
     return {
         "component-definition": {
             "uuid": identifier(assessment, "component definition"),

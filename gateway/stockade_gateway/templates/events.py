@@ -38,6 +38,7 @@ class Scanned(GenerationEvent, name="template.scanned", action="template.scan", 
     database_at: datetime | None
     counts: dict[str, int]
     findings: list[dict[str, str | None]]
+    more_findings: list[dict[str, object]]
 
 
 class StateChanged(GenerationEvent):

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_evidence.scan_findings import grouped
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
@@ -133,7 +134,8 @@ class Scans:
                 ecosystems=sorted(scanned),
                 database_at=dated,
                 counts=dict.fromkeys(SEVERITIES, 0) | Counter(finding.severity for finding in findings),
-                findings=[_summary(finding) for finding in findings[:_FINDINGS_PER_EVENT]],
+                findings=(listed := [_summary(finding) for finding in findings[:_FINDINGS_PER_EVENT]]),
+                more_findings=grouped(map(_summary, findings[len(listed) :]), beside=listed),
             )
             change.record(
                 event, status="completed" if scanned else "failed", reason="" if scanned else status

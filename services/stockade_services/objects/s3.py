@@ -91,9 +91,12 @@ class S3Store:
                     yield StoredVersion(found["Key"][skip:], None, found["LastModified"], current=True)
 
     def get_version(self, version: StoredVersion, length: int) -> tuple[bytes, datetime | None]:
-        which: dict[str, Any] = {"VersionId": version.id} if version.id else {}
+        where: dict[str, Any] = {"Bucket": self._bucket, "Key": self._prefix + version.key}
         with self._translated(version.key):
-            answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + version.key, **which)
+            # Naming a version takes a permission of its own, which a current one can do without.
+            answer = self._client.get_object(**where) if version.current else None
+            if not answer or answer.get("VersionId", version.id) != version.id:
+                answer = self._client.get_object(**where, VersionId=str(version.id))
             with closing(answer["Body"]) as body:
                 locked = answer.get("ObjectLockMode") == "COMPLIANCE"
                 return body.read(length), answer["ObjectLockRetainUntilDate"] if locked else None
