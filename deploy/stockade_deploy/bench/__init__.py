@@ -17,6 +17,7 @@ FIGURES = {
     "wake": "wake",
     "files": "files",
     "density": "density",
+    "neighbour": "neighbour",
     "fleet": "fleet",
     "audit": "audit",
     "evidence": "evidence",

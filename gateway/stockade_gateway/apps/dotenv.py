@@ -5,11 +5,13 @@ import re
 
 from dotenv.parser import parse_stream
 
+from stockade_gateway.core.bodies import check_lines
 from stockade_services.errors import InvalidArgument
 
 
 def read_dotenv(text: str) -> dict[str, str]:
     """A line that is not understood fails the whole file. It may be secret, so only its number is given."""
+    check_lines(text, "A .env file")
     variables = {}
     for binding in parse_stream(io.StringIO(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))):
         if binding.error or (binding.key and binding.value is None):

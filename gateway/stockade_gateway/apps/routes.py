@@ -92,7 +92,8 @@ def routes(
         app: OwnApp,
         request: Request,
         changes: Annotated[
-            dict[str, Any], fastapi.Body(description="Fields as for a new app. Null resets one.")
+            dict[str, Any],
+            fastapi.Body(max_length=100, description="Fields as for a new app. Null resets one."),
         ],
     ) -> App:
         """`public` holds at once, and the rest from the next deploy."""

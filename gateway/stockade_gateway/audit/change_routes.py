@@ -36,7 +36,7 @@ class GateResult(Imported):
     diff: Digest
     classification: Literal["routine", "significant"]
     passed: bool
-    boundary: dict[Name, list[str]] = Field(max_length=100)
+    boundary: dict[Name, Annotated[list[str], Field(max_length=10_000)]] = Field(max_length=100)
     services: list[Name] = Field(max_length=100)
     records: list[ImpactRecord] = Field(max_length=1000)
     emergencies: list[Digest] = Field(max_length=100)

@@ -13,6 +13,7 @@ from stockade_gateway.e2b.face import InsideRoute, Message, new_router, problem_
 from stockade_gateway.e2b.sessions import GuestSession, GuestSessions
 from stockade_gateway.http.sse import Stream
 from stockade_gateway.interpreter.contexts import Code, Contexts, Events, NewContext, Step, Text, steps
+from stockade_gateway.sandboxes.requests import MAX_VARIABLES
 from stockade_protos.host.v1 import guest_pb2 as pb
 
 _TABLE = "application/vnd.stockade.table+json"
@@ -33,7 +34,7 @@ class Execute(Message):
     code: str
     context_id: str = ""
     language: str = ""
-    env_vars: dict[str, str] = Field(default_factory=dict)
+    env_vars: dict[str, str] = Field(default_factory=dict, max_length=MAX_VARIABLES)
 
 
 def routes(sessions: GuestSessions, contexts: Contexts) -> APIRouter:

@@ -13,7 +13,7 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
-from stockade_gateway.core.bodies import invalid
+from stockade_gateway.core.bodies import TOO_MANY_VALUES, has_too_many_values, invalid
 from stockade_gateway.e2b.face import ControlRoute, Message, SandboxAbsent, problem_of, seen_from_inside
 from stockade_gateway.http.limits import MAX_BODY_BYTES
 from stockade_gateway.http.sse import Stream, with_pauses
@@ -51,6 +51,8 @@ async def payloads(body: AsyncIterable[bytes]) -> AsyncGenerator[bytes, None]:
 
 
 def parse(kind: type[M], payload: bytes) -> M:
+    if has_too_many_values(payload):
+        raise InvalidArgument(TOO_MANY_VALUES)
     try:
         return kind.model_validate(json.loads(payload))
     except ValidationError as error:
@@ -60,7 +62,12 @@ def parse(kind: type[M], payload: bytes) -> M:
 
 
 async def only_message(kind: type[M], request: Request) -> M:
-    found = [payload async for payload in payloads(request.stream())]
+    found = []
+    async with aclosing(payloads(request.stream())) as messages:
+        async for payload in messages:
+            found.append(payload)
+            if len(found) > 1:
+                break
     if len(found) != 1:
         raise InvalidArgument("This call takes exactly one message.")
     return parse(kind, found[0])

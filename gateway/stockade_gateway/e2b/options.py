@@ -10,7 +10,7 @@ from stockade_gateway.e2b.face import Message, unsupported
 from stockade_gateway.egress.model import PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.sandboxes.model import SandboxInfo
-from stockade_gateway.sandboxes.requests import Name
+from stockade_gateway.sandboxes.requests import MAX_LABELS, MAX_VARIABLES, Name
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX
 
 SETTINGS_KEY = "e2b"
@@ -66,8 +66,8 @@ class NewSandbox(Message):
 
     template: Name = Field("base", alias="templateID")
     timeout: Seconds = 300
-    metadata: dict[str, str] = Field(default_factory=dict)
-    env_vars: dict[str, str] = Field(default_factory=dict)
+    metadata: dict[str, str] = Field(default_factory=dict, max_length=MAX_LABELS)
+    env_vars: dict[str, str] = Field(default_factory=dict, max_length=MAX_VARIABLES)
     auto_pause: bool = False
     auto_pause_memory: bool = True
     auto_resume: AutoResume = AutoResume()
@@ -76,7 +76,7 @@ class NewSandbox(Message):
     volume_mounts: list[VolumeMount] = Field([], max_length=MAX_PER_SANDBOX)
     secure: bool = True
     """Every sandbox has a token, whatever this says, as at E2B."""
-    mcp: dict[str, Any] = Field(default_factory=dict)
+    mcp: dict[str, Any] = Field(default_factory=dict, max_length=100)
     """The SDK itself starts the template's MCP gateway. The server has no part in it."""
 
     def check(self) -> None:

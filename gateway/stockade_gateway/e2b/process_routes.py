@@ -12,9 +12,10 @@ from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.e2b import connect
 from stockade_gateway.e2b.face import Message, new_router
 from stockade_gateway.e2b.sessions import GuestSession, GuestSessions
-from stockade_gateway.guests.commands import CHUNK_BYTES, INPUT_SECONDS, interrupted
+from stockade_gateway.guests.commands import CHUNK_BYTES, INPUT_SECONDS, MAX_ARGUMENTS, interrupted
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import Stream
+from stockade_gateway.sandboxes.requests import MAX_VARIABLES
 from stockade_protos.host.v1 import guest_pb2 as pb
 from stockade_services.errors import InvalidArgument, TimedOut
 
@@ -39,8 +40,8 @@ class Pty(Message):
 
 class Config(Message):
     cmd: str
-    args: list[str] = Field(default_factory=list)
-    envs: dict[str, str] = Field(default_factory=dict)
+    args: list[str] = Field(default_factory=list, max_length=MAX_ARGUMENTS - 1)
+    envs: dict[str, str] = Field(default_factory=dict, max_length=MAX_VARIABLES)
     cwd: str = ""
 
 
@@ -79,7 +80,7 @@ class InputData(Message):
 class InputStep(Message):
     start: Selection | None = None
     data: InputData | None = None
-    keepalive: dict[str, Any] | None = None
+    keepalive: dict[str, Any] | None = Field(None, max_length=8)
 
 
 class SendSignal(Selection):

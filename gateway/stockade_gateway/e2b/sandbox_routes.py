@@ -59,7 +59,7 @@ class Fork(Message):
 
 class Listing(Message):
     metadata: str = ""
-    state: list[str] = Field(default_factory=list)
+    state: list[str] = Field(default_factory=list, max_length=16)
     template: str | None = None
     started_after: datetime | None = None
     order: Literal["asc", "desc"] = "desc"

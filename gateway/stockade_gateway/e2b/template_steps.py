@@ -34,7 +34,7 @@ class Login(Message):
 class Definition(Message):
     from_image: str = ""
     from_template: str = ""
-    from_image_registry: dict[str, str] = Field(default_factory=dict)
+    from_image_registry: dict[str, str] = Field(default_factory=dict, max_length=16)
     force: bool = False
     steps: list[Step] = Field([], max_length=500)
     start_cmd: str = ""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 
+from stockade_gateway.core.bodies import check_lines
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
 from stockade_gateway.egress.model import (
@@ -42,6 +43,7 @@ class PolicyFile:
 
 def parse_file(text: str) -> PolicyFile:
     """One destination a line, with `# its reason` after it; also `mode: MODE` and `secret: NAME`."""
+    check_lines(text, "A policy file")
     parsed = PolicyFile()
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text.translate(_INVISIBLE)), 1):
         content, *comment = re.split(r"(?:^|\s)#", line, maxsplit=1)

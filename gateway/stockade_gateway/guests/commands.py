@@ -19,6 +19,7 @@ from stockade_protos.host.v1 import guest_pb2
 from stockade_services.errors import InvalidArgument, NotFound, StockadeError, TooLarge, Unavailable
 from stockade_services.tasks import Tasks
 
+MAX_ARGUMENTS = 16_384
 MAX_STDIN_BYTES = 2 << 20
 MAX_BUFFERED_BYTES = 16 << 20
 CHUNK_BYTES = 1 << 20
@@ -41,7 +42,9 @@ class Command(Body):
     may_hold_nul: ClassVar[frozenset[str]] = frozenset({"stdin"})
 
     cmd: str | None = Field(None, min_length=1, description="A line for the shell. Give this or `argv`.")
-    argv: list[str] | None = Field(None, min_length=1, description="A program and its arguments.")
+    argv: list[str] | None = Field(
+        None, min_length=1, max_length=MAX_ARGUMENTS, description="A program and its arguments."
+    )
     env: Env | None = None
     cwd: Path | None = None
     user: User | None = None

@@ -1,6 +1,7 @@
 """Gives each request an id, answers whatever it raises, and records its metadata."""
 
 import time
+from collections import Counter
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -8,40 +9,63 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stockade_gateway.core.principal import Principal, Requester, requester
 from stockade_gateway.core.store import Store
 from stockade_gateway.http.errors import error_response, explain
+from stockade_gateway.http.floods import PROMPT_REFUSALS, Floods
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import logs
 from stockade_services.events import Retention, new_event
 
 FLUSH_SECONDS = 1.0
 ANONYMOUS_PER_FLUSH = 100
+COUNT_SECONDS = 10.0
+REFUSALS_STORED_SINGLY = 10
+"""For each log and status, between two counts."""
 PROBES = ("/healthz", "/readyz")
 log = logs.get_logger()
 
 
 class RequestLog:
-    """Gathers the metadata of requests, so that none of them waits for the disk."""
+    """Gathers the metadata of requests, so that none of them waits for the disk. A flood is only counted."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._events: list[Event] = []
         self._anonymous = 0
+        self._refusals: Counter[tuple[str, str, int]] = Counter()
 
-    def add(self, principal: Principal, status: int, details: dict[str, object]) -> None:
-        if principal.actor_type == "anonymous":
+    def add(self, principal: Principal, status: int, details: dict[str, object]) -> bool:
+        """False if it was only counted."""
+        if status in PROMPT_REFUSALS:
+            kind = (principal.org_id, principal.org_slug, status)
+            self._refusals[kind] += 1
+            if self._refusals[kind] > REFUSALS_STORED_SINGLY:
+                return False
+        elif principal.actor_type == "anonymous":
             self._anonymous += 1
             if self._anonymous > ANONYMOUS_PER_FLUSH:
-                return
+                return False
         self._events.append(_event(principal, status, {"status": status, **details}))
+        return True
 
     async def flush(self) -> None:
         if self._anonymous > ANONYMOUS_PER_FLUSH:
-            summary = _event(Principal.system(), 0, {"count": self._anonymous - ANONYMOUS_PER_FLUSH})
-            summary.outcome.reason = "summary"
-            self._events.append(summary)
+            self._count(Principal.system(), 0, {"count": self._anonymous - ANONYMOUS_PER_FLUSH})
         events, self._events, self._anonymous = self._events, [], 0
         if events:
             async with self._store.change() as change:
                 change.events += events
+
+    async def summarize(self) -> None:
+        """For as long as a flood lasts, none of it is stored singly again."""
+        floods = {kind: count for kind, count in self._refusals.items() if count > REFUSALS_STORED_SINGLY}
+        self._refusals = Counter(dict.fromkeys(floods, REFUSALS_STORED_SINGLY))
+        for (org_id, slug, status), count in floods.items():
+            details: dict[str, object] = {"status": status, "count": count - REFUSALS_STORED_SINGLY}
+            self._count(Principal.system(org_id, slug), status, details)
+        await self.flush()
+
+    def _count(self, system: Principal, status: int, details: dict[str, object]) -> None:
+        self._events.append(_event(system, status, details))
+        self._events[-1].outcome.reason = "summary"
 
 
 def _event(principal: Principal, status: int, details: dict[str, object]) -> Event:
@@ -60,6 +84,7 @@ class Requests:
     def __init__(self, app: ASGIApp, request_log: RequestLog) -> None:
         self._app = app
         self._log = request_log
+        self._floods = Floods()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The id is always ours: it ties audit events together, so a caller must not be able to borrow one.
@@ -78,6 +103,7 @@ class Requests:
             ):
                 status = message.get("status", 101)
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
+                await self._floods.slow(who.principal, status)
             await send(message)
 
         try:
@@ -96,6 +122,6 @@ class Requests:
                     "route": getattr(scope.get("route"), "path", ""),
                     "duration_ms": round((time.monotonic() - began) * 1000, 1),
                 }
-                log.info("request", status=status, **details)
-                details["user_agent"] = Headers(scope=scope).get("user-agent", "")[:256]
-                self._log.add(who.principal, status, details)
+                agent = Headers(scope=scope).get("user-agent", "")[:256]
+                if self._log.add(who.principal, status, {**details, "user_agent": agent}):
+                    log.info("request", status=status, **details)

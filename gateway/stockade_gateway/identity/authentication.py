@@ -85,6 +85,7 @@ class Authenticator:
         )
 
     async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
+        self._rates.refuse_if_spent(wanted, source_ip)
         key, principal = await self._find(query, wanted, source_ip)
         if key.terminated_at:
             await self.refuse(principal, "org_terminated")
@@ -95,7 +96,7 @@ class Authenticator:
         if current := requester.get():
             current.principal = principal
         if key.org_id and not key.operator_id:
-            await self._rates.spend(key.org_id, key.requests_per_second)
+            await self._rates.spend(principal, wanted, key.requests_per_second)
         if principal.break_glass:
             if not break_glass:
                 await self._record_refusal(principal, AuthDenied(principal.actor_id), "break_glass_only")

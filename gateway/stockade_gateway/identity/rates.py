@@ -7,9 +7,11 @@ Each request moves the org's `busy_until` on by its share of a second. One that 
 import asyncio
 import time
 from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
 
 from sqlalchemy import func, update
 
+from stockade_gateway.core.principal import Principal, requester
 from stockade_gateway.core.store import Store
 from stockade_gateway.identity.tables import OrgRow
 from stockade_services.errors import Exhausted
@@ -17,6 +19,20 @@ from stockade_services.errors import Exhausted
 BURST_SECONDS = 10
 DRAW_SECONDS = 0.1
 """A gateway draws this much of an org's allowance at a time, which spares the database most requests."""
+_REMEMBER_SECONDS = 1.0
+"""The longest that a key is refused from memory, and so how soon a raised limit or a revocation shows."""
+
+
+@dataclass(frozen=True)
+class _Spent:
+    principal: Principal
+    rate: float
+    until: float
+
+
+def _refusal(rate: float) -> Exhausted:
+    message = f"This org is over its {rate:g} requests a second. Slow down."
+    return Exhausted(message, code="rate_limited", retry_after=max(1, 1 / rate))
 
 
 class Rates:
@@ -25,14 +41,27 @@ class Rates:
         self._drawn: Counter[str] = Counter()
         self._drawing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._busy_until: dict[str, float] = {}
+        self._spent: dict[str, _Spent] = {}
 
-    async def spend(self, org_id: str, rate: float) -> None:
+    def refuse_if_spent(self, key: str, source_ip: str) -> None:
+        """Refuses a key that has just been refused, without asking the database whose it is."""
+        if (spent := self._spent.get(key)) and time.monotonic() < spent.until:
+            if current := requester.get():
+                current.principal = replace(spent.principal, source_ip=source_ip, request_id="")
+            raise _refusal(spent.rate)
+        self._spent.pop(key, None)
+
+    async def spend(self, principal: Principal, key: str, rate: float) -> None:
+        """`key` is what the request's key was looked up by: its digest or its id."""
+        org_id = principal.org_id
         async with self._drawing[org_id]:
+            self.refuse_if_spent(key, principal.source_ip)
             if not self._drawn[org_id]:
                 count = max(1, int(rate * DRAW_SECONDS))
                 if not await self._draw(org_id, count / rate):
-                    message = f"This org is over its {rate:g} requests a second. Slow down."
-                    raise Exhausted(message, code="rate_limited", retry_after=max(1, 1 / rate))
+                    until = time.monotonic() + min(count / rate, _REMEMBER_SECONDS)
+                    self._spent[key] = _Spent(principal, rate, until)
+                    raise _refusal(rate)
                 self._drawn[org_id] = count
             self._drawn[org_id] -= 1
 

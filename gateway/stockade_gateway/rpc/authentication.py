@@ -10,6 +10,10 @@ from stockade_services import logs
 from stockade_services.serving import Context
 
 
+def source_ip(context: Context) -> str:
+    return unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+
+
 @dataclass
 class Callers:
     _authenticator: Authenticator
@@ -20,10 +24,8 @@ class Callers:
         logs.begin_request()
         metadata = {key: str(value) for key, value in tuple(context.invocation_metadata() or ())}
         scheme, _, token = metadata.get("authorization", "").partition(" ")
-        address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        principal = await self._authenticator.authenticate(
-            token if scheme.lower() == "bearer" else None, address
-        )
+        key = token if scheme.lower() == "bearer" else None
+        principal = await self._authenticator.authenticate(key, source_ip(context))
         self._requests.add(principal, 0, {"method": "GRPC"})  # Or a key that only reads would look unused.
         return principal
 

@@ -82,7 +82,7 @@ class SandboxServicer(SandboxServiceServicer):
             raise InvalidArgument(f"A status is one of {', '.join(Status)}.")
         size = min(request.page_size or PAGE_SIZE, PAGE_SIZE)
         wanted = Filter(
-            list(request.statuses) or ALIVE,
+            sorted(set(request.statuses)) or ALIVE,
             request.template,
             dict(request.metadata),
             request.from_snapshot,

@@ -13,6 +13,8 @@ from stockade_gateway.sandboxes.model import ALIVE
 
 DEFAULT_TTL_SECONDS = 300
 MAX_FORKS = 64
+MAX_LABELS = 128
+MAX_VARIABLES = 1024
 MAX_METADATA_BYTES = 16 << 10
 MAX_ENV_BYTES = 512 << 10
 
@@ -39,8 +41,8 @@ Ending = Literal["destroy", "hibernate"]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Ttl = Annotated[int, Field(ge=1, le=LONGEST_TTL_SECONDS, strict=True)]
 Idle = Annotated[int, Field(ge=0, le=LONGEST_TTL_SECONDS, strict=True)]
-Metadata = Annotated[dict[str, str], Field(max_length=128), AfterValidator(_check_metadata)]
-Env = Annotated[dict[str, str], Field(max_length=1024), AfterValidator(_check_env)]
+Metadata = Annotated[dict[str, str], Field(max_length=MAX_LABELS), AfterValidator(_check_metadata)]
+Env = Annotated[dict[str, str], Field(max_length=MAX_VARIABLES), AfterValidator(_check_env)]
 
 
 class LifecycleChange(Body):

@@ -8,12 +8,14 @@ import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 from starlette.datastructures import FormData, UploadFile
-from starlette.formparsers import FormParser, MultiPartException, MultiPartParser
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from stockade.text import decode_text
+from stockade_gateway.core.bodies import TOO_MANY_VALUES, has_too_many_values
 from stockade_gateway.http.limits import MAX_BODY_BYTES
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_services.errors import InvalidArgument, TooLarge
@@ -73,7 +75,9 @@ async def _parse(request: Request, max_bytes: int) -> FormData:
         if kind == "multipart/form-data":
             return await _Multipart(request.headers, body(), max_files=MAX_LOOSE_FILES, max_fields=32).parse()
         if kind == "application/x-www-form-urlencoded":
-            return await FormParser(request.headers, body()).parse()
+            text = b"".join([chunk async for chunk in body()]).decode("latin-1")
+            # In a thread, as megabytes of escapes take long to undo.
+            return FormData([*await asyncio.to_thread(parse_qsl, text, True, max_num_fields=32)])
     except (MultiPartException, ValueError) as error:
         raise InvalidArgument(f"The form cannot be read: {getattr(error, 'message', error)}") from None
     raise InvalidArgument("Send a form: multipart/form-data or application/x-www-form-urlencoded.")
@@ -82,6 +86,8 @@ async def _parse(request: Request, max_bytes: int) -> FormData:
 def _decoded(name: str, value: str) -> object:
     if name not in _JSON_FIELDS or (name == "egress" and not value.lstrip().startswith("{")):
         return value
+    if has_too_many_values(value):
+        raise InvalidArgument(TOO_MANY_VALUES)
     try:
         return json.loads(value)
     except (ValueError, RecursionError):

@@ -11,7 +11,7 @@ from stockade_gateway.e2b.template_files import ExpireUpload
 from stockade_gateway.egress.delivery import DeliverEgress, DeliverOrgEgress
 from stockade_gateway.hosts.administration import DrainHost
 from stockade_gateway.hosts.registry import REFRESH_SECONDS
-from stockade_gateway.http.requests import FLUSH_SECONDS
+from stockade_gateway.http.requests import COUNT_SECONDS, FLUSH_SECONDS
 from stockade_gateway.identity.authentication import SUMMARY_SECONDS
 from stockade_gateway.keys.rotation import FinishRootRotation
 from stockade_gateway.sandboxes.jobs import ExpireSandbox, ExpireSnapshot, SettleSandbox, UndoWake
@@ -44,6 +44,7 @@ def start(g: Gateway, tasks: Tasks) -> None:
 
     upkeep = g.settings.templates.upkeep_seconds
     tasks.every(FLUSH_SECONDS, g.request_log.flush, name="request log")
+    tasks.every(COUNT_SECONDS, g.request_log.summarize, name="refused requests")
     tasks.every(SUMMARY_SECONDS, g.authenticator.summarize_refusals, name="refusals")
     tasks.every(REFRESH_SECONDS, g.hosts.share, name="hosts")
     tasks.every(upkeep, g.intake.offer_officials, name="official templates")

@@ -14,12 +14,11 @@ from stockade_gateway.http import server as http
 from stockade_gateway.identity.first_start import ensure_first_credentials
 from stockade_gateway.migrations import migrate
 from stockade_gateway.wiring import background
-from stockade_gateway.wiring.faces import add_servicers, app_of
+from stockade_gateway.wiring.faces import app_of, server_of
 from stockade_gateway.wiring.graph import Gateway
 from stockade_gateway.wiring.settings import Settings
 from stockade_services import database
 from stockade_services.announcement import release, service_started
-from stockade_services.serving import Server
 from stockade_services.tasks import Tasks
 
 
@@ -40,8 +39,7 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
         reachable = "localhost" if settings.bind in ("0.0.0.0", "::") else bound
         url = f"{'https' if settings.tls else 'http'}://{reachable}:{port}"
         async with running(settings, Peers(settings), port) as gateway:
-            rpc = Server()
-            add_servicers(gateway, rpc.grpc, url)
+            rpc = server_of(gateway, url)
             addresses = (settings.home.address("gateway"), f"{bound}:{settings.grpc_port}")
             async with (
                 http.serve(app_of(gateway), listener, settings),
@@ -105,5 +103,5 @@ async def _last_events(gateway: Gateway) -> None:
     with suppress(Exception):
         async with asyncio.timeout(2):
             await gateway.authenticator.summarize_refusals()
-            await gateway.request_log.flush()
+            await gateway.request_log.summarize()
             await gateway.relay.flush()

@@ -40,6 +40,7 @@ from stockade_gateway.http import unsupported
 from stockade_gateway.http.app import build_app
 from stockade_gateway.identity import routes as identity_routes
 from stockade_gateway.identity.dependencies import any_key
+from stockade_gateway.identity.early_refusal import EarlyRefusal
 from stockade_gateway.ingress import routes as ingress_routes
 from stockade_gateway.interpreter import routes as interpreter_routes
 from stockade_gateway.keys import routes as keys_routes
@@ -53,6 +54,7 @@ from stockade_gateway.rpc.identity import IdentityServicer
 from stockade_gateway.rpc.ingress import PortServicer
 from stockade_gateway.rpc.interpreter import InterpreterServicer
 from stockade_gateway.rpc.keys import EncryptionServicer
+from stockade_gateway.rpc.limits import RequestBounds
 from stockade_gateway.rpc.sandboxes import SandboxServicer
 from stockade_gateway.rpc.templates import TemplateServicer
 from stockade_gateway.rpc.volumes import VolumeServicer
@@ -80,6 +82,7 @@ from stockade_protos.gateway.v1 import (
     template_pb2_grpc,
     volume_pb2_grpc,
 )
+from stockade_services.serving import Server
 
 
 class NewSandbox(SandboxRequest):
@@ -153,12 +156,19 @@ def app_of(g: Gateway) -> FastAPI:
         unsupported.routes(any_key),
     ]
     apps = partial(AppProxy, g.app_traffic, g.settings.ingress)
-    app = build_app(routers, [apps, g.port_names.wrap, g.port_proxy.wrap], g.request_log)
+    refusal = partial(EarlyRefusal, g.rates)
+    app = build_app(routers, [apps, g.port_names.wrap, g.port_proxy.wrap, refusal], g.request_log)
     app.state.authenticator = g.authenticator
     return app
 
 
-def add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
+def server_of(g: Gateway, url: str) -> Server:
+    server = Server([RequestBounds()])
+    _add_servicers(g, server.grpc, url)
+    return server
+
+
+def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
     callers = Callers(g.authenticator, g.request_log)
     audit_pb2_grpc.add_AuditServiceServicer_to_server(AuditServicer(callers, g.audit_log), server)
     database_pb2_grpc.add_DatabaseServiceServicer_to_server(
