@@ -4,8 +4,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from stockade_gateway.audit.log import AuditLog
+from stockade_gateway.audit.routes import NewSample
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.rpc.authentication import Callers
+from stockade_gateway.rpc.messages import as_json, chunks
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.gateway.v1 import audit_pb2 as pb
 from stockade_protos.gateway.v1.audit_pb2_grpc import AuditServiceServicer
@@ -51,6 +53,40 @@ class AuditServicer(AuditServiceServicer):
         reader = await self._reader(context)
         reply = await self._log.entries.Trace(log_pb2.TraceRequest(caller=reader.caller, id=request.id))
         return pb.TraceExecutionResponse(document=reply.document)
+
+    async def ProveInclusion(
+        self, request: pb.ProveInclusionRequest, context: Context
+    ) -> pb.ProveInclusionResponse:
+        reader = await self._reader(context)
+        call = log_pb2.ProveInclusionRequest(caller=reader.caller, event_id=request.event_id)
+        reply = await self._log.entries.ProveInclusion(call)
+        return pb.ProveInclusionResponse(line=reply.line, proof=reply.proof)
+
+    async def ProveConsistency(
+        self, request: pb.ProveConsistencyRequest, context: Context
+    ) -> pb.ProveConsistencyResponse:
+        reader = await self._reader(context)
+        call = log_pb2.ProveConsistencyRequest(
+            caller=reader.caller, old_size=request.old_size, new_size=request.new_size
+        )
+        return pb.ProveConsistencyResponse(hashes=(await self._log.entries.ProveConsistency(call)).hashes)
+
+    async def DrawSample(
+        self, request: pb.DrawSampleRequest, context: Context
+    ) -> AsyncIterator[pb.DrawSampleResponse]:
+        reader = await self._reader(context)
+        asked = NewSample.parse(**as_json(request, start="from", end="to"))
+        call = log_pb2.SampleRequest(
+            caller=reader.caller,
+            from_time=request.start,
+            to_time=request.end,
+            count=asked.count,
+            seed=asked.seed,
+            checkpoint=asked.checkpoint,
+        )
+        reply = await self._log.entries.Sample(call, timeout=280)
+        for part in chunks(pb.DrawSampleResponse, reply.document):
+            yield part
 
     async def _reader(self, context: Context) -> Principal:
         return await self._log.reader(await self._callers.identify(context))

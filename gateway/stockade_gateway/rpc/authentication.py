@@ -29,6 +29,12 @@ class Callers:
         self._requests.add(principal, 0, {"method": "GRPC"})  # Or a key that only reads would look unused.
         return principal
 
+    async def builder(self, context: Context) -> Principal:
+        """An operator, who builds the official templates, or a key with the scope `sandboxes`."""
+        principal = await self.identify(context)
+        scope = None if principal.is_operator else Scope.SANDBOXES
+        return await self._authenticator.authorize(principal, scope)
+
     async def require(self, context: Context, scope: Scope | None) -> Principal:
         """Demand a scope or, with none, an operator."""
         return await self._authenticator.authorize(await self.identify(context), scope)

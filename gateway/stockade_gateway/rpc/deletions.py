@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from google.protobuf.json_format import ParseDict
 
 from stockade_gateway.deletions.receipts import Receipt, Receipts
+from stockade_gateway.deletions.termination import OrgTermination
 from stockade_gateway.rpc.authentication import Callers
 from stockade_protos.gateway.v1 import deletion_pb2 as pb
 from stockade_protos.gateway.v1.deletion_pb2_grpc import DeletionServiceServicer
@@ -16,6 +17,7 @@ from stockade_services.serving import Context
 class DeletionServicer(DeletionServiceServicer):
     _callers: Callers
     _receipts: Receipts
+    _termination: OrgTermination
 
     async def GetDeletion(self, request: pb.GetDeletionRequest, context: Context) -> pb.GetDeletionResponse:
         receipt = await self._receipts.get(await self._callers.identify(context), request.id)
@@ -30,6 +32,12 @@ class DeletionServicer(DeletionServiceServicer):
         )
         for receipt in found:
             yield pb.ListDeletionsResponse(receipt=_message(receipt))
+
+    async def TerminateOrg(
+        self, request: pb.TerminateOrgRequest, context: Context
+    ) -> pb.TerminateOrgResponse:
+        receipt = await self._termination.terminate(await self._callers.require(context, None), request.org)
+        return pb.TerminateOrgResponse(receipt=_message(receipt))
 
 
 def _message(receipt: Receipt) -> pb.DeletionReceipt:

@@ -197,3 +197,18 @@ class FileServicer(FileServiceServicer):
             recursive=request.recursive,
         )
         return pb.RemoveFileResponse()
+
+    async def WatchDirectory(
+        self, request: pb.WatchDirectoryRequest, context: Context
+    ) -> AsyncIterator[pb.WatchDirectoryResponse]:
+        changes = await self._files.watch(
+            await self._user(context),
+            request.sandbox_id,
+            request.path,
+            request.user,
+            recursive=request.recursive,
+        )
+        async with aclosing(changes):
+            yield pb.WatchDirectoryResponse()
+            async for change in changes:
+                yield pb.WatchDirectoryResponse(change=change)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from stockade_gateway.core.principal import Scope
 from stockade_gateway.identity.api_keys import ApiKeys
-from stockade_gateway.identity.orgs import NewOrg, Orgs
+from stockade_gateway.identity.orgs import NewOrg, OrgLimits, Orgs
 from stockade_gateway.identity.routes import NewKey
 from stockade_gateway.rpc.authentication import Callers
-from stockade_gateway.rpc.messages import given, message_of
+from stockade_gateway.rpc.messages import as_json, given, message_of
 from stockade_protos.gateway.v1 import identity_pb2 as pb
 from stockade_protos.gateway.v1.identity_pb2_grpc import IdentityServiceServicer
 from stockade_services.serving import Context
@@ -41,3 +41,23 @@ class IdentityServicer(IdentityServiceServicer):
     async def RevokeKey(self, request: pb.RevokeKeyRequest, context: Context) -> pb.RevokeKeyResponse:
         await self._keys.revoke(await self._callers.require(context, Scope.ADMIN), request.key_id)
         return pb.RevokeKeyResponse()
+
+    async def GetCaller(self, request: pb.GetCallerRequest, context: Context) -> pb.GetCallerResponse:
+        who = await self._callers.identify(context)
+        return pb.GetCallerResponse(
+            type=who.actor_type,
+            id=who.actor_id,
+            name=who.subject,
+            scopes=sorted(who.scopes),
+            org_id=who.org_id,
+            org_slug=who.org_slug,
+        )
+
+    async def GetOrg(self, request: pb.GetOrgRequest, context: Context) -> pb.GetOrgResponse:
+        await self._callers.require(context, None)
+        return pb.GetOrgResponse(org=message_of(pb.Org, await self._orgs.get(request.org)))
+
+    async def ChangeOrg(self, request: pb.ChangeOrgRequest, context: Context) -> pb.ChangeOrgResponse:
+        operator = await self._callers.require(context, None)
+        org = await self._orgs.change(operator, request.org, OrgLimits.parse(**as_json(request.limits)))
+        return pb.ChangeOrgResponse(org=message_of(pb.Org, org))

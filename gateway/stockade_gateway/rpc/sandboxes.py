@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from google.protobuf.json_format import MessageToDict
 from pydantic_core import to_jsonable_python
 
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.rpc.authentication import Callers
-from stockade_gateway.rpc.messages import given, message_of
+from stockade_gateway.rpc.messages import as_json, given, message_of
 from stockade_gateway.sandboxes.copies import Copies
 from stockade_gateway.sandboxes.hooks import Hooks
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
@@ -51,7 +50,7 @@ class SandboxServicer(SandboxServiceServicer):
         self, request: pb.CreateSandboxRequest, context: Context
     ) -> pb.CreateSandboxResponse:
         principal = await self._user(context)
-        options = MessageToDict(request.options)
+        options = as_json(request.options)
         if unknown := sorted(options.keys() - self._new_sandbox.option_names()):
             raise InvalidArgument(f"These options are not known: {', '.join(unknown)}.")
         wanted = self._new_sandbox.parse(

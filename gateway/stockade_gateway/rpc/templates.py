@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
-from stockade_gateway.core.principal import Scope
 from stockade_gateway.rpc.authentication import Callers
 from stockade_gateway.rpc.messages import given, message_of
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.model import GenerationInfo, State
+from stockade_gateway.templates.rebakes import Rebakes
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.rollout import Rollout
@@ -34,6 +35,7 @@ class TemplateServicer(TemplateServiceServicer):
     _approvals: Approvals
     _rollout: Rollout
     _removal: TemplateRemoval
+    _rebakes: Rebakes
 
     async def ListTemplates(
         self, request: pb.ListTemplatesRequest, context: Context
@@ -49,7 +51,7 @@ class TemplateServicer(TemplateServiceServicer):
     async def BuildTemplate(
         self, request_iterator: AsyncIterator[pb.BuildTemplateRequest], context: Context
     ) -> AsyncIterator[pb.BuildTemplateResponse]:
-        principal = await self._callers.require(context, Scope.SANDBOXES)
+        principal = await self._callers.builder(context)
         builds = self._builds
         with builds.staging() as directory:
             row = await builds.start(principal, *await self._receive(request_iterator, directory / "upload"))
@@ -76,9 +78,40 @@ class TemplateServicer(TemplateServiceServicer):
     async def DeleteTemplate(
         self, request: pb.DeleteTemplateRequest, context: Context
     ) -> pb.DeleteTemplateResponse:
-        principal = await self._callers.require(context, Scope.SANDBOXES)
+        principal = await self._callers.builder(context)
         await self._removal.delete(principal, request.name)
         return pb.DeleteTemplateResponse()
+
+    async def RebakeTemplate(
+        self, request: pb.RebakeTemplateRequest, context: Context
+    ) -> pb.RebakeTemplateResponse:
+        row = await self._rebakes.start(await self._callers.builder(context), request.name)
+        return pb.RebakeTemplateResponse(build=message_of(pb.TemplateBuild, row))
+
+    async def ListTemplateBuilds(
+        self, request: pb.ListTemplateBuildsRequest, context: Context
+    ) -> pb.ListTemplateBuildsResponse:
+        rows = await self._builds.all(await self._callers.builder(context))
+        return pb.ListTemplateBuildsResponse(builds=[message_of(pb.TemplateBuild, row) for row in rows])
+
+    async def GetTemplateBuild(
+        self, request: pb.GetTemplateBuildRequest, context: Context
+    ) -> pb.GetTemplateBuildResponse:
+        row = await self._builds.get(await self._callers.builder(context), request.id)
+        return pb.GetTemplateBuildResponse(build=message_of(pb.TemplateBuild, row))
+
+    async def ReadBuildLog(
+        self, request: pb.ReadBuildLogRequest, context: Context
+    ) -> AsyncIterator[pb.ReadBuildLogResponse]:
+        principal = await self._callers.builder(context)
+        build = await self._builds.get(principal, request.id)
+        if request.follow:
+            async with aclosing(self._builds.follow(principal, build.id)) as lines:
+                async for line in lines:
+                    yield pb.ReadBuildLogResponse(line=line)
+        else:
+            for row in await self._builds.lines(build):
+                yield pb.ReadBuildLogResponse(line=row.line)
 
     def _message(self, generations: Sequence[GenerationInfo]) -> pb.Template:
         view = Template.of(generations, self._rollout)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path
 from pydantic import Field
 
 from stockade_gateway.core.bodies import Body
-from stockade_gateway.core.principal import Scope
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.http.paging import PageDep
 from stockade_gateway.identity.dependencies import AnyKey
 from stockade_gateway.templates.exposure import Exposure, ExposureReport
@@ -21,6 +21,23 @@ from stockade_gateway.templates.views import Finding, Generation
 class Acceptance(Body):
     reason: str = Field(pattern=r"\S", max_length=1000, description="It goes into the audit log.")
     days: float = Field(gt=0, le=366, description="After that the finding is open again.")
+
+
+async def templates_by_generation(
+    registry: Registry, principal: Principal, template: str, generation: str
+) -> dict[str, str]:
+    """Of the generations whose findings a list covers."""
+    if generation:
+        rows = [await registry.generation(principal, generation)]
+    else:
+        live = (State.APPROVED, State.PENDING)
+        found = await (
+            registry.generations(principal, template)
+            if template
+            else registry.find(visible_to(principal), GenerationRow.deleted_at.is_(None))
+        )
+        rows = [row for row in found if row.state in live]
+    return {row.id: row.template for row in rows}
 
 
 def routes(registry: Registry, scans: Scans, findings: Findings, exposure: Exposure) -> APIRouter:
@@ -39,17 +56,7 @@ def routes(registry: Registry, scans: Scans, findings: Findings, exposure: Expos
         principal: AnyKey, page: PageDep, template: str = "", generation: str = ""
     ) -> list[Finding]:
         """Those of one generation or, by default, of all that are approved or pending, most urgent first."""
-        if generation:
-            rows = [await registry.generation(principal, generation)]
-        else:
-            live = (State.APPROVED, State.PENDING)
-            found = await (
-                registry.generations(principal, template)
-                if template
-                else registry.find(visible_to(principal), GenerationRow.deleted_at.is_(None))
-            )
-            rows = [row for row in found if row.state in live]
-        names = {row.id: row.template for row in rows}
+        names = await templates_by_generation(registry, principal, template, generation)
         listed = page.respond(await findings.of(names), lambda f: f"{f.due_at:%Y%m%dT%H%M%S}-{f.id}")
         return [Finding.of(finding, names[finding.generation]) for finding in listed]
 

@@ -49,6 +49,8 @@ from stockade_gateway.rpc.authentication import Callers
 from stockade_gateway.rpc.databases import DatabaseServicer
 from stockade_gateway.rpc.deletions import DeletionServicer
 from stockade_gateway.rpc.egress import EgressServicer
+from stockade_gateway.rpc.evidence import EvidenceServicer
+from stockade_gateway.rpc.generations import GenerationServicer
 from stockade_gateway.rpc.guests import CommandServicer, FileServicer
 from stockade_gateway.rpc.identity import IdentityServicer
 from stockade_gateway.rpc.ingress import PortServicer
@@ -74,6 +76,8 @@ from stockade_protos.gateway.v1 import (
     deletion_pb2_grpc,
     egress_pb2_grpc,
     encryption_pb2_grpc,
+    evidence_pb2_grpc,
+    generation_pb2_grpc,
     guest_pb2_grpc,
     identity_pb2_grpc,
     interpreter_pb2_grpc,
@@ -175,7 +179,16 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
         DatabaseServicer(callers, g.databases, g.grants), server
     )
     egress_pb2_grpc.add_EgressServiceServicer_to_server(
-        EgressServicer(callers, g.authenticator, g.policies, g.sandbox_egress, g.egress_advice, g.vault),
+        EgressServicer(
+            callers, g.authenticator, g.policies, g.sandbox_egress, g.egress_advice, g.vault, g.catalog
+        ),
+        server,
+    )
+    evidence_pb2_grpc.add_EvidenceServiceServicer_to_server(
+        EvidenceServicer(callers, g.evidence_reports), server
+    )
+    generation_pb2_grpc.add_GenerationServiceServicer_to_server(
+        GenerationServicer(callers, g.registry, g.approvals, g.rollout, g.scans, g.findings, g.exposure),
         server,
     )
     guest_pb2_grpc.add_CommandServiceServicer_to_server(CommandServicer(callers, g.commands), server)
@@ -188,7 +201,14 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
     )
     template_pb2_grpc.add_TemplateServiceServicer_to_server(
         TemplateServicer(
-            callers, g.settings.templates, g.registry, g.builds, g.approvals, g.rollout, g.template_removal
+            callers,
+            g.settings.templates,
+            g.registry,
+            g.builds,
+            g.approvals,
+            g.rollout,
+            g.template_removal,
+            g.rebakes,
         ),
         server,
     )
@@ -199,7 +219,9 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
     encryption_pb2_grpc.add_EncryptionServiceServicer_to_server(
         EncryptionServicer(callers, g.rotation), server
     )
-    deletion_pb2_grpc.add_DeletionServiceServicer_to_server(DeletionServicer(callers, g.receipts), server)
+    deletion_pb2_grpc.add_DeletionServiceServicer_to_server(
+        DeletionServicer(callers, g.receipts, g.org_termination), server
+    )
     sandbox_pb2_grpc.add_SandboxServiceServicer_to_server(
         SandboxServicer(callers, g.sandboxes, g.snapshots, g.power, g.copies, g.hooks, NewSandbox), server
     )

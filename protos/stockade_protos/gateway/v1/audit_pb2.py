@@ -22,32 +22,45 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from stockade_protos.audit.v1 import log_pb2 as stockade_dot_audit_dot_v1_dot_log__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fstockade/gateway/v1/audit.proto\x12\x13stockade.gateway.v1\x1a\x1bstockade/audit/v1/log.proto\"\x99\x01\n\x16ListAuditEventsRequest\x12.\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1e.stockade.audit.v1.EventFilter\x12\x12\n\x05\x61\x66ter\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x14\n\x0cnewest_first\x18\x04 \x01(\x08\x12\x0c\n\x04ocsf\x18\x05 \x01(\x08\x42\x08\n\x06_after\"P\n\x17ListAuditEventsResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12\x17\n\nnext_after\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_next_after\"\x12\n\x10\x45xportLogRequest\"O\n\x11\x45xportLogResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12+\n\x04head\x18\x02 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"\x19\n\x17GetLogCheckpointRequest\"G\n\x18GetLogCheckpointResponse\x12+\n\x04head\x18\x01 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"#\n\x15TraceExecutionRequest\x12\n\n\x02id\x18\x01 \x01(\t\"*\n\x16TraceExecutionResponse\x12\x10\n\x08\x64ocument\x18\x01 \x01(\x0c\x32\xb8\x03\n\x0c\x41uditService\x12n\n\x0fListAuditEvents\x12+.stockade.gateway.v1.ListAuditEventsRequest\x1a,.stockade.gateway.v1.ListAuditEventsResponse0\x01\x12\\\n\tExportLog\x12%.stockade.gateway.v1.ExportLogRequest\x1a&.stockade.gateway.v1.ExportLogResponse0\x01\x12o\n\x10GetLogCheckpoint\x12,.stockade.gateway.v1.GetLogCheckpointRequest\x1a-.stockade.gateway.v1.GetLogCheckpointResponse\x12i\n\x0eTraceExecution\x12*.stockade.gateway.v1.TraceExecutionRequest\x1a+.stockade.gateway.v1.TraceExecutionResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fstockade/gateway/v1/audit.proto\x12\x13stockade.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bstockade/audit/v1/log.proto\"\x99\x01\n\x16ListAuditEventsRequest\x12.\n\x06\x66ilter\x18\x01 \x01(\x0b\x32\x1e.stockade.audit.v1.EventFilter\x12\x12\n\x05\x61\x66ter\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x14\n\x0cnewest_first\x18\x04 \x01(\x08\x12\x0c\n\x04ocsf\x18\x05 \x01(\x08\x42\x08\n\x06_after\"P\n\x17ListAuditEventsResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12\x17\n\nnext_after\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_next_after\"\x12\n\x10\x45xportLogRequest\"O\n\x11\x45xportLogResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12+\n\x04head\x18\x02 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"\x19\n\x17GetLogCheckpointRequest\"G\n\x18GetLogCheckpointResponse\x12+\n\x04head\x18\x01 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"#\n\x15TraceExecutionRequest\x12\n\n\x02id\x18\x01 \x01(\t\"*\n\x16TraceExecutionResponse\x12\x10\n\x08\x64ocument\x18\x01 \x01(\x0c\")\n\x15ProveInclusionRequest\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\t\"5\n\x16ProveInclusionResponse\x12\x0c\n\x04line\x18\x01 \x01(\x0c\x12\r\n\x05proof\x18\x02 \x01(\t\"=\n\x17ProveConsistencyRequest\x12\x10\n\x08old_size\x18\x01 \x01(\x04\x12\x10\n\x08new_size\x18\x02 \x01(\x04\"*\n\x18ProveConsistencyResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\"\x98\x01\n\x11\x44rawSampleRequest\x12)\n\x05start\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x63ount\x18\x03 \x01(\r\x12\x0c\n\x04seed\x18\x04 \x01(\t\x12\x12\n\ncheckpoint\x18\x05 \x01(\t\"#\n\x12\x44rawSampleResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\xf5\x05\n\x0c\x41uditService\x12n\n\x0fListAuditEvents\x12+.stockade.gateway.v1.ListAuditEventsRequest\x1a,.stockade.gateway.v1.ListAuditEventsResponse0\x01\x12\\\n\tExportLog\x12%.stockade.gateway.v1.ExportLogRequest\x1a&.stockade.gateway.v1.ExportLogResponse0\x01\x12o\n\x10GetLogCheckpoint\x12,.stockade.gateway.v1.GetLogCheckpointRequest\x1a-.stockade.gateway.v1.GetLogCheckpointResponse\x12i\n\x0eTraceExecution\x12*.stockade.gateway.v1.TraceExecutionRequest\x1a+.stockade.gateway.v1.TraceExecutionResponse\x12i\n\x0eProveInclusion\x12*.stockade.gateway.v1.ProveInclusionRequest\x1a+.stockade.gateway.v1.ProveInclusionResponse\x12o\n\x10ProveConsistency\x12,.stockade.gateway.v1.ProveConsistencyRequest\x1a-.stockade.gateway.v1.ProveConsistencyResponse\x12_\n\nDrawSample\x12&.stockade.gateway.v1.DrawSampleRequest\x1a\'.stockade.gateway.v1.DrawSampleResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stockade_protos.gateway.v1.audit_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=86
-  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=239
-  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=241
-  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=321
-  _globals['_EXPORTLOGREQUEST']._serialized_start=323
-  _globals['_EXPORTLOGREQUEST']._serialized_end=341
-  _globals['_EXPORTLOGRESPONSE']._serialized_start=343
-  _globals['_EXPORTLOGRESPONSE']._serialized_end=422
-  _globals['_GETLOGCHECKPOINTREQUEST']._serialized_start=424
-  _globals['_GETLOGCHECKPOINTREQUEST']._serialized_end=449
-  _globals['_GETLOGCHECKPOINTRESPONSE']._serialized_start=451
-  _globals['_GETLOGCHECKPOINTRESPONSE']._serialized_end=522
-  _globals['_TRACEEXECUTIONREQUEST']._serialized_start=524
-  _globals['_TRACEEXECUTIONREQUEST']._serialized_end=559
-  _globals['_TRACEEXECUTIONRESPONSE']._serialized_start=561
-  _globals['_TRACEEXECUTIONRESPONSE']._serialized_end=603
-  _globals['_AUDITSERVICE']._serialized_start=606
-  _globals['_AUDITSERVICE']._serialized_end=1046
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_start=119
+  _globals['_LISTAUDITEVENTSREQUEST']._serialized_end=272
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_start=274
+  _globals['_LISTAUDITEVENTSRESPONSE']._serialized_end=354
+  _globals['_EXPORTLOGREQUEST']._serialized_start=356
+  _globals['_EXPORTLOGREQUEST']._serialized_end=374
+  _globals['_EXPORTLOGRESPONSE']._serialized_start=376
+  _globals['_EXPORTLOGRESPONSE']._serialized_end=455
+  _globals['_GETLOGCHECKPOINTREQUEST']._serialized_start=457
+  _globals['_GETLOGCHECKPOINTREQUEST']._serialized_end=482
+  _globals['_GETLOGCHECKPOINTRESPONSE']._serialized_start=484
+  _globals['_GETLOGCHECKPOINTRESPONSE']._serialized_end=555
+  _globals['_TRACEEXECUTIONREQUEST']._serialized_start=557
+  _globals['_TRACEEXECUTIONREQUEST']._serialized_end=592
+  _globals['_TRACEEXECUTIONRESPONSE']._serialized_start=594
+  _globals['_TRACEEXECUTIONRESPONSE']._serialized_end=636
+  _globals['_PROVEINCLUSIONREQUEST']._serialized_start=638
+  _globals['_PROVEINCLUSIONREQUEST']._serialized_end=679
+  _globals['_PROVEINCLUSIONRESPONSE']._serialized_start=681
+  _globals['_PROVEINCLUSIONRESPONSE']._serialized_end=734
+  _globals['_PROVECONSISTENCYREQUEST']._serialized_start=736
+  _globals['_PROVECONSISTENCYREQUEST']._serialized_end=797
+  _globals['_PROVECONSISTENCYRESPONSE']._serialized_start=799
+  _globals['_PROVECONSISTENCYRESPONSE']._serialized_end=841
+  _globals['_DRAWSAMPLEREQUEST']._serialized_start=844
+  _globals['_DRAWSAMPLEREQUEST']._serialized_end=996
+  _globals['_DRAWSAMPLERESPONSE']._serialized_start=998
+  _globals['_DRAWSAMPLERESPONSE']._serialized_end=1033
+  _globals['_AUDITSERVICE']._serialized_start=1036
+  _globals['_AUDITSERVICE']._serialized_end=1793
 # @@protoc_insertion_point(module_scope)

@@ -55,6 +55,21 @@ class AuditServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.TraceExecutionRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.TraceExecutionResponse.FromString,
                 _registered_method=True)
+        self.ProveInclusion = channel.unary_unary(
+                '/stockade.gateway.v1.AuditService/ProveInclusion',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveInclusionRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveInclusionResponse.FromString,
+                _registered_method=True)
+        self.ProveConsistency = channel.unary_unary(
+                '/stockade.gateway.v1.AuditService/ProveConsistency',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveConsistencyRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveConsistencyResponse.FromString,
+                _registered_method=True)
+        self.DrawSample = channel.unary_stream(
+                '/stockade.gateway.v1.AuditService/DrawSample',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.DrawSampleRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.DrawSampleResponse.FromString,
+                _registered_method=True)
 
 
 class AuditServiceServicer:
@@ -89,6 +104,27 @@ class AuditServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ProveInclusion(self, request, context):
+        """Proves that one event is in the log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProveConsistency(self, request, context):
+        """Proves that the log at one size extends the log at a smaller one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrawSample(self, request, context):
+        """Draws executions. The same window, checkpoint and seed give the same sample.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AuditServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +147,21 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     servicer.TraceExecution,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.TraceExecutionRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.TraceExecutionResponse.SerializeToString,
+            ),
+            'ProveInclusion': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProveInclusion,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveInclusionRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveInclusionResponse.SerializeToString,
+            ),
+            'ProveConsistency': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProveConsistency,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveConsistencyRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveConsistencyResponse.SerializeToString,
+            ),
+            'DrawSample': grpc.unary_stream_rpc_method_handler(
+                    servicer.DrawSample,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.DrawSampleRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_audit__pb2.DrawSampleResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -222,6 +273,87 @@ class AuditService:
             '/stockade.gateway.v1.AuditService/TraceExecution',
             stockade_dot_gateway_dot_v1_dot_audit__pb2.TraceExecutionRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_audit__pb2.TraceExecutionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProveInclusion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.AuditService/ProveInclusion',
+            stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveInclusionRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveInclusionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProveConsistency(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.AuditService/ProveConsistency',
+            stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveConsistencyRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_audit__pb2.ProveConsistencyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrawSample(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stockade.gateway.v1.AuditService/DrawSample',
+            stockade_dot_gateway_dot_v1_dot_audit__pb2.DrawSampleRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_audit__pb2.DrawSampleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,12 @@ class AuditServiceStub:
     """Signs the log as it stands."""
     TraceExecution: _grpc.UnaryUnaryMultiCallable[_audit_pb2.TraceExecutionRequest, _audit_pb2.TraceExecutionResponse]
     """Reconstructs one execution, with a proof for each event."""
+    ProveInclusion: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveInclusionRequest, _audit_pb2.ProveInclusionResponse]
+    """Proves that one event is in the log."""
+    ProveConsistency: _grpc.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]
+    """Proves that the log at one size extends the log at a smaller one."""
+    DrawSample: _grpc.UnaryStreamMultiCallable[_audit_pb2.DrawSampleRequest, _audit_pb2.DrawSampleResponse]
+    """Draws executions. The same window, checkpoint and seed give the same sample."""
 
 @_typing.type_check_only
 class AuditServiceAsyncStub(AuditServiceStub):
@@ -55,6 +61,12 @@ class AuditServiceAsyncStub(AuditServiceStub):
     """Signs the log as it stands."""
     TraceExecution: _aio.UnaryUnaryMultiCallable[_audit_pb2.TraceExecutionRequest, _audit_pb2.TraceExecutionResponse]  # type: ignore[assignment]
     """Reconstructs one execution, with a proof for each event."""
+    ProveInclusion: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveInclusionRequest, _audit_pb2.ProveInclusionResponse]  # type: ignore[assignment]
+    """Proves that one event is in the log."""
+    ProveConsistency: _aio.UnaryUnaryMultiCallable[_audit_pb2.ProveConsistencyRequest, _audit_pb2.ProveConsistencyResponse]  # type: ignore[assignment]
+    """Proves that the log at one size extends the log at a smaller one."""
+    DrawSample: _aio.UnaryStreamMultiCallable[_audit_pb2.DrawSampleRequest, _audit_pb2.DrawSampleResponse]  # type: ignore[assignment]
+    """Draws executions. The same window, checkpoint and seed give the same sample."""
 
 class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
     """Reads the log of the key's org, which needs the scope `audit`. An operator's key reads the platform's."""
@@ -90,5 +102,29 @@ class AuditServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_audit_pb2.TraceExecutionResponse, _abc.Awaitable[_audit_pb2.TraceExecutionResponse]]:
         """Reconstructs one execution, with a proof for each event."""
+
+    @_abc_1.abstractmethod
+    def ProveInclusion(
+        self,
+        request: _audit_pb2.ProveInclusionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.ProveInclusionResponse, _abc.Awaitable[_audit_pb2.ProveInclusionResponse]]:
+        """Proves that one event is in the log."""
+
+    @_abc_1.abstractmethod
+    def ProveConsistency(
+        self,
+        request: _audit_pb2.ProveConsistencyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_audit_pb2.ProveConsistencyResponse, _abc.Awaitable[_audit_pb2.ProveConsistencyResponse]]:
+        """Proves that the log at one size extends the log at a smaller one."""
+
+    @_abc_1.abstractmethod
+    def DrawSample(
+        self,
+        request: _audit_pb2.DrawSampleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_audit_pb2.DrawSampleResponse], _abc.AsyncIterator[_audit_pb2.DrawSampleResponse]]:
+        """Draws executions. The same window, checkpoint and seed give the same sample."""
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

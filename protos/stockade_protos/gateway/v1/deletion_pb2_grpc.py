@@ -45,6 +45,11 @@ class DeletionServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.ListDeletionsRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.ListDeletionsResponse.FromString,
                 _registered_method=True)
+        self.TerminateOrg = channel.unary_unary(
+                '/stockade.gateway.v1.DeletionService/TerminateOrg',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.TerminateOrgRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.TerminateOrgResponse.FromString,
+                _registered_method=True)
 
 
 class DeletionServiceServicer:
@@ -65,6 +70,13 @@ class DeletionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TerminateOrg(self, request, context):
+        """Revokes an org's keys and deletes all its content. Its log stays. It needs an operator's key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DeletionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -77,6 +89,11 @@ def add_DeletionServiceServicer_to_server(servicer, server):
                     servicer.ListDeletions,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.ListDeletionsRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.ListDeletionsResponse.SerializeToString,
+            ),
+            'TerminateOrg': grpc.unary_unary_rpc_method_handler(
+                    servicer.TerminateOrg,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.TerminateOrgRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_deletion__pb2.TerminateOrgResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +151,33 @@ class DeletionService:
             '/stockade.gateway.v1.DeletionService/ListDeletions',
             stockade_dot_gateway_dot_v1_dot_deletion__pb2.ListDeletionsRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_deletion__pb2.ListDeletionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TerminateOrg(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.DeletionService/TerminateOrg',
+            stockade_dot_gateway_dot_v1_dot_deletion__pb2.TerminateOrgRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_deletion__pb2.TerminateOrgResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class DeletionServiceStub:
     """Reads one receipt."""
     ListDeletions: _grpc.UnaryStreamMultiCallable[_deletion_pb2.ListDeletionsRequest, _deletion_pb2.ListDeletionsResponse]
     """Streams receipts, oldest first."""
+    TerminateOrg: _grpc.UnaryUnaryMultiCallable[_deletion_pb2.TerminateOrgRequest, _deletion_pb2.TerminateOrgResponse]
+    """Revokes an org's keys and deletes all its content. Its log stays. It needs an operator's key."""
 
 @_typing.type_check_only
 class DeletionServiceAsyncStub(DeletionServiceStub):
@@ -47,6 +49,8 @@ class DeletionServiceAsyncStub(DeletionServiceStub):
     """Reads one receipt."""
     ListDeletions: _aio.UnaryStreamMultiCallable[_deletion_pb2.ListDeletionsRequest, _deletion_pb2.ListDeletionsResponse]  # type: ignore[assignment]
     """Streams receipts, oldest first."""
+    TerminateOrg: _aio.UnaryUnaryMultiCallable[_deletion_pb2.TerminateOrgRequest, _deletion_pb2.TerminateOrgResponse]  # type: ignore[assignment]
+    """Revokes an org's keys and deletes all its content. Its log stays. It needs an operator's key."""
 
 class DeletionServiceServicer(metaclass=_abc_1.ABCMeta):
     """The receipts of deletions. Any key of the org can read them."""
@@ -66,5 +70,13 @@ class DeletionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_deletion_pb2.ListDeletionsResponse], _abc.AsyncIterator[_deletion_pb2.ListDeletionsResponse]]:
         """Streams receipts, oldest first."""
+
+    @_abc_1.abstractmethod
+    def TerminateOrg(
+        self,
+        request: _deletion_pb2.TerminateOrgRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_deletion_pb2.TerminateOrgResponse, _abc.Awaitable[_deletion_pb2.TerminateOrgResponse]]:
+        """Revokes an org's keys and deletes all its content. Its log stays. It needs an operator's key."""
 
 def add_DeletionServiceServicer_to_server(servicer: DeletionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -71,6 +71,41 @@ class EgressServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.DeleteSecretRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.DeleteSecretResponse.FromString,
                 _registered_method=True)
+        self.GetEgressSettings = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/GetEgressSettings',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressSettingsRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressSettingsResponse.FromString,
+                _registered_method=True)
+        self.SetDefaultEgress = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/SetDefaultEgress',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SetDefaultEgressRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SetDefaultEgressResponse.FromString,
+                _registered_method=True)
+        self.GetEgressPolicy = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/GetEgressPolicy',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressPolicyRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressPolicyResponse.FromString,
+                _registered_method=True)
+        self.ListEgressPolicyVersions = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/ListEgressPolicyVersions',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListEgressPolicyVersionsRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListEgressPolicyVersionsResponse.FromString,
+                _registered_method=True)
+        self.GetSandboxEgress = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/GetSandboxEgress',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressResponse.FromString,
+                _registered_method=True)
+        self.SuggestEgressPolicy = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/SuggestEgressPolicy',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyResponse.FromString,
+                _registered_method=True)
+        self.ListSecrets = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/ListSecrets',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListSecretsRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListSecretsResponse.FromString,
+                _registered_method=True)
 
 
 class EgressServiceServicer:
@@ -127,6 +162,55 @@ class EgressServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetEgressSettings(self, request, context):
+        """Gives the org's default policy and its ceiling.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetDefaultEgress(self, request, context):
+        """Chooses the policy of sandboxes that are created without one. Needs the scope admin.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEgressPolicy(self, request, context):
+        """Describes a policy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEgressPolicyVersions(self, request, context):
+        """Lists every version of a policy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSandboxEgress(self, request, context):
+        """Says what a sandbox may reach.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SuggestEgressPolicy(self, request, context):
+        """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSecrets(self, request, context):
+        """Lists the org's secrets, without their values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EgressServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -164,6 +248,41 @@ def add_EgressServiceServicer_to_server(servicer, server):
                     servicer.DeleteSecret,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.DeleteSecretRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.DeleteSecretResponse.SerializeToString,
+            ),
+            'GetEgressSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEgressSettings,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressSettingsRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressSettingsResponse.SerializeToString,
+            ),
+            'SetDefaultEgress': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetDefaultEgress,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SetDefaultEgressRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SetDefaultEgressResponse.SerializeToString,
+            ),
+            'GetEgressPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEgressPolicy,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressPolicyRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressPolicyResponse.SerializeToString,
+            ),
+            'ListEgressPolicyVersions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEgressPolicyVersions,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListEgressPolicyVersionsRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListEgressPolicyVersionsResponse.SerializeToString,
+            ),
+            'GetSandboxEgress': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSandboxEgress,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressResponse.SerializeToString,
+            ),
+            'SuggestEgressPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.SuggestEgressPolicy,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyResponse.SerializeToString,
+            ),
+            'ListSecrets': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSecrets,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListSecretsRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.ListSecretsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -357,6 +476,195 @@ class EgressService:
             '/stockade.gateway.v1.EgressService/DeleteSecret',
             stockade_dot_gateway_dot_v1_dot_egress__pb2.DeleteSecretRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_egress__pb2.DeleteSecretResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEgressSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/GetEgressSettings',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressSettingsRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressSettingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetDefaultEgress(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/SetDefaultEgress',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.SetDefaultEgressRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.SetDefaultEgressResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEgressPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/GetEgressPolicy',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressPolicyRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetEgressPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEgressPolicyVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/ListEgressPolicyVersions',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.ListEgressPolicyVersionsRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.ListEgressPolicyVersionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSandboxEgress(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/GetSandboxEgress',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SuggestEgressPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/SuggestEgressPolicy',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSecrets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/ListSecrets',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.ListSecretsRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.ListSecretsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,20 @@ class EgressServiceStub:
     """Seals a secret, replacing any of the same name. Needs the scope admin."""
     DeleteSecret: _grpc.UnaryUnaryMultiCallable[_egress_pb2.DeleteSecretRequest, _egress_pb2.DeleteSecretResponse]
     """Destroys a secret and its key. Needs the scope admin."""
+    GetEgressSettings: _grpc.UnaryUnaryMultiCallable[_egress_pb2.GetEgressSettingsRequest, _egress_pb2.GetEgressSettingsResponse]
+    """Gives the org's default policy and its ceiling."""
+    SetDefaultEgress: _grpc.UnaryUnaryMultiCallable[_egress_pb2.SetDefaultEgressRequest, _egress_pb2.SetDefaultEgressResponse]
+    """Chooses the policy of sandboxes that are created without one. Needs the scope admin."""
+    GetEgressPolicy: _grpc.UnaryUnaryMultiCallable[_egress_pb2.GetEgressPolicyRequest, _egress_pb2.GetEgressPolicyResponse]
+    """Describes a policy."""
+    ListEgressPolicyVersions: _grpc.UnaryUnaryMultiCallable[_egress_pb2.ListEgressPolicyVersionsRequest, _egress_pb2.ListEgressPolicyVersionsResponse]
+    """Lists every version of a policy."""
+    GetSandboxEgress: _grpc.UnaryUnaryMultiCallable[_egress_pb2.GetSandboxEgressRequest, _egress_pb2.GetSandboxEgressResponse]
+    """Says what a sandbox may reach."""
+    SuggestEgressPolicy: _grpc.UnaryUnaryMultiCallable[_egress_pb2.SuggestEgressPolicyRequest, _egress_pb2.SuggestEgressPolicyResponse]
+    """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit."""
+    ListSecrets: _grpc.UnaryUnaryMultiCallable[_egress_pb2.ListSecretsRequest, _egress_pb2.ListSecretsResponse]
+    """Lists the org's secrets, without their values."""
 
 @_typing.type_check_only
 class EgressServiceAsyncStub(EgressServiceStub):
@@ -71,6 +85,20 @@ class EgressServiceAsyncStub(EgressServiceStub):
     """Seals a secret, replacing any of the same name. Needs the scope admin."""
     DeleteSecret: _aio.UnaryUnaryMultiCallable[_egress_pb2.DeleteSecretRequest, _egress_pb2.DeleteSecretResponse]  # type: ignore[assignment]
     """Destroys a secret and its key. Needs the scope admin."""
+    GetEgressSettings: _aio.UnaryUnaryMultiCallable[_egress_pb2.GetEgressSettingsRequest, _egress_pb2.GetEgressSettingsResponse]  # type: ignore[assignment]
+    """Gives the org's default policy and its ceiling."""
+    SetDefaultEgress: _aio.UnaryUnaryMultiCallable[_egress_pb2.SetDefaultEgressRequest, _egress_pb2.SetDefaultEgressResponse]  # type: ignore[assignment]
+    """Chooses the policy of sandboxes that are created without one. Needs the scope admin."""
+    GetEgressPolicy: _aio.UnaryUnaryMultiCallable[_egress_pb2.GetEgressPolicyRequest, _egress_pb2.GetEgressPolicyResponse]  # type: ignore[assignment]
+    """Describes a policy."""
+    ListEgressPolicyVersions: _aio.UnaryUnaryMultiCallable[_egress_pb2.ListEgressPolicyVersionsRequest, _egress_pb2.ListEgressPolicyVersionsResponse]  # type: ignore[assignment]
+    """Lists every version of a policy."""
+    GetSandboxEgress: _aio.UnaryUnaryMultiCallable[_egress_pb2.GetSandboxEgressRequest, _egress_pb2.GetSandboxEgressResponse]  # type: ignore[assignment]
+    """Says what a sandbox may reach."""
+    SuggestEgressPolicy: _aio.UnaryUnaryMultiCallable[_egress_pb2.SuggestEgressPolicyRequest, _egress_pb2.SuggestEgressPolicyResponse]  # type: ignore[assignment]
+    """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit."""
+    ListSecrets: _aio.UnaryUnaryMultiCallable[_egress_pb2.ListSecretsRequest, _egress_pb2.ListSecretsResponse]  # type: ignore[assignment]
+    """Lists the org's secrets, without their values."""
 
 class EgressServiceServicer(metaclass=_abc_1.ABCMeta):
     """What sandboxes may reach, and the secrets that are added to their requests.
@@ -132,5 +160,61 @@ class EgressServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_egress_pb2.DeleteSecretResponse, _abc.Awaitable[_egress_pb2.DeleteSecretResponse]]:
         """Destroys a secret and its key. Needs the scope admin."""
+
+    @_abc_1.abstractmethod
+    def GetEgressSettings(
+        self,
+        request: _egress_pb2.GetEgressSettingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.GetEgressSettingsResponse, _abc.Awaitable[_egress_pb2.GetEgressSettingsResponse]]:
+        """Gives the org's default policy and its ceiling."""
+
+    @_abc_1.abstractmethod
+    def SetDefaultEgress(
+        self,
+        request: _egress_pb2.SetDefaultEgressRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.SetDefaultEgressResponse, _abc.Awaitable[_egress_pb2.SetDefaultEgressResponse]]:
+        """Chooses the policy of sandboxes that are created without one. Needs the scope admin."""
+
+    @_abc_1.abstractmethod
+    def GetEgressPolicy(
+        self,
+        request: _egress_pb2.GetEgressPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.GetEgressPolicyResponse, _abc.Awaitable[_egress_pb2.GetEgressPolicyResponse]]:
+        """Describes a policy."""
+
+    @_abc_1.abstractmethod
+    def ListEgressPolicyVersions(
+        self,
+        request: _egress_pb2.ListEgressPolicyVersionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.ListEgressPolicyVersionsResponse, _abc.Awaitable[_egress_pb2.ListEgressPolicyVersionsResponse]]:
+        """Lists every version of a policy."""
+
+    @_abc_1.abstractmethod
+    def GetSandboxEgress(
+        self,
+        request: _egress_pb2.GetSandboxEgressRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.GetSandboxEgressResponse, _abc.Awaitable[_egress_pb2.GetSandboxEgressResponse]]:
+        """Says what a sandbox may reach."""
+
+    @_abc_1.abstractmethod
+    def SuggestEgressPolicy(
+        self,
+        request: _egress_pb2.SuggestEgressPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.SuggestEgressPolicyResponse, _abc.Awaitable[_egress_pb2.SuggestEgressPolicyResponse]]:
+        """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit."""
+
+    @_abc_1.abstractmethod
+    def ListSecrets(
+        self,
+        request: _egress_pb2.ListSecretsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.ListSecretsResponse, _abc.Awaitable[_egress_pb2.ListSecretsResponse]]:
+        """Lists the org's secrets, without their values."""
 
 def add_EgressServiceServicer_to_server(servicer: EgressServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

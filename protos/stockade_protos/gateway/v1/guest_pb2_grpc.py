@@ -454,6 +454,11 @@ class FileServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.RemoveFileRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.RemoveFileResponse.FromString,
                 _registered_method=True)
+        self.WatchDirectory = channel.unary_stream(
+                '/stockade.gateway.v1.FileService/WatchDirectory',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.WatchDirectoryRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.WatchDirectoryResponse.FromString,
+                _registered_method=True)
 
 
 class FileServiceServicer:
@@ -509,6 +514,13 @@ class FileServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchDirectory(self, request, context):
+        """Streams the changes in a directory.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FileServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -546,6 +558,11 @@ def add_FileServiceServicer_to_server(servicer, server):
                     servicer.RemoveFile,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.RemoveFileRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.RemoveFileResponse.SerializeToString,
+            ),
+            'WatchDirectory': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchDirectory,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.WatchDirectoryRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_guest__pb2.WatchDirectoryResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -738,6 +755,33 @@ class FileService:
             '/stockade.gateway.v1.FileService/RemoveFile',
             stockade_dot_gateway_dot_v1_dot_guest__pb2.RemoveFileRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_guest__pb2.RemoveFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchDirectory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stockade.gateway.v1.FileService/WatchDirectory',
+            stockade_dot_gateway_dot_v1_dot_guest__pb2.WatchDirectoryRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_guest__pb2.WatchDirectoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

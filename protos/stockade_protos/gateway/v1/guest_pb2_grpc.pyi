@@ -162,6 +162,8 @@ class FileServiceStub:
     """Renames a file or directory."""
     RemoveFile: _grpc.UnaryUnaryMultiCallable[_guest_pb2.RemoveFileRequest, _guest_pb2.RemoveFileResponse]
     """Removes a file or directory."""
+    WatchDirectory: _grpc.UnaryStreamMultiCallable[_guest_pb2.WatchDirectoryRequest, _guest_pb2.WatchDirectoryResponse]
+    """Streams the changes in a directory."""
 
 @_typing.type_check_only
 class FileServiceAsyncStub(FileServiceStub):
@@ -182,6 +184,8 @@ class FileServiceAsyncStub(FileServiceStub):
     """Renames a file or directory."""
     RemoveFile: _aio.UnaryUnaryMultiCallable[_guest_pb2.RemoveFileRequest, _guest_pb2.RemoveFileResponse]  # type: ignore[assignment]
     """Removes a file or directory."""
+    WatchDirectory: _aio.UnaryStreamMultiCallable[_guest_pb2.WatchDirectoryRequest, _guest_pb2.WatchDirectoryResponse]  # type: ignore[assignment]
+    """Streams the changes in a directory."""
 
 class FileServiceServicer(metaclass=_abc_1.ABCMeta):
     """A sandbox's files. Keys and errors are as for SandboxService. An empty user is the template's."""
@@ -241,5 +245,13 @@ class FileServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_guest_pb2.RemoveFileResponse, _abc.Awaitable[_guest_pb2.RemoveFileResponse]]:
         """Removes a file or directory."""
+
+    @_abc_1.abstractmethod
+    def WatchDirectory(
+        self,
+        request: _guest_pb2.WatchDirectoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_guest_pb2.WatchDirectoryResponse], _abc.AsyncIterator[_guest_pb2.WatchDirectoryResponse]]:
+        """Streams the changes in a directory."""
 
 def add_FileServiceServicer_to_server(servicer: FileServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

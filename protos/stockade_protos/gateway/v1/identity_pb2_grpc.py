@@ -60,6 +60,21 @@ class IdentityServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.RevokeKeyRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.RevokeKeyResponse.FromString,
                 _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/stockade.gateway.v1.IdentityService/GetCaller',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetCallerResponse.FromString,
+                _registered_method=True)
+        self.GetOrg = channel.unary_unary(
+                '/stockade.gateway.v1.IdentityService/GetOrg',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgResponse.FromString,
+                _registered_method=True)
+        self.ChangeOrg = channel.unary_unary(
+                '/stockade.gateway.v1.IdentityService/ChangeOrg',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgResponse.FromString,
+                _registered_method=True)
 
 
 class IdentityServiceServicer:
@@ -101,6 +116,27 @@ class IdentityServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCaller(self, request, context):
+        """Says whose key this is. Any key may ask.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOrg(self, request, context):
+        """Describes an org.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangeOrg(self, request, context):
+        """Changes an org's limits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IdentityServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +164,21 @@ def add_IdentityServiceServicer_to_server(servicer, server):
                     servicer.RevokeKey,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.RevokeKeyRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.RevokeKeyResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetCallerRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetCallerResponse.SerializeToString,
+            ),
+            'GetOrg': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOrg,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgResponse.SerializeToString,
+            ),
+            'ChangeOrg': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangeOrg,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -266,6 +317,87 @@ class IdentityService:
             '/stockade.gateway.v1.IdentityService/RevokeKey',
             stockade_dot_gateway_dot_v1_dot_identity__pb2.RevokeKeyRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_identity__pb2.RevokeKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.IdentityService/GetCaller',
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetCallerRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetCallerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOrg(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.IdentityService/GetOrg',
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangeOrg(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.IdentityService/ChangeOrg',
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,12 @@ class IdentityServiceStub:
     """Lists the keys of the caller's org."""
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_identity_pb2.RevokeKeyRequest, _identity_pb2.RevokeKeyResponse]
     """Revokes a key at once. A repeat is harmless."""
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_identity_pb2.GetCallerRequest, _identity_pb2.GetCallerResponse]
+    """Says whose key this is. Any key may ask."""
+    GetOrg: _grpc.UnaryUnaryMultiCallable[_identity_pb2.GetOrgRequest, _identity_pb2.GetOrgResponse]
+    """Describes an org."""
+    ChangeOrg: _grpc.UnaryUnaryMultiCallable[_identity_pb2.ChangeOrgRequest, _identity_pb2.ChangeOrgResponse]
+    """Changes an org's limits."""
 
 @_typing.type_check_only
 class IdentityServiceAsyncStub(IdentityServiceStub):
@@ -59,6 +65,12 @@ class IdentityServiceAsyncStub(IdentityServiceStub):
     """Lists the keys of the caller's org."""
     RevokeKey: _aio.UnaryUnaryMultiCallable[_identity_pb2.RevokeKeyRequest, _identity_pb2.RevokeKeyResponse]  # type: ignore[assignment]
     """Revokes a key at once. A repeat is harmless."""
+    GetCaller: _aio.UnaryUnaryMultiCallable[_identity_pb2.GetCallerRequest, _identity_pb2.GetCallerResponse]  # type: ignore[assignment]
+    """Says whose key this is. Any key may ask."""
+    GetOrg: _aio.UnaryUnaryMultiCallable[_identity_pb2.GetOrgRequest, _identity_pb2.GetOrgResponse]  # type: ignore[assignment]
+    """Describes an org."""
+    ChangeOrg: _aio.UnaryUnaryMultiCallable[_identity_pb2.ChangeOrgRequest, _identity_pb2.ChangeOrgResponse]  # type: ignore[assignment]
+    """Changes an org's limits."""
 
 class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
     """Orgs and their keys. Calls about orgs need an operator's key, and calls about keys the scope "admin"."""
@@ -102,5 +114,29 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_identity_pb2.RevokeKeyResponse, _abc.Awaitable[_identity_pb2.RevokeKeyResponse]]:
         """Revokes a key at once. A repeat is harmless."""
+
+    @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _identity_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_identity_pb2.GetCallerResponse, _abc.Awaitable[_identity_pb2.GetCallerResponse]]:
+        """Says whose key this is. Any key may ask."""
+
+    @_abc_1.abstractmethod
+    def GetOrg(
+        self,
+        request: _identity_pb2.GetOrgRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_identity_pb2.GetOrgResponse, _abc.Awaitable[_identity_pb2.GetOrgResponse]]:
+        """Describes an org."""
+
+    @_abc_1.abstractmethod
+    def ChangeOrg(
+        self,
+        request: _identity_pb2.ChangeOrgRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_identity_pb2.ChangeOrgResponse, _abc.Awaitable[_identity_pb2.ChangeOrgResponse]]:
+        """Changes an org's limits."""
 
 def add_IdentityServiceServicer_to_server(servicer: IdentityServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 class TemplateServiceStub:
     """The registry of images, and builds. Any key reads the registry; a build needs the sandboxes scope.
-    Findings, SBOMs and policies are on the HTTP API.
+    Findings, SBOMs and the approval policy are in GenerationService.
     """
 
     def __init__(self, channel):
@@ -61,11 +61,31 @@ class TemplateServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.DeleteTemplateRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.DeleteTemplateResponse.FromString,
                 _registered_method=True)
+        self.RebakeTemplate = channel.unary_unary(
+                '/stockade.gateway.v1.TemplateService/RebakeTemplate',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.RebakeTemplateRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.RebakeTemplateResponse.FromString,
+                _registered_method=True)
+        self.ListTemplateBuilds = channel.unary_unary(
+                '/stockade.gateway.v1.TemplateService/ListTemplateBuilds',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ListTemplateBuildsRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ListTemplateBuildsResponse.FromString,
+                _registered_method=True)
+        self.GetTemplateBuild = channel.unary_unary(
+                '/stockade.gateway.v1.TemplateService/GetTemplateBuild',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.GetTemplateBuildRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.GetTemplateBuildResponse.FromString,
+                _registered_method=True)
+        self.ReadBuildLog = channel.unary_stream(
+                '/stockade.gateway.v1.TemplateService/ReadBuildLog',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ReadBuildLogRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ReadBuildLogResponse.FromString,
+                _registered_method=True)
 
 
 class TemplateServiceServicer:
     """The registry of images, and builds. Any key reads the registry; a build needs the sandboxes scope.
-    Findings, SBOMs and policies are on the HTTP API.
+    Findings, SBOMs and the approval policy are in GenerationService.
     """
 
     def ListTemplates(self, request, context):
@@ -103,6 +123,34 @@ class TemplateServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RebakeTemplate(self, request, context):
+        """Starts building a template again, from the same inputs and today's packages.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTemplateBuilds(self, request, context):
+        """Lists the org's builds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTemplateBuild(self, request, context):
+        """Describes a build.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadBuildLog(self, request, context):
+        """Streams a build's log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TemplateServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -131,6 +179,26 @@ def add_TemplateServiceServicer_to_server(servicer, server):
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.DeleteTemplateRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.DeleteTemplateResponse.SerializeToString,
             ),
+            'RebakeTemplate': grpc.unary_unary_rpc_method_handler(
+                    servicer.RebakeTemplate,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.RebakeTemplateRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.RebakeTemplateResponse.SerializeToString,
+            ),
+            'ListTemplateBuilds': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTemplateBuilds,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ListTemplateBuildsRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ListTemplateBuildsResponse.SerializeToString,
+            ),
+            'GetTemplateBuild': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTemplateBuild,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.GetTemplateBuildRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.GetTemplateBuildResponse.SerializeToString,
+            ),
+            'ReadBuildLog': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadBuildLog,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ReadBuildLogRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_template__pb2.ReadBuildLogResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'stockade.gateway.v1.TemplateService', rpc_method_handlers)
@@ -141,7 +209,7 @@ def add_TemplateServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class TemplateService:
     """The registry of images, and builds. Any key reads the registry; a build needs the sandboxes scope.
-    Findings, SBOMs and policies are on the HTTP API.
+    Findings, SBOMs and the approval policy are in GenerationService.
     """
 
     @staticmethod
@@ -269,6 +337,114 @@ class TemplateService:
             '/stockade.gateway.v1.TemplateService/DeleteTemplate',
             stockade_dot_gateway_dot_v1_dot_template__pb2.DeleteTemplateRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_template__pb2.DeleteTemplateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RebakeTemplate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.TemplateService/RebakeTemplate',
+            stockade_dot_gateway_dot_v1_dot_template__pb2.RebakeTemplateRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_template__pb2.RebakeTemplateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTemplateBuilds(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.TemplateService/ListTemplateBuilds',
+            stockade_dot_gateway_dot_v1_dot_template__pb2.ListTemplateBuildsRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_template__pb2.ListTemplateBuildsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTemplateBuild(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.TemplateService/GetTemplateBuild',
+            stockade_dot_gateway_dot_v1_dot_template__pb2.GetTemplateBuildRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_template__pb2.GetTemplateBuildResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadBuildLog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stockade.gateway.v1.TemplateService/ReadBuildLog',
+            stockade_dot_gateway_dot_v1_dot_template__pb2.ReadBuildLogRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_template__pb2.ReadBuildLogResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -28,7 +28,7 @@ GRPC_VERSION: str
 
 class TemplateServiceStub:
     """The registry of images, and builds. Any key reads the registry; a build needs the sandboxes scope.
-    Findings, SBOMs and policies are on the HTTP API.
+    Findings, SBOMs and the approval policy are in GenerationService.
     """
 
     @_typing.overload
@@ -45,11 +45,19 @@ class TemplateServiceStub:
     """Approves, retires or revokes a generation. It needs the admin scope, or an operator for an official one."""
     DeleteTemplate: _grpc.UnaryUnaryMultiCallable[_template_pb2.DeleteTemplateRequest, _template_pb2.DeleteTemplateResponse]
     """Deletes one of the org's templates. Its sandboxes and snapshots go on working."""
+    RebakeTemplate: _grpc.UnaryUnaryMultiCallable[_template_pb2.RebakeTemplateRequest, _template_pb2.RebakeTemplateResponse]
+    """Starts building a template again, from the same inputs and today's packages."""
+    ListTemplateBuilds: _grpc.UnaryUnaryMultiCallable[_template_pb2.ListTemplateBuildsRequest, _template_pb2.ListTemplateBuildsResponse]
+    """Lists the org's builds."""
+    GetTemplateBuild: _grpc.UnaryUnaryMultiCallable[_template_pb2.GetTemplateBuildRequest, _template_pb2.GetTemplateBuildResponse]
+    """Describes a build."""
+    ReadBuildLog: _grpc.UnaryStreamMultiCallable[_template_pb2.ReadBuildLogRequest, _template_pb2.ReadBuildLogResponse]
+    """Streams a build's log."""
 
 @_typing.type_check_only
 class TemplateServiceAsyncStub(TemplateServiceStub):
     """The registry of images, and builds. Any key reads the registry; a build needs the sandboxes scope.
-    Findings, SBOMs and policies are on the HTTP API.
+    Findings, SBOMs and the approval policy are in GenerationService.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -63,10 +71,18 @@ class TemplateServiceAsyncStub(TemplateServiceStub):
     """Approves, retires or revokes a generation. It needs the admin scope, or an operator for an official one."""
     DeleteTemplate: _aio.UnaryUnaryMultiCallable[_template_pb2.DeleteTemplateRequest, _template_pb2.DeleteTemplateResponse]  # type: ignore[assignment]
     """Deletes one of the org's templates. Its sandboxes and snapshots go on working."""
+    RebakeTemplate: _aio.UnaryUnaryMultiCallable[_template_pb2.RebakeTemplateRequest, _template_pb2.RebakeTemplateResponse]  # type: ignore[assignment]
+    """Starts building a template again, from the same inputs and today's packages."""
+    ListTemplateBuilds: _aio.UnaryUnaryMultiCallable[_template_pb2.ListTemplateBuildsRequest, _template_pb2.ListTemplateBuildsResponse]  # type: ignore[assignment]
+    """Lists the org's builds."""
+    GetTemplateBuild: _aio.UnaryUnaryMultiCallable[_template_pb2.GetTemplateBuildRequest, _template_pb2.GetTemplateBuildResponse]  # type: ignore[assignment]
+    """Describes a build."""
+    ReadBuildLog: _aio.UnaryStreamMultiCallable[_template_pb2.ReadBuildLogRequest, _template_pb2.ReadBuildLogResponse]  # type: ignore[assignment]
+    """Streams a build's log."""
 
 class TemplateServiceServicer(metaclass=_abc_1.ABCMeta):
     """The registry of images, and builds. Any key reads the registry; a build needs the sandboxes scope.
-    Findings, SBOMs and policies are on the HTTP API.
+    Findings, SBOMs and the approval policy are in GenerationService.
     """
 
     @_abc_1.abstractmethod
@@ -108,5 +124,37 @@ class TemplateServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_template_pb2.DeleteTemplateResponse, _abc.Awaitable[_template_pb2.DeleteTemplateResponse]]:
         """Deletes one of the org's templates. Its sandboxes and snapshots go on working."""
+
+    @_abc_1.abstractmethod
+    def RebakeTemplate(
+        self,
+        request: _template_pb2.RebakeTemplateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_template_pb2.RebakeTemplateResponse, _abc.Awaitable[_template_pb2.RebakeTemplateResponse]]:
+        """Starts building a template again, from the same inputs and today's packages."""
+
+    @_abc_1.abstractmethod
+    def ListTemplateBuilds(
+        self,
+        request: _template_pb2.ListTemplateBuildsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_template_pb2.ListTemplateBuildsResponse, _abc.Awaitable[_template_pb2.ListTemplateBuildsResponse]]:
+        """Lists the org's builds."""
+
+    @_abc_1.abstractmethod
+    def GetTemplateBuild(
+        self,
+        request: _template_pb2.GetTemplateBuildRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_template_pb2.GetTemplateBuildResponse, _abc.Awaitable[_template_pb2.GetTemplateBuildResponse]]:
+        """Describes a build."""
+
+    @_abc_1.abstractmethod
+    def ReadBuildLog(
+        self,
+        request: _template_pb2.ReadBuildLogRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_template_pb2.ReadBuildLogResponse], _abc.AsyncIterator[_template_pb2.ReadBuildLogResponse]]:
+        """Streams a build's log."""
 
 def add_TemplateServiceServicer_to_server(servicer: TemplateServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
