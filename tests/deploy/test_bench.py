@@ -38,7 +38,7 @@ def test_an_unknown_figure_is_refused_with_the_choices():
 
 
 @pytest.mark.parametrize(
-    "names", ["create", pytest.param("exec,fork,snapshot,wake,files,density", marks=pytest.mark.soak)]
+    "names", ["create", pytest.param("exec,fork,snapshot,wake,files,density,pack", marks=pytest.mark.soak)]
 )
 def test_figures_are_measured_on_the_install_and_leave_nothing(stack, names):
     result = stack.cli("bench", "--json", "--quick", "--rounds", 2, "--only", names)

@@ -21,6 +21,7 @@ FIGURES = {
     "fleet": "fleet",
     "audit": "audit",
     "evidence": "evidence",
+    "pack": "evidence_period",
 }
 
 

@@ -60,9 +60,13 @@ class AuditRig:
                 seconds += time.perf_counter() - started
         return seconds
 
-    def _batch(self, producer: int) -> AppendRequest:
+    def append_one(self) -> None:
+        """As a create does: one sandbox's records, and a wait until they are stored."""
+        IngestServiceStub(self.channel).Append(self._batch(0, sandboxes=1), timeout=300)
+
+    def _batch(self, producer: int, sandboxes: int = BATCH_EVENTS // len(_LIFE)) -> AppendRequest:
         request = AppendRequest(producer=f"hostd/{producer}")
-        for _ in range(BATCH_EVENTS // len(_LIFE)):
+        for _ in range(sandboxes):
             self.sandboxes.append(sandbox := new_id("sbx"))
             for name in _LIFE:
                 event = new_event(
