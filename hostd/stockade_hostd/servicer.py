@@ -157,6 +157,13 @@ class HostServicer(HostServiceServicer):
         image = await self._components.images.verified(request.caller, request.image)
         return pb.PrepareImageResponse(bake=(await self._components.bakes.current(request.caller, image)).id)
 
+    async def ListBootPackages(
+        self, request: pb.ListBootPackagesRequest, context: Context
+    ) -> pb.ListBootPackagesResponse:
+        boot = await self._components.bakes.boot_artifacts()
+        inventory = boot.inventory.model_dump_json()
+        return pb.ListBootPackagesResponse(guest_kernel=boot.kernel_version, inventory_json=inventory)
+
     async def RemoveImage(self, request: pb.RemoveImageRequest, context: Context) -> pb.RemoveImageResponse:
         generation = request.generation
         if not _GENERATION.fullmatch(generation):

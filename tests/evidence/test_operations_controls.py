@@ -5,6 +5,7 @@ import pytest
 from tests.evidence.story import DAY, END, NOON, START, change, open_install, platform, results
 
 OLD, MIDDLE, NEW = ("a" * 40, "b" * 40, "c" * 40)
+MAIN = "acme/stockade/branches/main"
 
 
 def gated(commit, base, when):
@@ -27,7 +28,7 @@ def well_run():
         "middle": gated(MIDDLE, OLD, NOON - 5 * DAY),
         "new": gated(NEW, MIDDLE, NOON - 4 * DAY),
         "branch": platform(
-            "branch_protection.recorded", "main", binds_admins=True, force_pushes=False, **protection
+            "branch_protection.recorded", MAIN, binds_admins=True, force_pushes=False, **protection
         ),
         "earlier test": platform("backup.tested", "bak1", NOON - 5 * DAY),
         "test": platform("backup.tested", "bak2", NOON),
@@ -90,11 +91,21 @@ BREAKS = {
         MIDDLE,
         alter("middle", emergencies=["sha256:1"]),
     ),
+    "protection of another repository": (
+        "change-management",
+        "the deployed branch",
+        alter("upgrade", repository="forge.test/acme/other", branch="main"),
+    ),
+    "protection of another branch": (
+        "change-management",
+        "the deployed branch",
+        alter("upgrade", repository="forge.test/acme/stockade", branch="release"),
+    ),
     "no protection": ("change-management", "the deployed branch", drop("branch")),
-    "a gate that is optional": ("change-management", "main", alter("branch", required_checks=["tests"])),
-    "no review": ("change-management", "main", alter("branch", approving_reviews=0)),
-    "administrators exempt": ("change-management", "main", alter("branch", binds_admins=False)),
-    "force pushes": ("change-management", "main", alter("branch", force_pushes=True)),
+    "a gate that is optional": ("change-management", MAIN, alter("branch", required_checks=["tests"])),
+    "no review": ("change-management", MAIN, alter("branch", approving_reviews=0)),
+    "administrators exempt": ("change-management", MAIN, alter("branch", binds_admins=False)),
+    "force pushes": ("change-management", MAIN, alter("branch", force_pushes=True)),
 }
 
 
@@ -117,6 +128,7 @@ async def test_each_break_fails_its_control_and_names_the_culprit(tmp_path, case
 async def test_a_ticket_in_time_and_a_rollback_pass_and_each_version_is_mapped(tmp_path):
     events = well_run() | {"rollback": started("hostd@b", MIDDLE, NOON + DAY)}
     change(events["middle"], emergencies=["sha256:1"], classification="significant")
+    change(events["rollback"], repository="forge.test/acme/stockade", branch="main")
     change(events["new"], tickets={"sha256:1": "INC-7"})
     found = await judged(tmp_path, events)
     assert {control["result"] for control in found.values()} == {"pass"}

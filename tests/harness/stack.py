@@ -139,7 +139,8 @@ def stack():
     """The install that tests share. A test that takes a daemon down does it with `stack.without`."""
     # For tests of a database's records alone, which need no PostgreSQL image.
     sizes = {"STOCKADE_GATEWAY_DATABASES__SIZES": json.dumps({"1g": "postgres-15", "unstarted": "base"})}
-    with running_stack(sizes, built_templates()) as shared:
+    source = {"STOCKADE_REPOSITORY": "forge.test/acme/stockade", "STOCKADE_BRANCH": "main"}
+    with running_stack(sizes | source, built_templates()) as shared:
         yield shared
 
 

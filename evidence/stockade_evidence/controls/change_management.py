@@ -111,6 +111,10 @@ class ChangeManagement(Control):
 
     def _check_protection(self, start: Record) -> None:
         settings = self.history.in_force("branch_protection.recorded", self.window)
+        if "repository" in start.details:  # The first release did not record where its code came from.
+            path = str(start.details["repository"]).partition("/")[2]
+            ours = f"{path}/branches/{start.details['branch']}".lower()
+            settings = [record for record in settings if record.resource.lower() == ours]
         if not settings:
             self.exception(start, "has no recorded protection", BRANCH)
         for record in settings:

@@ -4,9 +4,10 @@ import hashlib
 import os
 import shutil
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from stockade_guest.images import debian
 from stockade_guest.images.cache import Entry
 from stockade_guest.images.disks import make_agent_disk
 from stockade_guest.images.interpreter import (
@@ -18,6 +19,7 @@ from stockade_guest.images.interpreter import (
 )
 from stockade_guest.images.kernel import kernel_parts
 from stockade_guest.images.manifest import FileDigest
+from stockade_guest.images.packages import Inventory, dpkg_packages
 from stockade_guest.images.programs import Progress, silent
 from stockade_guest.images.tsc import host_tsc_khz
 from stockade_services import guest_network
@@ -39,6 +41,7 @@ class BootArtifacts:
     kernel_version: str
     digest: str
     """Covers the content of all three files."""
+    inventory: Inventory = field(default_factory=Inventory, compare=False)
 
 
 def kernel_arguments(*, emulated: bool = False, self_test: bool = False) -> str:
@@ -60,7 +63,8 @@ def boot_artifacts(progress: Progress = silent) -> BootArtifacts:
     """Only the first call on a machine needs a network; a changed agent or init is repacked offline."""
     parts = kernel_parts(progress)
     initramfs = _initramfs(parts)
-    agent = _agent_disk(parts, interpreter_tree(progress))
+    interpreter = interpreter_tree(progress)
+    agent = _agent_disk(parts, interpreter)
     digests = (initramfs / "digests").read_bytes() + (agent / "digests").read_bytes()
     return BootArtifacts(
         kernel=parts / "vmlinux",
@@ -68,7 +72,22 @@ def boot_artifacts(progress: Progress = silent) -> BootArtifacts:
         agent_disk=agent / "agent.ext4",
         kernel_version=(parts / "version").read_text(),
         digest=hashlib.sha256(digests).hexdigest(),
+        inventory=_inventory(parts, interpreter),
     )
+
+
+def _inventory(parts: Path, interpreter: Path) -> Inventory:
+    """The Debian packages that the kernel, BusyBox and the agent's interpreter were taken from."""
+    inventory = Inventory(os="debian", os_version=debian.RELEASE)
+    for part, directory, taken in (
+        ("kernel", parts, ("linux-image-", "busybox")),
+        ("interpreter", interpreter, ("python", "lib", "zlib")),
+    ):
+        if (listing := directory / debian.LISTING).exists():
+            inventory.packages += [p for p in dpkg_packages(listing.read_text()) if p.name.startswith(taken)]
+        else:  # The first release kept no list.
+            inventory.unread.append(part)
+    return inventory
 
 
 def _initramfs(parts: Path) -> Path:
@@ -131,7 +150,7 @@ def cpio_archive(members: list[tuple[str, int, bytes]]) -> bytes:
     for inode, (name, mode, content) in enumerate([*members, ("TRAILER!!!", 0, b"")], start=1):
         path = name.encode() + b"\0"
         fields = (inode, mode, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(path), 0)
-        for part in (b"070701" + b"".join(b"%08X" % field for field in fields) + path, content):
+        for part in (b"070701" + b"".join(b"%08X" % value for value in fields) + path, content):
             archive += part
             archive += bytes(-len(archive) % 4)
     return bytes(archive)

@@ -13,7 +13,8 @@ from urllib.parse import urlsplit
 from stockade_guest.images.programs import SYSTEM_PATH, ImageBuildError, Progress, find
 from stockade_guest.images.squashfs import packing
 
-SUITE = "bookworm"
+SUITE, RELEASE = "bookworm", "12"
+LISTING = "packages"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _MIRRORS = re.compile(r"([\w+]+://\S+)(?:\s+([\w+]+://\S+))?")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
@@ -28,9 +29,14 @@ _LEFT_OUT = (
 _SHOWN = ("I: ", "Fetched ")
 
 
-def extract(packages: Sequence[str], directory: Path, progress: Progress) -> None:
-    """Unpack packages and what they depend on, running none of their scripts."""
-    _mmdebstrap(["--variant=extract", f"--include={','.join(packages)}", SUITE, str(directory)], progress)
+def extract(
+    packages: Sequence[str], directory: Path, progress: Progress, listing: Path = Path(os.devnull)
+) -> None:
+    """Unpack packages and what they need, running none of their scripts. `listing` gets their records."""
+    each = 'for deb in "$1"/var/cache/apt/archives/*.deb; do dpkg-deb --field "$deb"; echo; done'
+    options = ["--variant=extract", f"--include={','.join(packages)}"]
+    options.append(f'--extract-hook={each} >"$STOCKADE_LISTING"')
+    _mmdebstrap([*options, SUITE, str(directory)], progress, variables={"STOCKADE_LISTING": str(listing)})
 
 
 def install(

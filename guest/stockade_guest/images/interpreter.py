@@ -21,7 +21,7 @@ def interpreter_tree(progress: Progress) -> Path:
     def build(out: Path) -> None:
         progress("Fetching the agent's interpreter")
         tree = out / "tree"
-        debian.extract([PYTHON], tree, progress)
+        debian.extract([PYTHON], tree, progress, out / debian.LISTING)
         (out / "bin").mkdir()
         shutil.copy(tree / "usr/bin" / PYTHON, out / "bin")
         shutil.copytree(tree / "usr" / LIBRARY, out / LIBRARY, ignore=shutil.ignore_patterns(*_UNUSED))

@@ -31,7 +31,7 @@ def kernel_parts(progress: Progress) -> Path:
     def build(out: Path) -> None:
         progress("Fetching the guest kernel")
         tree = out / "tree"
-        debian.extract(_PACKAGES, tree, progress)
+        debian.extract(_PACKAGES, tree, progress, out / debian.LISTING)
         (packed,) = tree.glob("boot/vmlinuz-*")
         (out / "vmlinux").write_bytes(_decompress(packed.read_bytes()))
         (out / "version").write_text(packed.name.removeprefix("vmlinuz-"))

@@ -97,10 +97,12 @@ def _package(kind: Kind, name: object, version: object, source: str = "", at: st
             yield Package(kind=kind, name=name, version=version, source=source, source_version=at)
 
 
-def _dpkg(text: str) -> Iterator[Package]:
+def dpkg_packages(text: str) -> Iterator[Package]:
     for fields in _stanzas(text):
         if not fields.get("Status", "").endswith(("not-installed", "config-files")):
             source, _, version = fields.get("Source", "").partition(" ")
+            if source.startswith("linux-signed-"):  # Advisories name the kernel that was signed.
+                source, version = "linux", ""
             yield from _package(
                 "deb", fields.get("Package"), fields.get("Version"), source, version.strip("()")
             )
@@ -126,4 +128,4 @@ def _npm(text: str) -> Iterator[Package]:
         yield from _package("npm", fields.get("name"), fields.get("version"))
 
 
-_READERS = {"deb": _dpkg, "apk": _apk, "pypi": _python, "npm": _npm}
+_READERS = {"deb": dpkg_packages, "apk": _apk, "pypi": _python, "npm": _npm}

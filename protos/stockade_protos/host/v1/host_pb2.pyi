@@ -1848,3 +1848,46 @@ class GetHostResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetHostResponse: _TypeAlias = GetHostResponse  # noqa: Y015
+
+@_typing.final
+class ListBootPackagesRequest(_message.Message):
+    """Empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBootPackagesRequest: _TypeAlias = ListBootPackagesRequest  # noqa: Y015
+
+@_typing.final
+class ListBootPackagesResponse(_message.Message):
+    """What this host's guests boot with."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GUEST_KERNEL_FIELD_NUMBER: _builtins.int
+    INVENTORY_JSON_FIELD_NUMBER: _builtins.int
+    guest_kernel: _builtins.str
+    """As in a sandbox's isolation record."""
+    inventory_json: _builtins.str
+    """In the format of an image's inventory."""
+    def __init__(
+        self,
+        *,
+        guest_kernel: _builtins.str = ...,
+        inventory_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guest_kernel", b"guest_kernel", "inventory_json", b"inventory_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBootPackagesResponse: _TypeAlias = ListBootPackagesResponse  # noqa: Y015

@@ -148,6 +148,11 @@ class HostServiceStub:
                 request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.GetHostRequest.SerializeToString,
                 response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.GetHostResponse.FromString,
                 _registered_method=True)
+        self.ListBootPackages = channel.unary_unary(
+                '/stockade.host.v1.HostService/ListBootPackages',
+                request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.ListBootPackagesRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.ListBootPackagesResponse.FromString,
+                _registered_method=True)
 
 
 class HostServiceServicer:
@@ -319,6 +324,13 @@ class HostServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListBootPackages(self, request, context):
+        """Lists the packages of the kernel and the agent that new guests get here, so that they can be scanned.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HostServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -431,6 +443,11 @@ def add_HostServiceServicer_to_server(servicer, server):
                     servicer.GetHost,
                     request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.GetHostRequest.FromString,
                     response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.GetHostResponse.SerializeToString,
+            ),
+            'ListBootPackages': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBootPackages,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.ListBootPackagesRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.ListBootPackagesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1031,6 +1048,33 @@ class HostService:
             '/stockade.host.v1.HostService/GetHost',
             stockade_dot_host_dot_v1_dot_host__pb2.GetHostRequest.SerializeToString,
             stockade_dot_host_dot_v1_dot_host__pb2.GetHostResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBootPackages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.HostService/ListBootPackages',
+            stockade_dot_host_dot_v1_dot_host__pb2.ListBootPackagesRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_host__pb2.ListBootPackagesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -95,6 +95,8 @@ class HostServiceStub:
     """
     GetHost: _grpc.UnaryUnaryMultiCallable[_host_pb2.GetHostRequest, _host_pb2.GetHostResponse]
     """Describes this host."""
+    ListBootPackages: _grpc.UnaryUnaryMultiCallable[_host_pb2.ListBootPackagesRequest, _host_pb2.ListBootPackagesResponse]
+    """Lists the packages of the kernel and the agent that new guests get here, so that they can be scanned."""
 
 @_typing.type_check_only
 class HostServiceAsyncStub(HostServiceStub):
@@ -163,6 +165,8 @@ class HostServiceAsyncStub(HostServiceStub):
     """
     GetHost: _aio.UnaryUnaryMultiCallable[_host_pb2.GetHostRequest, _host_pb2.GetHostResponse]  # type: ignore[assignment]
     """Describes this host."""
+    ListBootPackages: _aio.UnaryUnaryMultiCallable[_host_pb2.ListBootPackagesRequest, _host_pb2.ListBootPackagesResponse]  # type: ignore[assignment]
+    """Lists the packages of the kernel and the agent that new guests get here, so that they can be scanned."""
 
 class HostServiceServicer(metaclass=_abc_1.ABCMeta):
     """The life of the microVMs on one host. Only the gateway calls it, and chooses every id.
@@ -360,5 +364,13 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_host_pb2.GetHostResponse, _abc.Awaitable[_host_pb2.GetHostResponse]]:
         """Describes this host."""
+
+    @_abc_1.abstractmethod
+    def ListBootPackages(
+        self,
+        request: _host_pb2.ListBootPackagesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_pb2.ListBootPackagesResponse, _abc.Awaitable[_host_pb2.ListBootPackagesResponse]]:
+        """Lists the packages of the kernel and the agent that new guests get here, so that they can be scanned."""
 
 def add_HostServiceServicer_to_server(servicer: HostServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
