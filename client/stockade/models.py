@@ -150,6 +150,8 @@ class Key(Model):
     created_at: datetime
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
+    backer_id: str | None = None
+    """The operator who stands behind it, if one does."""
     api_key: str | None = None
 
 

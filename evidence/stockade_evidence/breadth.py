@@ -1,7 +1,9 @@
 """How much an allow-list opens. The gateway's ceiling and the egress control both judge by this."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import IPv4Network, collapse_addresses
 from typing import Self
 
@@ -47,6 +49,19 @@ class Breadth:
         if self.open_names:
             return f"anyone can get a name under {', '.join(self.open_names[:3])}"
         return None
+
+
+@lru_cache(maxsize=256)
+def too_open(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """The entries without which a list is not open in effect: open names, and its widest networks."""
+    breadth, wide = Breadth.of(entries), set()
+    if breadth.addresses > MOST_ADDRESSES:
+        by_size = sorted(entries, key=lambda entry: Breadth.of([entry]).addresses)
+        kept = bisect_right(
+            range(len(by_size)), MOST_ADDRESSES, key=lambda n: Breadth.of(by_size[: n + 1]).addresses
+        )
+        wide = set(by_size[kept:])
+    return tuple(entry for entry in entries if entry in wide or entry.partition(":")[0] in breadth.open_names)
 
 
 def _public_addresses(network: IPv4Network) -> int:

@@ -58,7 +58,7 @@ def execution(sandbox="sbx1", org=ORG):
 
 
 def scan(when, **details):
-    facts = {"result": "clean", "findings": [], "database_at": (when - DAY).isoformat()}
+    facts = {"kernels": ["6.1"], "result": "clean", "findings": [], "database_at": (when - DAY).isoformat()}
     return platform("template.scanned", "gen1", when, **facts | details)
 
 

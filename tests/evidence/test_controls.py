@@ -83,6 +83,12 @@ def inline_list(*entries, name="sandbox.egress_assigned"):
     return both(first, add(on_sandbox(name, 3, egress_policy=label, allow=entries)))
 
 
+def made_by_operators(name):
+    maker = event("key.created", "key_0", at=NOON - 2 * DAY, details={"name": name})
+    maker.actor.type = "operator"
+    return both(add(maker), put("key", "actor.id", "key_0"))
+
+
 def attested(**claim):
     return alter("host", disk_encryption={"status": "attested", "attestation": CLAIM | claim})
 
@@ -143,6 +149,23 @@ BREAKS = {
     "names for any address": ("egress", "sbx1", inline_list("*.nip.io")),
     "entries unknown": ("egress", "sbx1", put("created", "isolation.egress_policy", "allow-list:p@3")),
     "advisories of 2019": ("image-freshness", "gen1", alter("scan", database_at="2019-06-01T00:00:00Z")),
+    "the kernel not scanned": ("image-freshness", "gen1", alter("scan", kernels=None)),
+    "another kernel scanned": ("image-freshness", "gen1", put("created", "isolation.guest_kernel", "5.10")),
+    "an operator's key": ("access", "key_1", put("exec", "actor.type", "operator_key")),
+    "a key of the first release that an operator's key made": ("access", "key_1", made_by_operators("spare")),
+    "an org claimed twice": (
+        "access",
+        "key_7",
+        add(event("key.claimed", "key_7", at=at(9), details={"again": True})),
+    ),
+    "wide until the ceiling cut it down": (
+        "egress",
+        "sbx1",
+        both(
+            named_list(*EVERY_EIGHT),
+            add(on_sandbox("sandbox.egress_changed", 9, egress_policy="allow-list:p@3", allow=[])),
+        ),
+    ),
     "advisories of no date": ("image-freshness", "gen1", alter("scan", database_at=None)),
     "a deadline of ten years": (
         "image-freshness",
@@ -216,6 +239,14 @@ LAWFUL = {
     "a retired image's snapshot": both(alter("created", from_snapshot="snap0"), add(RETIRED)),
     "accepted finding": alter("scan", findings=[FINDING | {"accepted_until": (NOON + DAY).isoformat()}]),
     "allow-list": named_list("pypi.org", "*.example.com", "10.0.0.0/8", "192.0.2.0/24"),
+    "a key that a tenant of the first release made with its first": made_by_operators("first"),
+    "a new kernel, scanned the next day": both(
+        put("created", "isolation.guest_kernel", "6.2"), add(scan(NOON + DAY, kernels=["6.2"]))
+    ),
+    "cut down by the ceiling from the start": both(
+        named_list(*EVERY_EIGHT),
+        add(on_sandbox("sandbox.egress_assigned", 3, egress_policy="allow-list:p@3", allow=[])),
+    ),
     "overlapping ranges": inline_list(*(f"44.0.0.0/12:{port}" for port in range(1, 200))),
     "scans that follow each other": both(
         move("scan", NOON - 10 * DAY),
@@ -279,6 +310,11 @@ async def test_a_sandbox_from_before_the_window_counts_while_it_runs(logbook):
     await told(logbook, day)
     assert list(failing(await results(logbook, at(100)))) == ["isolation"]
     assert (await results(logbook, at(250)))["isolation"]["result"] == "no data"
+
+
+async def test_a_sandbox_does_not_count_while_it_is_stopped(logbook):
+    await logbook.live(execution()["created"], on_sandbox("sandbox.stopped", 50, reason="crashed"))
+    assert (await results(logbook, at(100), at(200)))["isolation"]["result"] == "no data"
 
 
 async def test_a_persistent_sandbox_is_reported_apart(logbook):

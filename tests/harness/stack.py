@@ -48,6 +48,8 @@ class Stack(Install):
     def new_org(self, **limits):
         """`(org, SDK client with every scope in it)`."""
         org = self.operator.orgs.create(f"org-{secrets.token_hex(4)}", **limits)
+        key = self.client_for(org.api_key).keys.claim()
+        org = org.model_copy(update={"api_key": key.api_key, "key_id": key.id})
         return org, self.client_for(org.api_key)
 
     @cached_property

@@ -90,7 +90,7 @@ def test_a_gateway_that_is_killed_among_revocations_leaves_none_unrecorded(stack
         with stack.without("gateway", kill=True):
             wait(calls)
     revoked = {key.id for key in client.keys.list() if key.revoked_at}
-    assert 0 < len(revoked) < len(keys)
+    assert 1 < len(revoked) <= len(keys)  # One is the first key, which was claimed.
     assert {event["resource"]["id"] for event in stack.events(org.api_key, event="key.revoked")} == revoked
 
 

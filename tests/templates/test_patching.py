@@ -108,6 +108,7 @@ def test_findings_block_approval_until_accepted_and_keep_their_dates(stack, busy
         "usr/lib/python3/site-packages/Flask-1.0.dist-info/METADATA", b"Name: Flask\nVersion: 1.0\n"
     )
     templates.set_policy(block_severity="medium", require_scan=True)
+    publish(stack, "Debian", advisory("0", "bash", "1"))  # For the kernel and the agent.
 
     def build():
         return templates.generation(

@@ -35,6 +35,10 @@ class AsyncKeys:
         body = {"name": name, "scopes": scopes, "expires_in_days": expires_in_days}
         return Key.model_validate(await self._transport.json("POST", path, json=body))
 
+    async def claim(self, name: str = "owner") -> Key:
+        """Trade the key that an operator gave you for your own. It and all other keys of operators end."""
+        return Key.model_validate(await self._transport.json("POST", "/v1/keys/claim", json={"name": name}))
+
     async def list(self) -> builtins.list[Key]:
         return [Key.model_validate(item) for item in await self._transport.json("GET", "/v1/keys")]
 
@@ -49,7 +53,7 @@ class AsyncOrgs:
         self._transport = transport
 
     async def create(self, name: str, **limits: Unpack[OrgLimits]) -> Org:
-        """The reply's `api_key` has every scope, and is shown this once."""
+        """The reply's `api_key` has every scope, and is shown this once. It is yours until it is claimed."""
         return Org.model_validate(
             await self._transport.json("POST", "/v1/orgs", json={"name": name, **limits})
         )

@@ -18,7 +18,7 @@ ORG_COLUMNS = (
     "requests_per_second",
     "region",
 )
-KEY_COLUMNS = ("id", "prefix", "name", "scopes", "expires_at", "revoked_at")
+KEY_COLUMNS = ("id", "prefix", "name", "scopes", "backer_id", "expires_at", "revoked_at")
 SHOWN_ONCE = "Store the key now: it is not shown again."
 
 MaxTtl = Annotated[int | None, typer.Option("--max-ttl", help="The longest TTL, in seconds.")]
@@ -55,6 +55,7 @@ def create_org(
         )
     print_record(org, ("id", "slug", "name", "api_key"), as_json)
     note(SHOWN_ONCE)
+    note("It acts under your name until the tenant trades it for their own with `stockade key claim`.")
 
 
 @orgs.command("ls")
@@ -103,6 +104,17 @@ def create_key(
     with Client(operator=org is not None) as client:
         key = client.keys.create(name, scopes=scopes, expires_in_days=expires_in_days, org=org)
     print_record(key, ("id", "name", "scopes", "expires_at", "api_key"), as_json)
+    note(SHOWN_ONCE)
+
+
+@keys.command("claim")
+def claim_key(
+    name: Annotated[str, typer.Argument(help="The new key's.")] = "owner", as_json: Json = False
+) -> None:
+    """Trade the key that an operator gave you for your own. It and all other keys of operators end."""
+    with Client() as client:
+        key = client.keys.claim(name)
+    print_record(key, ("id", "name", "scopes", "api_key"), as_json)
     note(SHOWN_ONCE)
 
 

@@ -31,7 +31,7 @@ class BuildOptions(TypedDict, total=False):
 
 
 class Scan(Model):
-    status: Literal["clean", "findings", "partial", "not_scanned"]
+    status: Literal["clean", "findings", "stale", "partial", "not_scanned"]
     note: str
     scanned_at: datetime | None
 

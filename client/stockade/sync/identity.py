@@ -36,6 +36,10 @@ class Keys:
         body = {"name": name, "scopes": scopes, "expires_in_days": expires_in_days}
         return Key.model_validate(self._transport.json("POST", path, json=body))
 
+    def claim(self, name: str = "owner") -> Key:
+        """Trade the key that an operator gave you for your own. It and all other keys of operators end."""
+        return Key.model_validate(self._transport.json("POST", "/v1/keys/claim", json={"name": name}))
+
     def list(self) -> builtins.list[Key]:
         return [Key.model_validate(item) for item in self._transport.json("GET", "/v1/keys")]
 
@@ -50,7 +54,7 @@ class Orgs:
         self._transport = transport
 
     def create(self, name: str, **limits: Unpack[OrgLimits]) -> Org:
-        """The reply's `api_key` has every scope, and is shown this once."""
+        """The reply's `api_key` has every scope, and is shown this once. It is yours until it is claimed."""
         return Org.model_validate(self._transport.json("POST", "/v1/orgs", json={"name": name, **limits}))
 
     def list(self) -> builtins.list[Org]:

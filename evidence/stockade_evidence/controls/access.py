@@ -8,7 +8,13 @@ from stockade_evidence.controls.record import Record, moment, shown
 # A request that was let in just before its key ended is recorded just after.
 IN_FLIGHT = timedelta(seconds=60)
 # Recorded as they begin, so their time says when the key was used.
-_BEGINNINGS = ("sandbox.created", "sandbox.woken", "sandbox.exec_started", "ingress.opened")
+_BEGINNINGS = (
+    "sandbox.created",
+    "sandbox.woken",
+    "sandbox.exec_started",
+    "ingress.opened",
+    "ingress.url_signed",
+)
 # Recorded as they finish, which may be much later.
 _TRANSFERS = ("sandbox.file_read", "sandbox.file_written", "snapshot.created")
 
@@ -17,7 +23,8 @@ class Access(Control):
     definition = Definition(
         "access",
         "Access",
-        "A sandbox is reached only with a valid key of its org, or by an operator under break-glass.",
+        "A sandbox is reached only with a valid key of its org that no operator stands behind, "
+        "or by an operator under break-glass.",
         "creates, commands, transfers and connections in the window",
         ("CC6.1", "CC6.2", "CC6.3"),
         ("AC-2", "AC-3", "AC-6", "AC-6(9)", "IA-5"),
@@ -30,8 +37,10 @@ class Access(Control):
         actor = record.event["actor"]
         if record.name == "break_glass.opened":
             self.reported_apart["break-glass grants"] += 1
-        elif record.name == "key.created" and actor["type"] == "operator":
-            self.reported_apart["keys that an operator made"] += 1
+        elif record.name == "key.claimed" and record.details.get("again"):
+            self.exception(record, "was claimed with an operator's key, after the org's own keys had ended")
+        elif record.name == "key.created" and self._backer(record):
+            self.reported_apart["keys that an operator stands behind"] += 1
         elif record.details.get("kind") == "hibernation" or actor["type"] == "system":
             return  # Neither shows the sandbox's content to anyone.
         elif record.name in _BEGINNINGS + _TRANSFERS:
@@ -50,6 +59,9 @@ class Access(Control):
         if kind == "signed_url":
             return None
         key = self.history.keys.get(who)
+        named = record.event["actor"]["subject"] if kind == "operator_key" else None
+        if backer := named or (key and self._backer(key)):
+            return f"is a key that the operator {backer} stands behind, and was used without break-glass"
         if kind != "api_key" or key is None or key.event["tenant"]["org_id"] != org_id:
             return "is not a recorded key of this org"
         if "sandboxes" not in (key.details.get("scopes") or ()):
@@ -57,6 +69,27 @@ class Access(Control):
         ends = [end for end in (self.history.revoked.get(who), moment(key.details.get("expires_at"))) if end]
         if ends and record.name in _BEGINNINGS and record.at > min(ends) + IN_FLIGHT:
             return f"was used after it ended at {shown(min(ends))}"
+        return None
+
+    def _backer(self, key: Record) -> str | None:
+        """The first release named no operator behind a key, so there the chain of makers is followed.
+
+        It is not followed to an org's first key: making another with that was how a tenant got its own.
+        """
+        made = key
+        for _ in self.history.keys:
+            actor = made.event["actor"]
+            if "operator_id" in made.details:
+                return str(actor["subject"]) if made.details["operator_id"] else None
+            if actor["type"] == "operator":
+                return (
+                    str(actor["subject"])
+                    if made.id == key.id or made.details.get("name") != "first"
+                    else None
+                )
+            if actor["id"] == made.resource or actor["id"] not in self.history.keys:
+                break
+            made = self.history.keys[actor["id"]]
         return None
 
     def _covers(self, grant: Record, record: Record) -> bool:

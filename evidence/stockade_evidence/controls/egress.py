@@ -1,5 +1,6 @@
 """The control over outbound traffic."""
 
+from collections import Counter
 from datetime import timedelta
 from functools import lru_cache
 
@@ -12,6 +13,9 @@ from stockade_evidence.entry import Json
 # A sandbox's entries are recorded once it has started.
 STARTING = timedelta(minutes=5)
 MAX_POLICIES_SHOWN = 200
+
+Used = tuple[str, str, tuple[str, ...]]
+"""An org, a policy's label and its entries."""
 
 _breadth = lru_cache(maxsize=1024)(Breadth.of)
 
@@ -30,13 +34,15 @@ class Egress(Control):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._used: dict[tuple[str, str, tuple[str, ...]], int] = {}
+        self._used: Counter[Used] = Counter()
 
     def judge(self, execution: Execution) -> None:
         runs = execution.runs(self.window)
         self.population += bool(runs)
-        in_force = {label: (record, run) for run in runs for record, label in self._policies(execution, run)}
-        faults = [(record, self._fault(record, label, run)) for label, (record, run) in in_force.items()]
+        lists: set[Used] = set()
+        in_force = [(record, label, run) for run in runs for record, label in self._policies(execution, run)]
+        faults = [(record, self._fault(record, label, run, lists)) for record, label, run in in_force]
+        self._used.update(lists)
         if found := next(((record, fault) for record, fault in faults if fault), None):
             self.exception(*found)
 
@@ -50,7 +56,7 @@ class Egress(Control):
         # A change in the same millisecond must not hide the first policy.
         return [first, *later] if run.start.at in self.window else later
 
-    def _fault(self, record: Record, label: str, run: Run) -> str | None:
+    def _fault(self, record: Record, label: str, run: Run, used: set[Used]) -> str | None:
         mode = label.partition(":")[0]
         if mode == "deny-all":
             return None
@@ -60,8 +66,7 @@ class Egress(Control):
         if not lists:
             starting = run.failed_to_start or self.window.end - run.start.at < STARTING
             return None if starting else f"ran under a policy whose entries are not recorded ({label})"
-        for entries in lists:
-            self._used[record.org, label, entries] = self._used.get((record.org, label, entries), 0) + 1
+        used.update((record.org, label, entries) for entries in lists)
         excess = next(filter(None, (_breadth(entries).excess for entries in lists)), None)
         return excess and f"ran under a policy that is open in effect ({label}): {excess}"
 

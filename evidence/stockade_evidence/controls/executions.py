@@ -9,7 +9,7 @@ from stockade_evidence.controls.record import Record, Window
 
 CREATED, WOKEN, DESTROYED = "sandbox.created", "sandbox.woken", "sandbox.destroyed"
 HIBERNATED, WAKE_FAILED = "sandbox.hibernated", "sandbox.wake_failed"
-_MARKS = (CREATED, WOKEN, HIBERNATED, WAKE_FAILED, DESTROYED)
+_MARKS = (CREATED, WOKEN, HIBERNATED, WAKE_FAILED, "sandbox.stopped", DESTROYED)
 LIFECYCLE = (
     *_MARKS,
     "sandbox.ready",
@@ -39,7 +39,7 @@ class Recent:
 
 @dataclass(frozen=True)
 class Run:
-    """A stretch on one machine: from a create or a wake to the next hibernation or the end."""
+    """A stretch on one machine: from a create or a wake to the next hibernation or stop, or the end."""
 
     start: Record
     end: Record | None

@@ -68,6 +68,7 @@ class Finding:
 class Scan:
     at: datetime
     database_at: datetime | None
+    kernels: tuple[str, ...]
     result: str
     counts: dict[str, int]
     findings: list[Finding]
@@ -145,12 +146,15 @@ class History:
             known.append(self._lists.setdefault(entries, entries))
 
     def allow_lists(self, of_sandbox: Record, label: str) -> list[tuple[str, ...]]:
-        """The entries that a sandbox had under this label. A change of the ceiling can give it several."""
+        """The entries that a start or a change gave a sandbox. A ceiling can cut a policy's own down."""
         own = self._allowed.get((of_sandbox.resource, label), [])
+        if of_sandbox.name == "sandbox.egress_changed":
+            return [tuple(of_sandbox.details["allow"])] if "allow" in of_sandbox.details else []
+        if of_sandbox.name == "sandbox.woken" and own:
+            return own[-1:]
         if (of_sandbox.resource, label) in self._assigned:
-            return own
-        saved = self._allowed.get((of_sandbox.event["tenant"]["org_id"], label), [])
-        return [*saved, *(entries for entries in own if entries not in saved)]
+            return own[:1]
+        return self._allowed.get((of_sandbox.event["tenant"]["org_id"], label), [])
 
     def _add_change(self, record: Record) -> None:
         name, details = record.name, record.details
@@ -208,7 +212,9 @@ def _scan(record: Record) -> Scan:
     ]
     details = record.details
     dated, result = moment(details.get("database_at")), str(details.get("result"))
-    return Scan(record.at, dated, result, details.get("counts") or {}, findings)
+    return Scan(
+        record.at, dated, tuple(details.get("kernels") or ()), result, details.get("counts") or {}, findings
+    )
 
 
 def _due(finding: Json, scanned_at: datetime) -> datetime:

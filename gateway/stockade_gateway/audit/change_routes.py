@@ -1,6 +1,8 @@
 """/v1/audit: an operator puts the change gate's results and the branch's protection in the platform's log."""
 
+import re
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,10 +13,16 @@ from stockade_gateway.core.events import Event
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.identity.dependencies import Operator
+from stockade_services.errors import Conflict, InvalidArgument
+from stockade_services.provenance import provenance
 
 Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 Name = Annotated[str, Field(max_length=200)]
+_PROTECTION_URL = re.compile(
+    r"https?://(?P<host>[^/:]+)(?::\d+)?(?:/api/v3)?"
+    r"/repos/(?P<path>[^/]+/[^/]+)/branches/(?P<branch>.+)/protection"
+)
 
 
 class Imported(Body):
@@ -75,6 +83,27 @@ class Recorded(BaseModel):
     event_id: str
 
 
+def _deployed_branch(url: str) -> str:
+    """As `OWNER/NAME/branches/BRANCH`, if the URL is of the branch that this install's code came from."""
+    repository, branch = provenance()["repository"], provenance()["branch"]
+    if not repository:
+        raise Conflict(
+            "This install does not know which repository its code came from. Start its services with "
+            "STOCKADE_REPOSITORY set to that repository's URL.",
+            code="repository_unknown",
+        )
+    host, _, path = str(repository).partition("/")
+    named = _PROTECTION_URL.fullmatch(unquote(url))
+    ours = named and named["host"].lower() in (host, f"api.{host}") and named["path"].lower() == path
+    if not (named and ours and named["branch"] == branch):
+        raise InvalidArgument(
+            f"This install runs the branch {branch} of {repository}, and that is another branch's "
+            "protection. STOCKADE_REPOSITORY and STOCKADE_BRANCH say what it runs.",
+            code="unrelated_repository",
+        )
+    return f"{path}/branches/{branch}"
+
+
 def routes(store: Store) -> APIRouter:
     router = APIRouter(prefix="/v1/audit", tags=["audit"])
 
@@ -96,12 +125,13 @@ def routes(store: Store) -> APIRouter:
     @router.post("/branch-protection", status_code=201)
     async def record_branch_protection(operator: Operator, body: BranchProtection) -> Recorded:
         """Record how the branch that is deployed from is protected."""
+        branch = _deployed_branch(body.url)
         checks, reviews = (
             body.required_status_checks or Checks(),
             body.required_pull_request_reviews or Reviews(),
         )
         protection = BranchProtectionRecorded(
-            body.url.partition("/repos/")[2].removesuffix("/protection") or body.url,
+            branch,
             required_checks=sorted({*checks.contexts, *(check.context for check in checks.checks)}),
             approving_reviews=reviews.required_approving_review_count,
             code_owner_reviews=reviews.require_code_owner_reviews,

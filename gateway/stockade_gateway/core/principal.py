@@ -35,6 +35,8 @@ class Principal:
     source_ip: str = ""
     request_id: str = ""
     break_glass: BreakGlass | None = None
+    backer_id: str | None = None
+    """The operator behind an org's key. It has the key's rights, and none of an operator's."""
 
     @classmethod
     def system(cls, org_id: str = "", org_slug: str = "") -> Self:

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from stockade_evidence.breadth import Breadth
 from stockade_gateway.core.tables import now
 from stockade_gateway.egress.model import BUILT_IN, DENY_ALL, Effective, OrgEgress, Policy
 from stockade_gateway.egress.tables import OrgEgressRow, PolicyRow
@@ -107,7 +108,10 @@ class PolicyCatalog:
             raise Conflict(message, code="secret_disabled")
         if len({(secret.endpoint, secret.header.lower()) for secret in secrets}) < len(secrets):
             raise InvalidArgument("Two of the secrets set the same header for the same host. Keep one.")
-        if outside := ceiling.outside(_destinations(policy, secrets)):
+        if outside := ceiling.outside(destinations := _destinations(policy, secrets)):
+            if ceiling.allow is None:
+                excess = Breadth.of(destinations).excess
+                raise _over(f"This list is open in effect, which is over this org's ceiling: {excess}.")
             raise _over(f"This org's ceiling does not cover {', '.join(outside[:3])}.")
 
     async def bound(self, binding: str | Policy) -> Policy:

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Discriminator, Field, Tag, TypeAdapter
 
+from stockade_evidence.breadth import too_open
 from stockade_gateway.core.bodies import Body
 from stockade_services.egress_rules import MAX_ENTRIES, MAX_ENTRY_LENGTH, Entry, Mode, Rules
 
@@ -106,8 +107,9 @@ class Ceiling(BaseModel):
     limits: Limits = Limits()
 
     def outside(self, destinations: list[str]) -> list[str]:
+        """A ceiling of allow-list with no list of its own covers any list that is not open in effect."""
         if self.allow is None:
-            return []
+            return [] if self.mode.exceeds(Mode.ALLOW_LIST) else list(too_open(tuple(destinations)))
         bounds = [Entry.parse(bound.destination) for bound in self.allow]
         entries = ((text, Entry.parse(text)) for text in destinations)
         return [text for text, entry in entries if not any(bound.covers(entry) for bound in bounds)]

@@ -120,15 +120,22 @@ class SandboxEgress(SandboxHook):
         principal, binding = launch.principal, binding_of(launch.settings)
         if binding == DENY_ALL.name and launch.origin != "wake":
             return
-        if isinstance(binding, Policy) and launch.origin != "wake":
-            async with self._store.read() as session:
-                catalog = PolicyCatalog(session, principal.org_id)
-                details = (await catalog.resolve_binding(binding)).details(binding) | await catalog.stance()
-            await self._store.record(principal, EgressAssigned(launch.sandbox_id, **details))
+        if launch.origin != "wake":
+            await self._record_entries(launch, binding)
         if applied_of(launch.settings).effective.secrets:
             await self._injection.install_authority(principal, host, launch.sandbox_id)
         # A change that was made while the machine was starting had no machine to be pushed to.
         await self._delivery.apply(principal, launch.sandbox_id, "catch_up")
+
+    async def _record_entries(self, launch: Launch, binding: str | Policy) -> None:
+        """Unless they are exactly those of a saved policy, which has its own record."""
+        async with self._store.read() as session:
+            catalog = PolicyCatalog(session, launch.principal.org_id)
+            listed = [approval.destination for approval in (await catalog.bound(binding)).allow]
+            if isinstance(binding, str) and applied_of(launch.settings).effective.allow == listed:
+                return
+            details = (await catalog.resolve_binding(binding)).details(binding) | await catalog.stance()
+        await self._store.record(launch.principal, EgressAssigned(launch.sandbox_id, **details))
 
     def describe(self, sandbox: SandboxInfo) -> Mapping[str, Any]:
         return {"egress": view_of(sandbox.settings).model_dump(mode="json")}

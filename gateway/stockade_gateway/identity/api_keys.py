@@ -13,11 +13,11 @@ from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.identity.events import KeyCreated, KeyRevoked
+from stockade_gateway.identity.events import KeyClaimed, KeyCreated, KeyRevoked
 from stockade_gateway.identity.model import KeyInfo
-from stockade_gateway.identity.tables import KeyRow, OrgRow
+from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
 from stockade_services import disk
-from stockade_services.errors import Exhausted, InvalidArgument, NotFound
+from stockade_services.errors import Conflict, Exhausted, InvalidArgument, NotFound, Unauthenticated
 from stockade_services.ids import new_id
 
 MAX_KEYS = 1000
@@ -53,6 +53,7 @@ def mint(
         id=new_id("key_"),
         org_id=org_id,
         operator_id=operator_id,
+        backer_id=None if operator_id else by.actor_id if by.is_operator else by.backer_id,
         name=name,
         prefix=token[:14],
         digest=digest_of(token),
@@ -72,6 +73,7 @@ def add_key(change: Change, by: Principal, key: KeyInfo) -> None:
         scopes=key.scopes,
         expires_at=key.expires_at,
         minted_by_operator=by.actor_type == "operator",
+        operator_id=key.backer_id,
     )
     change.record(created, by=by)
 
@@ -86,6 +88,32 @@ async def revoke_keys(change: Change, which: ColumnElement[bool], reason: str = 
         change.record(KeyRevoked(key.id, name=key.name), reason=reason, by=by)
 
 
+def keys_of(operator_id: str) -> ColumnElement[bool]:
+    return (KeyRow.operator_id == operator_id) | (KeyRow.backer_id == operator_id)
+
+
+def _check_name(name: str) -> None:
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise InvalidArgument(f"A key's name is 1 to {MAX_NAME} printable characters.")
+
+
+def _usable(org_id: str) -> ColumnElement[bool]:
+    unexpired = or_(KeyRow.expires_at.is_(None), KeyRow.expires_at > now())
+    return (KeyRow.org_id == org_id) & KeyRow.revoked_at.is_(None) & unexpired
+
+
+async def _require_backer(change: Change, operator_id: str) -> None:
+    """The row's lock keeps a new key from slipping past its operator's removal."""
+    if (await change.get_one(OperatorRow, operator_id, with_for_update=True)).removed_at:
+        raise Unauthenticated("The operator behind this key has been removed.", code="key_revoked")
+
+
+async def _require_usable(change: Change, principal: Principal) -> None:
+    """A claim may have ended the key since it was let in."""
+    if principal.backer_id and (await change.get_one(KeyRow, principal.actor_id)).revoked_at:
+        raise Unauthenticated("This API key has been revoked. Ask for a new one.", code="key_revoked")
+
+
 @dataclass
 class ApiKeys:
     """The keys of the principal's org."""
@@ -95,8 +123,7 @@ class ApiKeys:
     async def create(
         self, principal: Principal, name: str, scopes: Sequence[Scope], expires_in_days: float | None = None
     ) -> MintedKey:
-        if not 0 < len(name) <= MAX_NAME or not name.isprintable():
-            raise InvalidArgument(f"A key's name is 1 to {MAX_NAME} printable characters.")
+        _check_name(name)
         if not scopes:
             raise InvalidArgument(f"Give the key at least one of the scopes {', '.join(Scope)}.")
         if expires_in_days is not None and not 0 < expires_in_days <= MAX_DAYS:
@@ -104,14 +131,35 @@ class ApiKeys:
         expires_at = now() + timedelta(days=expires_in_days) if expires_in_days else None
         key = mint(principal, name, scopes, org_id=principal.org_id, expires_at=expires_at)
         async with self._store.change(principal, lock=f"keys {principal.org_id}") as change:
-            usable = select(func.count()).where(
-                KeyRow.org_id == principal.org_id,
-                KeyRow.revoked_at.is_(None),
-                or_(KeyRow.expires_at.is_(None), KeyRow.expires_at > now()),
-            )
+            await _require_usable(change, principal)
+            if key.row.backer_id:
+                await _require_backer(change, key.row.backer_id)
+            usable = select(func.count()).where(_usable(principal.org_id))
             if (await change.execute(usable)).scalar_one() >= MAX_KEYS:
                 raise Exhausted(f"An org can have {MAX_KEYS} usable keys. Revoke one first.")
             add_key(change, principal, key.row)
+        return key
+
+    async def claim(self, principal: Principal, name: str) -> MintedKey:
+        """Trade an operator's key for the org's own. Every key that an operator stands behind then ends."""
+        _check_name(name)
+        org_id = principal.org_id
+        own = select(KeyRow).filter_by(org_id=org_id, operator_id=None, backer_id=None)
+        async with self._store.change(principal, lock=f"keys {org_id}") as change:
+            await _require_usable(change, principal)
+            # Otherwise an operator could make a key for any org, and claim that.
+            if any(Scope.ADMIN in key.scopes for key in await change.scalars(own.where(_usable(org_id)))):
+                raise Conflict(
+                    "This org has an admin key of its own, so there is nothing to claim. If that key is not "
+                    "yours, `stockade audit events --event key.claimed` shows who claimed it.",
+                    code="already_claimed",
+                )
+            again = await change.scalar(own.where(~KeyRow.created_by.startswith("api_key:")).limit(1))
+            key = mint(principal, name, Scope, org_id=org_id)
+            key.row.backer_id, key.row.created_by = None, f"claim:{principal.subject}"
+            await revoke_keys(change, (KeyRow.org_id == org_id) & KeyRow.backer_id.is_not(None), "claimed")
+            add_key(change, principal, key.row)
+            change.record(KeyClaimed(key.row.id, again=again is not None))
         return key
 
     async def get(self, key_id: str) -> KeyInfo | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from sqlalchemy import Executable, Row, bindparam, select
+from sqlalchemy import Executable, Row, bindparam, func, select
 
 from stockade_gateway.core.principal import BreakGlass, Principal, Scope, requester
 from stockade_gateway.core.relay import Relay
@@ -37,7 +37,7 @@ _KEYS = (
         OperatorRow.name.label("operator"),
     )
     .outerjoin(OrgRow, OrgRow.id == KeyRow.org_id)
-    .outerjoin(OperatorRow, OperatorRow.id == KeyRow.operator_id)
+    .outerjoin(OperatorRow, OperatorRow.id == func.coalesce(KeyRow.operator_id, KeyRow.backer_id))
 )
 _BY_DIGEST = _KEYS.where(KeyRow.digest == bindparam("wanted"))
 _BY_ID = _KEYS.where(KeyRow.id == bindparam("wanted"))
@@ -77,11 +77,12 @@ class Authenticator:
             stranger,
             org_id=key.org_id or "",
             org_slug=key.slug or "",
-            actor_type="operator" if key.operator_id else "api_key",
+            actor_type="operator" if key.operator_id else "operator_key" if key.backer_id else "api_key",
             actor_id=key.operator_id or key.id,
             subject=key.operator or key.name,
             scopes=frozenset(map(Scope, key.scopes)),
             break_glass=BreakGlass(key.id, key.sandbox_id) if key.operator_id and key.org_id else None,
+            backer_id=key.backer_id,
         )
 
     async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:

@@ -13,6 +13,11 @@ class KeyCreated(Event, name="key.created", action="key.create", about="api_key"
     scopes: list[str]
     expires_at: datetime | None
     minted_by_operator: bool
+    operator_id: str | None
+
+
+class KeyClaimed(Event, name="key.claimed", action="key.claim", about="api_key"):
+    again: bool
 
 
 class KeyRevoked(Event, name="key.revoked", action="key.revoke", about="api_key"):

@@ -27,6 +27,8 @@ class KeyInfo:
     id: Mapped[str] = mapped_column(primary_key=True)
     org_id: Mapped[str | None] = mapped_column(ForeignKey("orgs.id"), index=True)
     operator_id: Mapped[str | None] = mapped_column(ForeignKey("operators.id"))
+    backer_id: Mapped[str | None]
+    """The operator who made this key of an org, or made the key that made it."""
     sandbox_id: Mapped[str | None]
     name: Mapped[str]
     prefix: Mapped[str]

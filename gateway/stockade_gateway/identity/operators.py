@@ -12,10 +12,10 @@ from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.relay import Relay
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.identity.api_keys import MintedKey, mint, revoke_keys
+from stockade_gateway.identity.api_keys import MintedKey, keys_of, mint, revoke_keys
 from stockade_gateway.identity.events import BreakGlassOpened, OperatorCreated, OperatorRemoved
 from stockade_gateway.identity.model import OrgInfo
-from stockade_gateway.identity.tables import KeyRow, OperatorRow
+from stockade_gateway.identity.tables import OperatorRow
 from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, NotFound, Unauthenticated
 from stockade_services.ids import new_id
 
@@ -56,7 +56,7 @@ class Operators:
             return (await session.scalars(query)).all()
 
     async def remove(self, by: Principal, name: str) -> None:
-        """Their break-glass keys end with them."""
+        """Every key that they stand behind ends with them."""
         async with self._store.change(by, lock="operators") as change:
             active = (await change.scalars(select(OperatorRow).filter_by(removed_at=None))).all()
             operator = next((row for row in active if name in (row.name, row.id)), None)
@@ -66,7 +66,8 @@ class Operators:
                 raise Conflict("This is the last operator. Add another first.", code="last_operator")
             operator.removed_at = change.now
             change.record(OperatorRemoved(operator.id, name=operator.name))
-            await revoke_keys(change, KeyRow.operator_id == operator.id, "operator_removed")
+            await change.flush()  # This takes the row's lock, for which the making of a key waits.
+            await revoke_keys(change, keys_of(operator.id), "operator_removed")
 
     async def break_glass(
         self, operator: Principal, org: OrgInfo, reason: str, seconds: float, sandbox_id: str | None

@@ -10,6 +10,7 @@ from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.replay import Handler, Logged, Lost, Replayer, occurred_at
 from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.core.store import Store
+from stockade_gateway.identity.api_keys import keys_of
 from stockade_gateway.identity.operators import Operators, add_operator
 from stockade_gateway.identity.orgs import OrgLimits
 from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
@@ -45,7 +46,7 @@ class IdentityReplay(Replayer):
 
     async def _operator(self, _: Principal, event: Logged) -> bool:
         operator_id, at = event["resource"]["id"], occurred_at(event)
-        keys = update(KeyRow).filter_by(operator_id=operator_id, revoked_at=None).values(revoked_at=at)
+        keys = update(KeyRow).where(keys_of(operator_id)).filter_by(revoked_at=None).values(revoked_at=at)
         remove = update(OperatorRow).filter_by(id=operator_id, removed_at=None).values(removed_at=at)
         async with self._store.change() as change:
             await change.execute(keys)

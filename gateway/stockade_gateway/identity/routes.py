@@ -37,6 +37,10 @@ class NewKey(Body):
     expires_in_days: Days | None = None
 
 
+class Claim(Body):
+    name: KeyName = "owner"
+
+
 class NewToken(Body):
     label: KeyName
     expires_in_days: Days | None = None
@@ -48,6 +52,7 @@ class Key(View):
     name: str
     scopes: list[Scope]
     created_by: str
+    backer_id: str | None = Field(description="The operator who stands behind it, if one does.")
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -74,7 +79,7 @@ class Org(View):
 
 
 class OrgWithKey(Org):
-    api_key: str = Field(description="A first key, with every scope. Shown this once.")
+    api_key: str = Field(description="A first key, with every scope, for the tenant to claim. Shown once.")
     key_id: str
 
 
@@ -118,6 +123,11 @@ def routes(keys: ApiKeys, orgs: Orgs, operators: Operators) -> APIRouter:
     @router.post("/keys", status_code=201)
     async def create_key(admin: OrgAdmin, body: NewKey) -> ShownKey:
         return _shown(await keys.create(admin, body.name, body.scopes, body.expires_in_days))
+
+    @router.post("/keys/claim", status_code=201)
+    async def claim_key(admin: OrgAdmin, body: Claim | None = None) -> ShownKey:
+        """Trade the key that an operator gave you for one that no operator has seen. Theirs then end."""
+        return _shown(await keys.claim(admin, body.name if body else "owner"))
 
     @router.get("/keys")
     async def list_keys(admin: OrgAdmin, page: PageDep) -> list[Key]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from stockade_gateway.core.principal import Scope
 from stockade_gateway.identity.api_keys import ApiKeys
 from stockade_gateway.identity.orgs import NewOrg, OrgLimits, Orgs
-from stockade_gateway.identity.routes import NewKey
+from stockade_gateway.identity.routes import Claim, NewKey
 from stockade_gateway.rpc.authentication import Callers
 from stockade_gateway.rpc.messages import as_json, given, message_of
 from stockade_protos.gateway.v1 import identity_pb2 as pb
@@ -33,6 +33,11 @@ class IdentityServicer(IdentityServiceServicer):
         wanted = NewKey.parse(**given(request) | {"scopes": list(request.scopes) or [Scope.SANDBOXES]})
         key = await self._keys.create(admin, wanted.name, wanted.scopes, wanted.expires_in_days)
         return pb.CreateKeyResponse(key=message_of(pb.Key, key.row), api_key=key.token)
+
+    async def ClaimKey(self, request: pb.ClaimKeyRequest, context: Context) -> pb.ClaimKeyResponse:
+        admin = await self._callers.require(context, Scope.ADMIN)
+        key = await self._keys.claim(admin, Claim.parse(**given(request)).name)
+        return pb.ClaimKeyResponse(key=message_of(pb.Key, key.row), api_key=key.token)
 
     async def ListKeys(self, request: pb.ListKeysRequest, context: Context) -> pb.ListKeysResponse:
         admin = await self._callers.require(context, Scope.ADMIN)

@@ -123,7 +123,8 @@ class Approvals:
         if policy.block_severity:
             blocking = SEVERITIES[SEVERITIES.index(policy.block_severity) :]
             findings = await change.scalars(select(FindingRow).filter_by(generation=row.id))
-            if advisories := sorted({f.advisory for f in findings if f.is_open and f.severity in blocking}):
+            own = (finding for finding in findings if finding.is_open and not finding.is_of_host)
+            if advisories := sorted({finding.advisory for finding in own if finding.severity in blocking}):
                 named = ", ".join(advisories[:5]) + (", and more" if advisories[5:] else "")
                 return f"The policy blocks open findings from {policy.block_severity} up: {named}."
         return ""

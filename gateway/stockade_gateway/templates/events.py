@@ -36,6 +36,7 @@ class Scanned(GenerationEvent, name="template.scanned", action="template.scan", 
     note: str
     ecosystems: list[str]
     database_at: datetime | None
+    kernels: list[str]
     counts: dict[str, int]
     findings: list[dict[str, str | None]]
     more_findings: list[dict[str, object]]

@@ -78,7 +78,7 @@ class Exposure:
                 entry = AffectedGeneration(id=row.id, template=row.template, state=row.state, findings=[])
                 affected.setdefault(row.id, entry).findings.append(Finding.of(finding, row.template))
             unknown = (
-                GenerationRow.scan_status.in_(("not_scanned", "partial")),
+                GenerationRow.scan_status.in_(("not_scanned", "partial", "stale")),
                 GenerationRow.template != BUILDER,
             )
             unscanned = set(await session.scalars(select(GenerationRow.id).where(visible, *unknown)))

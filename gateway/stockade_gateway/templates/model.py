@@ -12,6 +12,9 @@ from stockade_gateway.core.tables import now
 UNFINISHED = ("queued", "running")
 FindingStatus = Literal["open", "overdue", "accepted", "withdrawn"]
 
+OF_HOST = " (from the host)"
+"""Ends the name of a finding's package. No image's own package has a space in its name."""
+
 
 class State(StrEnum):
     PENDING = "pending"
@@ -81,6 +84,11 @@ class FindingInfo:
         if self.accepted_until and self.accepted_until > now():
             return "accepted"
         return "overdue" if self.due_at < now() else "open"
+
+    @property
+    def is_of_host(self) -> bool:
+        """In the kernel or the agent, which no build of the image can mend."""
+        return self.package.endswith(OF_HOST)
 
     @property
     def is_open(self) -> bool:

@@ -79,7 +79,7 @@ class Rebakes:
             critical = await session.scalars(
                 select(FindingRow).where(FindingRow.generation == row.id, *fixable)
             )
-            seen = [finding.first_seen for finding in critical if finding.is_open]
+            seen = [finding.first_seen for finding in critical if finding.is_open and not finding.is_of_host]
         if last and last.status in UNFINISHED:
             return ""
         tried = last.ended_at if last else None

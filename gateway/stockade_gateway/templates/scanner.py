@@ -3,13 +3,17 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +22,7 @@ from stockade_gateway.templates.settings import Settings, Severity
 from stockade_guest.images.packages import Inventory, Package
 
 _TIMEOUT = 1800
+_MODIFIED = re.compile(rb'"modified"\s*:\s*"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)')
 _PASSED_ON = ("PATH", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _SCORES: tuple[tuple[float, Severity], ...] = ((9, "critical"), (7, "high"), (4, "medium"), (0, "low"))
 _WORDS: dict[str, Severity] = {
@@ -77,12 +82,12 @@ class Scanner:
         times = [archive.stat().st_ctime for archive in self._database.glob("*/*/all.zip")]
         return datetime.fromtimestamp(max(times), UTC) if times else None
 
-    def database_date(self, families: Collection[str]) -> datetime | None:
-        """That of the oldest file among those for these ecosystems."""
-        times = [
-            path.stat().st_mtime for name in families for path in self._database.glob(f"*/{name}/all.zip")
-        ]
-        return datetime.fromtimestamp(min(times), UTC) if times else None
+    def database_date(self, family: str) -> datetime | None:
+        """When its newest advisory last changed. A file's own date says only when it was copied."""
+        with suppress(OSError, ValueError, zipfile.BadZipFile, zlib.error):
+            paths = self._database.glob(f"*/{family}/all.zip")
+            return min(_dated(path, path.stat().st_ctime_ns) for path in paths)
+        return None
 
     async def scan(self, family: str, subjects: Collection[Subject]) -> list[Match]:
         """`family` is the subjects' ecosystem without its release, such as "Debian"."""
@@ -121,6 +126,14 @@ class Scanner:
             except (OSError, zipfile.BadZipFile):
                 return False
         return False
+
+
+@lru_cache(maxsize=32)
+def _dated(path: Path, _changed: int) -> datetime:
+    with zipfile.ZipFile(path) as archive:
+        found = (_MODIFIED.search(archive.read(member)) for member in archive.infolist())
+        newest = datetime.fromisoformat(max(match[1] for match in found if match).decode())
+    return min(newest.replace(tzinfo=UTC), datetime.fromtimestamp(path.stat().st_mtime, UTC))
 
 
 def _read_report(output: bytes, subjects: Collection[Subject]) -> list[Match]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from sqlalchemy import or_, select
@@ -12,10 +13,13 @@ from stockade_evidence.scan_findings import grouped
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
+from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.templates.approvals import Approvals
+from stockade_gateway.templates.boot import NO_HOST, boot_packages
 from stockade_gateway.templates.events import Scanned
 from stockade_gateway.templates.jobs import ScanGenerations
+from stockade_gateway.templates.model import OF_HOST
 from stockade_gateway.templates.registry import Registry, registry_lock
 from stockade_gateway.templates.scanner import Match, NotScanned, Scanner, Subject, subject_of
 from stockade_gateway.templates.settings import SEVERITIES, Settings
@@ -36,6 +40,17 @@ def _family(subject: Subject) -> str:
     return subject.ecosystem.partition(":")[0]
 
 
+@dataclass(frozen=True)
+class _Result:
+    matches: list[Match]
+    scanned: set[str]
+    """The families of the image's own packages that were looked at."""
+    kernels: list[str]
+    """The guest kernels that were looked at, each with its agent."""
+    gaps: str
+    database_at: datetime | None
+
+
 class Scans:
     def __init__(
         self,
@@ -45,9 +60,10 @@ class Scans:
         orgs: Orgs,
         registry: Registry,
         approvals: Approvals,
+        hosts: Hosts,
     ) -> None:
         self._store, self._settings, self._orgs = store, settings, orgs
-        self._registry, self._approvals = registry, approvals
+        self._registry, self._approvals, self._hosts = registry, approvals, hosts
         self._scanner = Scanner(settings, home.path / "advisories")
 
     async def inventory(self, generation: str) -> Inventory:
@@ -74,6 +90,9 @@ class Scans:
         if changed and stale < changed <= now():
             stale = changed
         missed = GenerationRow.scan_tried_at.is_(None) & (GenerationRow.created_at < now() - _FIRST_SCAN)
+        if await self._hosts.open_to(""):
+            hostless = GenerationRow.scan_note.contains(NO_HOST)
+            missed |= hostless & (GenerationRow.scan_tried_at < now() - _FIRST_SCAN)
         return await self._registry.find(
             missed | (GenerationRow.scan_tried_at < stale),
             or_(GenerationRow.removed_at.is_(None), GenerationRow.removed_at > now() - _SCAN_REMOVED_FOR),
@@ -87,14 +106,24 @@ class Scans:
             generation: {subject_of(inventory, package) for package in inventory.packages}
             for generation, inventory in inventories.items()
         }
-        everything = {subject for own in subjects.values() for subject in own if subject}
+        boot = await boot_packages(self._hosts)
+        everything = {subject for own in subjects.values() for subject in own if subject} | boot.subjects
         matches: list[Match] = []
         failures: dict[str, str] = {}
+        dates: dict[str, datetime | None] = {}
         for family in sorted({_family(subject) for subject in everything}):
             try:
                 matches += await self._scanner.scan(family, [s for s in everything if _family(s) == family])
+                dates[family] = await asyncio.to_thread(self._scanner.database_date, family)
             except NotScanned as failure:
                 failures[family] = str(failure)
+        of_boot = {_family(subject) for subject in boot.subjects}
+        boot.gaps.update(failures[family] for family in of_boot & failures.keys())
+        from_host = [
+            replace(match, subject=match.subject._replace(name=match.subject.name + OF_HOST))
+            for match in matches
+            if match.subject in boot.subjects
+        ]
         for row in rows:
             families = {_family(subject) for subject in subjects[row.id] if subject}
             gaps = {failures[family] for family in families & failures.keys()}
@@ -103,28 +132,42 @@ class Scans:
                 gaps.add("The image's distribution is not one that advisories are matched for.")
             if not subjects[row.id]:
                 gaps.add("The image holds no record of any package.")
-            own = [match for match in matches if match.subject in subjects[row.id]]
-            await self._save(row, own, families - failures.keys(), " ".join(sorted(gaps)), began, asked_by)
+            scanned = families - failures.keys()
+            used = [dates[family] for family in (families | of_boot) - failures.keys()]
+            result = _Result(
+                matches=[match for match in matches if match.subject in subjects[row.id]] + from_host,
+                scanned=scanned,
+                kernels=[] if boot.gaps else sorted(boot.kernels),
+                gaps=" ".join(sorted(gaps | boot.gaps if scanned else gaps)),
+                database_at=min(filter(None, used)) if used and all(used) else None,
+            )
+            await self._save(row, result, began, asked_by)
+
+    def _status(self, result: _Result, has_findings: bool) -> tuple[str, str]:
+        """With its note."""
+        dated = result.database_at
+        if not result.scanned:
+            return "not_scanned", result.gaps
+        if not dated or now() - dated > timedelta(days=self._settings.advisory_days):
+            age = f"are of {dated:%Y-%m-%d}" if dated else "have no date"
+            return "stale", f"The advisories {age}. Refresh the database. {result.gaps}".strip()
+        return "partial" if result.gaps else "findings" if has_findings else "clean", result.gaps
 
     async def _save(
         self,
         of: GenerationRow,
-        matches: list[Match],
-        scanned: set[str],
-        gaps: str,
+        result: _Result,
         moment: datetime,
         asked_by: Principal | None,
     ) -> None:
         principal = asked_by or await self._orgs.system(of.org_id)
-        dated = self._scanner.database_date(scanned)
+        scanned = result.scanned
         async with self._store.change(principal, lock=registry_lock(of.org_id)) as change:
             if (row := await change.get(GenerationRow, of.id)) is None:
                 return  # It went with its org.
-            findings = await self._reconcile(change, row, matches, scanned)
+            findings = await self._reconcile(change, row, result)
             findings.sort(key=lambda finding: (finding.accepted_until or finding.due_at, finding.id))
-            status = (
-                "not_scanned" if not scanned else "partial" if gaps else "findings" if findings else "clean"
-            )
+            status, gaps = self._status(result, bool(findings))
             row.scan_status, row.scan_note, row.scan_tried_at = status, gaps, moment
             row.scanned_at = moment if scanned else row.scanned_at
             event = Scanned.of(
@@ -132,7 +175,8 @@ class Scans:
                 result=status,
                 note=gaps,
                 ecosystems=sorted(scanned),
-                database_at=dated,
+                database_at=result.database_at,
+                kernels=result.kernels,
                 counts=dict.fromkeys(SEVERITIES, 0) | Counter(finding.severity for finding in findings),
                 findings=(listed := [_summary(finding) for finding in findings[:_FINDINGS_PER_EVENT]]),
                 more_findings=grouped(map(_summary, findings[len(listed) :]), beside=listed),
@@ -150,7 +194,7 @@ class Scans:
             return Inventory()
 
     async def _reconcile(
-        self, session: AsyncSession, row: GenerationRow, matches: list[Match], scanned: set[str]
+        self, session: AsyncSession, row: GenerationRow, result: _Result
     ) -> list[FindingRow]:
         """Return the findings that stand. Those of an ecosystem that was not scanned stay as they were."""
         of_template = (GenerationRow.org_id == row.org_id, GenerationRow.template == row.template)
@@ -160,7 +204,7 @@ class Scans:
         for earlier in known:
             history.setdefault((earlier.advisory, earlier.package), []).append(earlier)
         standing = []
-        for match in matches:
+        for match in result.matches:
             finding = own.pop((match.advisory, match.subject.name, match.subject.version), None)
             if finding is None:
                 finding = _new_finding(row, match, history.get((match.advisory, match.subject.name), []))
@@ -172,7 +216,8 @@ class Scans:
             finding.due_at = finding.first_seen + timedelta(days=days)
             standing.append(finding)
         for finding in own.values():
-            if finding.ecosystem.partition(":")[0] in scanned:
+            family = finding.ecosystem.partition(":")[0]
+            if result.kernels if finding.is_of_host else family in result.scanned:
                 finding.withdrawn_at = finding.withdrawn_at or now()
         return standing + [finding for finding in own.values() if not finding.withdrawn_at]
 

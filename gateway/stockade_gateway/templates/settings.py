@@ -58,6 +58,8 @@ class Settings(BaseModel):
     scan_database: Path | None = None
     scan_online: bool = False
     scan_hours: PositiveFloat = 24
+    advisory_days: PositiveFloat = 14
+    """A scan against advisories older than this is stale."""
     deadline_days: Deadlines = Deadlines()
 
     rebake_days: PositiveFloat = 7

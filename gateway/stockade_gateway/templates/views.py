@@ -24,7 +24,7 @@ def _manifest(row: GenerationInfo) -> Manifest | None:
 
 
 class Scan(View):
-    status: str = Field(description="clean, findings, partial or not_scanned.")
+    status: str = Field(description="clean, findings, stale, partial or not_scanned.")
     note: str
     scanned_at: datetime | None
 

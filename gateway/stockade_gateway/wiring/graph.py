@@ -255,7 +255,7 @@ class Gateway:
         self.approvals = Approvals(store, settings.templates, orgs, registry)
         self.findings = Findings(store, self.approvals)
         self.signer = Signer(settings.templates, settings.home)
-        self.scans = Scans(store, settings.templates, settings.home, orgs, registry, self.approvals)
+        self.scans = Scans(store, settings.templates, settings.home, orgs, registry, self.approvals, hosts)
         self.rollout = Rollout(store, locks, settings.templates, orgs, hosts, registry, self.approvals)
         self.intake = Intake(
             store, registry, self.image_storage, self.signer, self.scans, self.approvals, self.rollout

@@ -30,7 +30,7 @@ def test_the_document_names_each_operation_once_and_its_errors_as_they_are(stack
 @pytest.mark.timeout(3000)
 def test_schemathesis_finds_no_server_error_and_no_breach_of_the_schema(brisk, tmp_path):
     org, client = brisk.new_org(max_sandboxes=4)
-    (key,), (operator,) = client.keys.list(), brisk.operator.operators.list()
+    (_, key), (operator,) = client.keys.list(), brisk.operator.operators.list()
     with socket.socket() as dead_end:
         dead_end.bind(("127.0.0.1", 0))
         sandbox, expendable = (client.sandboxes.create(ttl_seconds=3000) for _ in range(2))

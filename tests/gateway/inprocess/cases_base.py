@@ -21,6 +21,11 @@ async def create_key(rig, org):
     return lambda: org.post("/v1/keys", json={"name": "ci"})
 
 
+@case("POST /v1/keys/claim", "key.claimed", KEYS)
+async def claim_key(rig, org):
+    return lambda: org.post("/v1/keys/claim")
+
+
 @case("POST /v1/me/tokens", "key.created", KEYS)
 async def create_token(rig, org):
     return lambda: org.post("/v1/me/tokens", json={"label": "ci"})

@@ -1,6 +1,7 @@
 import pytest
 import structlog
 
+from stockade_services.provenance import provenance
 from tests.gateway.inprocess.rig import running_rig
 from tests.harness.images import offering
 
@@ -33,3 +34,11 @@ async def rig():
 @pytest.fixture
 async def org(rig):
     return await rig.new_org()
+
+
+@pytest.fixture(scope="package", autouse=True)
+def known_repository():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(provenance(), "repository", "forge.test/a/b")
+        patch.setitem(provenance(), "branch", "main")
+        yield

@@ -99,6 +99,7 @@ METHODS = {
     "DELETE /v1/secrets/{name}": "DeleteSecret",
     "GET /v1/me": "GetCaller",
     "POST /v1/keys": "CreateKey",
+    "POST /v1/keys/claim": "ClaimKey",
     "GET /v1/keys": "ListKeys",
     "DELETE /v1/keys/{key}": "RevokeKey",
     "POST /v1/me/tokens": "CreateKey",

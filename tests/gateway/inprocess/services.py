@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf.json_format import MessageToDict
 
 from stockade_evidence.sequences import Sequences
+from stockade_guest.images import boot_artifacts
 from stockade_guest.images.manifest import Manifest
 from stockade_protos.audit.v1 import ingest_pb2, log_pb2
 from stockade_protos.host.v1 import guest_pb2, host_pb2
@@ -304,6 +305,11 @@ class Hostd(Service):
     def PrepareImage(self, request, _):
         self.baked.add(Manifest.decode(request.image.manifest).generation)
         return host_pb2.PrepareImageResponse(bake="bake")
+
+    def ListBootPackages(self, request, _):
+        boot = boot_artifacts()
+        inventory = boot.inventory.model_dump_json()
+        return host_pb2.ListBootPackagesResponse(guest_kernel=boot.kernel_version, inventory_json=inventory)
 
     def RemoveImage(self, request, _):
         self.baked.discard(request.generation)

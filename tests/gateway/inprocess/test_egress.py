@@ -60,7 +60,7 @@ async def test_a_change_that_a_host_missed_is_delivered_after_a_restart_and_reco
     await rig.settled()
     assert ok(await org.get(f"/v1/sandboxes/{sandbox}/egress"))["in_force"]
     (changed,) = await rig.events("sandbox.egress_changed", org)
-    assert (changed["details"]["cause"], changed["actor"]["type"]) == ("policy_saved", "api_key")
+    assert (changed["details"]["cause"], changed["actor"]["type"]) == ("policy_saved", "operator_key")
 
 
 async def test_a_restore_keeps_every_later_policy_default_ceiling_and_binding(rig, org):

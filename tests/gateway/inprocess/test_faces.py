@@ -9,7 +9,11 @@ from tests.gateway.inprocess.faults import killed_at
 from tests.gateway.inprocess.rig import ok
 
 OFF = {"enabled": False}
-PROTECTION = {"url": "/repos/a/b/branches/main/protection", "enforce_admins": OFF, "allow_force_pushes": OFF}
+PROTECTION = {
+    "url": "https://api.forge.test/repos/a/b/branches/main/protection",
+    "enforce_admins": OFF,
+    "allow_force_pushes": OFF,
+}
 
 
 async def revoke_own_key(org):

@@ -89,6 +89,7 @@ async def test_every_route_has_a_method_or_a_reason_to_have_none(face):
 async def test_a_method_refuses_the_keys_that_its_route_refuses(face):
     rig, org = face.rig, await face.rig.new_org()
     keys = {"operator": rig.operator}
+    org = rig.caller(ok(await org.post("/v1/keys/claim"))["api_key"])  # Or a claim below would end the keys.
     for scope in ("sandboxes", "audit", "admin"):
         made = ok(await org.post("/v1/keys", json={"name": scope, "scopes": [scope]}))
         keys[scope] = rig.caller(made["api_key"])

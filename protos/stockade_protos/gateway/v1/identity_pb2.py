@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"stockade/gateway/v1/identity.proto\x12\x13stockade.gateway.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x01\n\x03Org\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04slug\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x17\n\x0fmax_ttl_seconds\x18\x04 \x01(\r\x12\x15\n\rmax_sandboxes\x18\x05 \x01(\r\x12\x18\n\x10\x61llow_persistent\x18\x06 \x01(\x08\x12.\n\ncreated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x13requests_per_second\x18\x08 \x01(\x01\x12\x0e\n\x06region\x18\t \x01(\t\"\xcf\x01\n\x03Key\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xfe\x01\n\x10\x43reateOrgRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x0fmax_ttl_seconds\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rmax_sandboxes\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x1d\n\x10\x61llow_persistent\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12 \n\x13requests_per_second\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x0e\n\x06region\x18\x06 \x01(\tB\x12\n\x10_max_ttl_secondsB\x10\n\x0e_max_sandboxesB\x13\n\x11_allow_persistentB\x16\n\x14_requests_per_second\"K\n\x11\x43reateOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListOrgsRequest\":\n\x10ListOrgsResponse\x12&\n\x04orgs\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Org\"b\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12\x1c\n\x0f\x65xpires_in_days\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_expires_in_days\"K\n\x11\x43reateKeyResponse\x12%\n\x03key\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Key\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListKeysRequest\":\n\x10ListKeysResponse\x12&\n\x04keys\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Key\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"\x13\n\x11RevokeKeyResponse\"\x12\n\x10GetCallerRequest\"m\n\x11GetCallerResponse\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12\x0e\n\x06org_id\x18\x05 \x01(\t\x12\x10\n\x08org_slug\x18\x06 \x01(\t\"\x1c\n\rGetOrgRequest\x12\x0b\n\x03org\x18\x01 \x01(\t\"7\n\x0eGetOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\"H\n\x10\x43hangeOrgRequest\x12\x0b\n\x03org\x18\x01 \x01(\t\x12\'\n\x06limits\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\":\n\x11\x43hangeOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org2\xe2\x05\n\x0fIdentityService\x12Z\n\tCreateOrg\x12%.stockade.gateway.v1.CreateOrgRequest\x1a&.stockade.gateway.v1.CreateOrgResponse\x12W\n\x08ListOrgs\x12$.stockade.gateway.v1.ListOrgsRequest\x1a%.stockade.gateway.v1.ListOrgsResponse\x12Z\n\tCreateKey\x12%.stockade.gateway.v1.CreateKeyRequest\x1a&.stockade.gateway.v1.CreateKeyResponse\x12W\n\x08ListKeys\x12$.stockade.gateway.v1.ListKeysRequest\x1a%.stockade.gateway.v1.ListKeysResponse\x12Z\n\tRevokeKey\x12%.stockade.gateway.v1.RevokeKeyRequest\x1a&.stockade.gateway.v1.RevokeKeyResponse\x12Z\n\tGetCaller\x12%.stockade.gateway.v1.GetCallerRequest\x1a&.stockade.gateway.v1.GetCallerResponse\x12Q\n\x06GetOrg\x12\".stockade.gateway.v1.GetOrgRequest\x1a#.stockade.gateway.v1.GetOrgResponse\x12Z\n\tChangeOrg\x12%.stockade.gateway.v1.ChangeOrgRequest\x1a&.stockade.gateway.v1.ChangeOrgResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"stockade/gateway/v1/identity.proto\x12\x13stockade.gateway.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd4\x01\n\x03Org\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04slug\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x17\n\x0fmax_ttl_seconds\x18\x04 \x01(\r\x12\x15\n\rmax_sandboxes\x18\x05 \x01(\r\x12\x18\n\x10\x61llow_persistent\x18\x06 \x01(\x08\x12.\n\ncreated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1b\n\x13requests_per_second\x18\x08 \x01(\x01\x12\x0e\n\x06region\x18\t \x01(\t\"\xe2\x01\n\x03Key\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tbacker_id\x18\x08 \x01(\t\"\xfe\x01\n\x10\x43reateOrgRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x0fmax_ttl_seconds\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rmax_sandboxes\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x1d\n\x10\x61llow_persistent\x18\x04 \x01(\x08H\x02\x88\x01\x01\x12 \n\x13requests_per_second\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x0e\n\x06region\x18\x06 \x01(\tB\x12\n\x10_max_ttl_secondsB\x10\n\x0e_max_sandboxesB\x13\n\x11_allow_persistentB\x16\n\x14_requests_per_second\"K\n\x11\x43reateOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListOrgsRequest\":\n\x10ListOrgsResponse\x12&\n\x04orgs\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Org\"b\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06scopes\x18\x02 \x03(\t\x12\x1c\n\x0f\x65xpires_in_days\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x12\n\x10_expires_in_days\"K\n\x11\x43reateKeyResponse\x12%\n\x03key\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Key\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t\"\x11\n\x0fListKeysRequest\":\n\x10ListKeysResponse\x12&\n\x04keys\x18\x01 \x03(\x0b\x32\x18.stockade.gateway.v1.Key\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"\x13\n\x11RevokeKeyResponse\"\x12\n\x10GetCallerRequest\"m\n\x11GetCallerResponse\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06scopes\x18\x04 \x03(\t\x12\x0e\n\x06org_id\x18\x05 \x01(\t\x12\x10\n\x08org_slug\x18\x06 \x01(\t\"\x1c\n\rGetOrgRequest\x12\x0b\n\x03org\x18\x01 \x01(\t\"7\n\x0eGetOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\"H\n\x10\x43hangeOrgRequest\x12\x0b\n\x03org\x18\x01 \x01(\t\x12\'\n\x06limits\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\":\n\x11\x43hangeOrgResponse\x12%\n\x03org\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Org\"\x1f\n\x0f\x43laimKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"J\n\x10\x43laimKeyResponse\x12%\n\x03key\x18\x01 \x01(\x0b\x32\x18.stockade.gateway.v1.Key\x12\x0f\n\x07\x61pi_key\x18\x02 \x01(\t2\xbb\x06\n\x0fIdentityService\x12Z\n\tCreateOrg\x12%.stockade.gateway.v1.CreateOrgRequest\x1a&.stockade.gateway.v1.CreateOrgResponse\x12W\n\x08ListOrgs\x12$.stockade.gateway.v1.ListOrgsRequest\x1a%.stockade.gateway.v1.ListOrgsResponse\x12Z\n\tCreateKey\x12%.stockade.gateway.v1.CreateKeyRequest\x1a&.stockade.gateway.v1.CreateKeyResponse\x12W\n\x08\x43laimKey\x12$.stockade.gateway.v1.ClaimKeyRequest\x1a%.stockade.gateway.v1.ClaimKeyResponse\x12W\n\x08ListKeys\x12$.stockade.gateway.v1.ListKeysRequest\x1a%.stockade.gateway.v1.ListKeysResponse\x12Z\n\tRevokeKey\x12%.stockade.gateway.v1.RevokeKeyRequest\x1a&.stockade.gateway.v1.RevokeKeyResponse\x12Z\n\tGetCaller\x12%.stockade.gateway.v1.GetCallerRequest\x1a&.stockade.gateway.v1.GetCallerResponse\x12Q\n\x06GetOrg\x12\".stockade.gateway.v1.GetOrgRequest\x1a#.stockade.gateway.v1.GetOrgResponse\x12Z\n\tChangeOrg\x12%.stockade.gateway.v1.ChangeOrgRequest\x1a&.stockade.gateway.v1.ChangeOrgResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,39 +36,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ORG']._serialized_start=123
   _globals['_ORG']._serialized_end=335
   _globals['_KEY']._serialized_start=338
-  _globals['_KEY']._serialized_end=545
-  _globals['_CREATEORGREQUEST']._serialized_start=548
-  _globals['_CREATEORGREQUEST']._serialized_end=802
-  _globals['_CREATEORGRESPONSE']._serialized_start=804
-  _globals['_CREATEORGRESPONSE']._serialized_end=879
-  _globals['_LISTORGSREQUEST']._serialized_start=881
-  _globals['_LISTORGSREQUEST']._serialized_end=898
-  _globals['_LISTORGSRESPONSE']._serialized_start=900
-  _globals['_LISTORGSRESPONSE']._serialized_end=958
-  _globals['_CREATEKEYREQUEST']._serialized_start=960
-  _globals['_CREATEKEYREQUEST']._serialized_end=1058
-  _globals['_CREATEKEYRESPONSE']._serialized_start=1060
-  _globals['_CREATEKEYRESPONSE']._serialized_end=1135
-  _globals['_LISTKEYSREQUEST']._serialized_start=1137
-  _globals['_LISTKEYSREQUEST']._serialized_end=1154
-  _globals['_LISTKEYSRESPONSE']._serialized_start=1156
-  _globals['_LISTKEYSRESPONSE']._serialized_end=1214
-  _globals['_REVOKEKEYREQUEST']._serialized_start=1216
-  _globals['_REVOKEKEYREQUEST']._serialized_end=1250
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=1252
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=1271
-  _globals['_GETCALLERREQUEST']._serialized_start=1273
-  _globals['_GETCALLERREQUEST']._serialized_end=1291
-  _globals['_GETCALLERRESPONSE']._serialized_start=1293
-  _globals['_GETCALLERRESPONSE']._serialized_end=1402
-  _globals['_GETORGREQUEST']._serialized_start=1404
-  _globals['_GETORGREQUEST']._serialized_end=1432
-  _globals['_GETORGRESPONSE']._serialized_start=1434
-  _globals['_GETORGRESPONSE']._serialized_end=1489
-  _globals['_CHANGEORGREQUEST']._serialized_start=1491
-  _globals['_CHANGEORGREQUEST']._serialized_end=1563
-  _globals['_CHANGEORGRESPONSE']._serialized_start=1565
-  _globals['_CHANGEORGRESPONSE']._serialized_end=1623
-  _globals['_IDENTITYSERVICE']._serialized_start=1626
-  _globals['_IDENTITYSERVICE']._serialized_end=2364
+  _globals['_KEY']._serialized_end=564
+  _globals['_CREATEORGREQUEST']._serialized_start=567
+  _globals['_CREATEORGREQUEST']._serialized_end=821
+  _globals['_CREATEORGRESPONSE']._serialized_start=823
+  _globals['_CREATEORGRESPONSE']._serialized_end=898
+  _globals['_LISTORGSREQUEST']._serialized_start=900
+  _globals['_LISTORGSREQUEST']._serialized_end=917
+  _globals['_LISTORGSRESPONSE']._serialized_start=919
+  _globals['_LISTORGSRESPONSE']._serialized_end=977
+  _globals['_CREATEKEYREQUEST']._serialized_start=979
+  _globals['_CREATEKEYREQUEST']._serialized_end=1077
+  _globals['_CREATEKEYRESPONSE']._serialized_start=1079
+  _globals['_CREATEKEYRESPONSE']._serialized_end=1154
+  _globals['_LISTKEYSREQUEST']._serialized_start=1156
+  _globals['_LISTKEYSREQUEST']._serialized_end=1173
+  _globals['_LISTKEYSRESPONSE']._serialized_start=1175
+  _globals['_LISTKEYSRESPONSE']._serialized_end=1233
+  _globals['_REVOKEKEYREQUEST']._serialized_start=1235
+  _globals['_REVOKEKEYREQUEST']._serialized_end=1269
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=1271
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=1290
+  _globals['_GETCALLERREQUEST']._serialized_start=1292
+  _globals['_GETCALLERREQUEST']._serialized_end=1310
+  _globals['_GETCALLERRESPONSE']._serialized_start=1312
+  _globals['_GETCALLERRESPONSE']._serialized_end=1421
+  _globals['_GETORGREQUEST']._serialized_start=1423
+  _globals['_GETORGREQUEST']._serialized_end=1451
+  _globals['_GETORGRESPONSE']._serialized_start=1453
+  _globals['_GETORGRESPONSE']._serialized_end=1508
+  _globals['_CHANGEORGREQUEST']._serialized_start=1510
+  _globals['_CHANGEORGREQUEST']._serialized_end=1582
+  _globals['_CHANGEORGRESPONSE']._serialized_start=1584
+  _globals['_CHANGEORGRESPONSE']._serialized_end=1642
+  _globals['_CLAIMKEYREQUEST']._serialized_start=1644
+  _globals['_CLAIMKEYREQUEST']._serialized_end=1675
+  _globals['_CLAIMKEYRESPONSE']._serialized_start=1677
+  _globals['_CLAIMKEYRESPONSE']._serialized_end=1751
+  _globals['_IDENTITYSERVICE']._serialized_start=1754
+  _globals['_IDENTITYSERVICE']._serialized_end=2581
 # @@protoc_insertion_point(module_scope)

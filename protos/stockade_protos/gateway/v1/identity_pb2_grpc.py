@@ -50,6 +50,11 @@ class IdentityServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.CreateKeyRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.CreateKeyResponse.FromString,
                 _registered_method=True)
+        self.ClaimKey = channel.unary_unary(
+                '/stockade.gateway.v1.IdentityService/ClaimKey',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ClaimKeyRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ClaimKeyResponse.FromString,
+                _registered_method=True)
         self.ListKeys = channel.unary_unary(
                 '/stockade.gateway.v1.IdentityService/ListKeys',
                 request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ListKeysRequest.SerializeToString,
@@ -97,6 +102,13 @@ class IdentityServiceServicer:
 
     def CreateKey(self, request, context):
         """Makes a key for the caller's org.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClaimKey(self, request, context):
+        """Trades the key that an operator gave for the org's own. Every key that an operator stands behind ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -154,6 +166,11 @@ def add_IdentityServiceServicer_to_server(servicer, server):
                     servicer.CreateKey,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.CreateKeyRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.CreateKeyResponse.SerializeToString,
+            ),
+            'ClaimKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClaimKey,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ClaimKeyRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ClaimKeyResponse.SerializeToString,
             ),
             'ListKeys': grpc.unary_unary_rpc_method_handler(
                     servicer.ListKeys,
@@ -263,6 +280,33 @@ class IdentityService:
             '/stockade.gateway.v1.IdentityService/CreateKey',
             stockade_dot_gateway_dot_v1_dot_identity__pb2.CreateKeyRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_identity__pb2.CreateKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.IdentityService/ClaimKey',
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.ClaimKeyRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.ClaimKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

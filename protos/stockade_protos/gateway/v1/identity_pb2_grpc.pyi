@@ -39,6 +39,8 @@ class IdentityServiceStub:
     """Lists the orgs."""
     CreateKey: _grpc.UnaryUnaryMultiCallable[_identity_pb2.CreateKeyRequest, _identity_pb2.CreateKeyResponse]
     """Makes a key for the caller's org."""
+    ClaimKey: _grpc.UnaryUnaryMultiCallable[_identity_pb2.ClaimKeyRequest, _identity_pb2.ClaimKeyResponse]
+    """Trades the key that an operator gave for the org's own. Every key that an operator stands behind ends."""
     ListKeys: _grpc.UnaryUnaryMultiCallable[_identity_pb2.ListKeysRequest, _identity_pb2.ListKeysResponse]
     """Lists the keys of the caller's org."""
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_identity_pb2.RevokeKeyRequest, _identity_pb2.RevokeKeyResponse]
@@ -61,6 +63,8 @@ class IdentityServiceAsyncStub(IdentityServiceStub):
     """Lists the orgs."""
     CreateKey: _aio.UnaryUnaryMultiCallable[_identity_pb2.CreateKeyRequest, _identity_pb2.CreateKeyResponse]  # type: ignore[assignment]
     """Makes a key for the caller's org."""
+    ClaimKey: _aio.UnaryUnaryMultiCallable[_identity_pb2.ClaimKeyRequest, _identity_pb2.ClaimKeyResponse]  # type: ignore[assignment]
+    """Trades the key that an operator gave for the org's own. Every key that an operator stands behind ends."""
     ListKeys: _aio.UnaryUnaryMultiCallable[_identity_pb2.ListKeysRequest, _identity_pb2.ListKeysResponse]  # type: ignore[assignment]
     """Lists the keys of the caller's org."""
     RevokeKey: _aio.UnaryUnaryMultiCallable[_identity_pb2.RevokeKeyRequest, _identity_pb2.RevokeKeyResponse]  # type: ignore[assignment]
@@ -98,6 +102,14 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_identity_pb2.CreateKeyResponse, _abc.Awaitable[_identity_pb2.CreateKeyResponse]]:
         """Makes a key for the caller's org."""
+
+    @_abc_1.abstractmethod
+    def ClaimKey(
+        self,
+        request: _identity_pb2.ClaimKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_identity_pb2.ClaimKeyResponse, _abc.Awaitable[_identity_pb2.ClaimKeyResponse]]:
+        """Trades the key that an operator gave for the org's own. Every key that an operator stands behind ends."""
 
     @_abc_1.abstractmethod
     def ListKeys(

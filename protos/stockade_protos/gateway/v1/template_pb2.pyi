@@ -50,7 +50,7 @@ class Template(_message.Message):
     disk_mb: _builtins.int
     size_bytes: _builtins.int
     scan_status: _builtins.str
-    """"clean", "findings", "partial" or "not_scanned"."""
+    """"clean", "findings", "stale", "partial" or "not_scanned"."""
     @_builtins.property
     def built_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
