@@ -12,7 +12,7 @@ from stockade_evidence.controls import standing
 from stockade_evidence.pack import verify_pack
 from stockade_services.events import Retention
 from tests.auditd.logbook import ORG, clock_at, event
-from tests.evidence import test_controls, test_operations_controls
+from tests.evidence import breaks, test_operations_controls
 from tests.evidence.story import (
     DAY,
     END,
@@ -34,7 +34,7 @@ from tests.evidence.test_operations_controls import MIDDLE, NEW, gated, well_run
 BRIEF = {"retention_days": {"security_audit": 0.0003}}
 LOOSEST = {"ttl_grace_seconds": 86400, "deletion_hours": 8760, "image_age_days": 3650, "scan_days": 3650}
 LOOSEST |= {"advisory_days": 366, "clock_offset_ms": 86_400_000, "restore_test_days": 3650}
-BREAKS = [*test_controls.BREAKS.values(), *test_operations_controls.BREAKS.values()]
+BREAKS = [*breaks.BREAKS.values(), *test_operations_controls.BREAKS.values()]
 
 
 def verdicts(judged):
