@@ -39,6 +39,9 @@ class SandboxInfo(Model):
     isolation: Isolation | None = None
     timings_ms: dict[str, float] | None = None
     end_reason: str | None = None
+    memory_lost: str | None = None
+    """Why its latest start was a boot from disk, or why it hibernates without memory."""
+    reboots: int = 0
 
 
 class Snapshot(Model):

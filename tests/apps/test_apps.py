@@ -175,11 +175,14 @@ def test_an_app_comes_back_after_its_process_or_its_machine_dies(stack, org, app
     eventually(lambda: get(app["url"]).status_code == 200, "an answer")
     assert apps.get("site").sandbox_id == first
 
+    org[1].sandboxes.get(first).exec("echo kept > /tmp/own && sync").check()
     for pid in leaks.vmm_pids(first):
         os.kill(pid, signal.SIGKILL)
+    stack.wait_for_event("sandbox.hibernated", org[0].api_key, resource=first)
+    assert get(app["url"]).text == "one"
     restart = stack.wait_for_event("app.restarted", org[0].api_key, resource=app["id"])
-    assert restart["details"]["sandbox_id"] != first
-    eventually(lambda: get(app["url"]).text == "one", "an answer")
+    assert restart["details"]["sandbox_id"] == first
+    assert org[1].sandboxes.get(first).files.read_text("/tmp/own") == "kept\n"
 
 
 @pytest.mark.soak

@@ -4,16 +4,20 @@ import os
 import shutil
 import signal
 import subprocess
+from datetime import UTC, datetime
 
+import e2b
+import psutil
 import pytest
 
-from stockade import DiskFull
+from stockade import Conflict, DiskFull
 from tests.harness import leaks
 from tests.harness.disks import loop_disk
-from tests.harness.programs import eventually
+from tests.harness.programs import PATIENCE, eventually
 from tests.harness.stack import running_stack
 
 RESERVE = 256 << 20
+DATA = {"name": "data", "mount_path": "/data"}
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +28,7 @@ def disk():
 
 @pytest.fixture(scope="module")
 def site(disk):
-    with running_stack(parent=disk.path) as stack:
+    with running_stack({"STOCKADE_GATEWAY_VOLUMES__STORE_SECONDS": "4"}, parent=disk.path) as stack:
         yield stack
 
 
@@ -59,7 +63,7 @@ def cut_power(site, disk):
 
 def test_a_power_cut_loses_nothing_that_a_guest_had_flushed(site, disk, client):
     client.volumes.create("data", size_mb=32)
-    sandbox = client.sandboxes.create(persistent=True, volumes=[{"name": "data", "mount_path": "/data"}])
+    sandbox = client.sandboxes.create(persistent=True, env={"COLOUR": "red"}, volumes=[DATA])
     brief = client.sandboxes.create(ttl_seconds=600)
     noise = "head -c 1M /dev/urandom | dd status=none conv=fsync of="
     sums = run(sandbox, f"{noise}/file; {noise}/data/file; md5sum /file /data/file")
@@ -71,12 +75,53 @@ def test_a_power_cut_loses_nothing_that_a_guest_had_flushed(site, disk, client):
 
     stopped = site.wait_for_event("sandbox.stopped", client.key, resource=sandbox.id)
     assert stopped["details"]["cause"] == "host_crashed"
-    site.wait_for_event("sandbox.hibernated", client.key, resource=sandbox.id)
-    assert run(sandbox, "md5sum /file /data/file") == sums
+    eventually(lambda: sandbox.refresh().reboots, "it to boot again by itself")
+    assert sandbox.info.memory_lost == "crashed"
+    assert run(sandbox, "md5sum /file /data/file; echo $COLOUR") == f"{sums}red\n"
     assert (
         site.wait_for_event("sandbox.destroyed", client.key, resource=brief.id)["outcome"]["reason"]
         == "crashed"
     )
+
+
+def test_a_volume_whose_host_is_given_up_has_what_it_had_when_it_was_last_stored(site, client):
+    client.volumes.create("data", size_mb=32)
+    writer = client.sandboxes.create(volumes=[DATA])
+    for name in ("first", "second"):
+        run(writer, f"echo {name} >> /data/log")
+        written = datetime.now(UTC)
+        eventually(lambda at=written: (client.volumes.get("data").stored_at or at) > at, "it to be stored")
+    client.volumes.detach("data", writer.id, force=True)
+    assert run(client.sandboxes.create(volumes=[DATA]), "cat /data/log") == "first\nsecond\n"
+
+
+def test_a_sandbox_boots_again_after_its_page_server_dies_and_after_a_reboot_and_when_asked(site, client):
+    sandbox = client.sandboxes.create(ttl_seconds=3600, on_expiry="hibernate")
+    run(sandbox, "head -c 16M /dev/urandom > /dev/shm/noise; echo kept > /note")
+    sandbox.hibernate()
+    assert sandbox.wake().memory_lost is None
+    (server,) = (
+        p for p in map(psutil.Process, leaks.install_pids(site.home)) if "pageserver" in " ".join(p.cmdline())
+    )
+    server.kill()
+    with pytest.raises(Conflict, match="keeping its files"):
+        run(sandbox, "md5sum /dev/shm/noise")
+    eventually(lambda: sandbox.refresh().reboots == 1, "it to boot again by itself")
+
+    with pytest.raises(Conflict, match="keeping its files"):
+        run(sandbox, "echo more >> /note; /.stockade/agent/busybox reboot -f")
+    assert run(sandbox, "cat /note; echo unflushed > /note; touch /dev/shm/note") == "kept\nmore\n"
+
+    at_e2b = {
+        "api_url": site.url,
+        "sandbox_url": site.url,
+        "api_key": client.key,
+        "request_timeout": 120 * PATIENCE,
+    }
+    e2b.Sandbox.pause(sandbox.id, keep_memory=False, **at_e2b)
+    woken = sandbox.wake()
+    assert (woken.memory_lost, woken.reboots) == ("not_kept", 3)
+    assert run(sandbox, "cat /note; ls /dev/shm") == "unflushed\n"
 
 
 def test_a_guest_that_fills_the_disk_is_paused_and_nobody_else_suffers(site, disk, client):
@@ -85,7 +130,7 @@ def test_a_guest_that_fills_the_disk_is_paused_and_nobody_else_suffers(site, dis
     hog, filler = client.sandboxes.create(), disk.path / "filler"
     with filler.open("wb") as file:
         os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(disk.path).free - RESERVE - (200 << 20))
-    with site.sandbox(client=others, volumes=[{"name": "data", "mount_path": "/data"}]) as neighbour:
+    with site.sandbox(client=others, volumes=[DATA]) as neighbour:
         with pytest.raises(DiskFull, match="filling the host's disk"):
             run(hog, "dd if=/dev/zero of=/fill bs=1M count=600 conv=fsync")
         assert shutil.disk_usage(disk.path).free > RESERVE

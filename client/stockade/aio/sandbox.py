@@ -27,6 +27,7 @@ class SandboxOptions(TypedDict, total=False):
     persistent: bool | None
     on_expiry: Ending | None
     on_idle: Ending | None
+    keep_memory: bool | None
     from_snapshot: str | None
     egress: str | Mapping[str, Any] | None
     volumes: Sequence[Mapping[str, Any]] | None
@@ -158,9 +159,13 @@ class AsyncSandbox:
         """What the guest's kernel has printed."""
         return (await self.transport.request("GET", f"{self.path}/logs")).text
 
-    async def snapshot(self, name: str | None = None) -> Snapshot:
-        """Save memory and disk together. The sandbox keeps running."""
-        reply = await self.transport.json("POST", f"{self.path}/snapshots", json={"name": name})
+    async def snapshot(self, name: str | None = None, *, keep_memory: bool = True) -> Snapshot:
+        """Save memory and disk together, or the disk alone. The sandbox keeps running."""
+        reply = await self.transport.json(
+            "POST",
+            f"{self.path}/snapshots",
+            json={"name": name, "keep_memory": None if keep_memory else False},
+        )
         return Snapshot.model_validate(reply)
 
     async def fork(
@@ -177,15 +182,22 @@ class AsyncSandbox:
     async def resume(self) -> SandboxInfo:
         return await self._update("POST", "/resume")
 
-    async def hibernate(self) -> SandboxInfo:
+    async def hibernate(self, *, keep_memory: bool = True) -> SandboxInfo:
         """Move the sandbox to sealed storage and free its machine. Any later request wakes it."""
-        return await self._update("POST", "/hibernate")
+        return await self._update("POST", "/hibernate", keep_memory=keep_memory)
 
-    async def wake(self) -> SandboxInfo:
-        return await self._update("POST", "/wake")
+    async def wake(self, *, keep_memory: bool = True) -> SandboxInfo:
+        """Without its memory it boots from its disk, and `memory_lost` says why."""
+        return await self._update("POST", "/wake", keep_memory=keep_memory)
 
-    async def _update(self, method: str, suffix: str) -> SandboxInfo:
-        self.info = SandboxInfo.model_validate(await self.transport.json(method, self.path + suffix))
+    async def _update(self, method: str, suffix: str, *, keep_memory: bool = True) -> SandboxInfo:
+        path = self.path + suffix
+        reply = (
+            self.transport.json(method, path)
+            if keep_memory
+            else self.transport.json(method, path, json={"keep_memory": False})
+        )
+        self.info = SandboxInfo.model_validate(await reply)
         return self.info
 
     def _process(self, reply: object) -> AsyncProcess:

@@ -11,6 +11,7 @@ from stockade.cli.output import Json, print_json, print_record, print_table, pro
 from stockade.models import SandboxInfo
 
 COLUMNS = ("id", "name", "sandbox_id", "template", "size_bytes", "created_at", "expires_at")
+KeepMemory = Annotated[bool, typer.Option(help="Without its memory, a sandbox boots from its disk.")]
 app = typer.Typer(help="Save, list and delete snapshots. `stockade create --from-snapshot` starts one.")
 
 
@@ -18,11 +19,12 @@ app = typer.Typer(help="Save, list and delete snapshots. `stockade create --from
 def create(
     sandbox_id: options.SandboxId,
     name: Annotated[str | None, typer.Option(help="A name to know it by.")] = None,
+    keep_memory: KeepMemory = True,
     as_json: Json = False,
 ) -> None:
     """Save a sandbox's memory and disk. The sandbox keeps running."""
     with Client() as client, progress("Saving"):
-        snapshot = client.sandboxes.get(sandbox_id).snapshot(name)
+        snapshot = client.sandboxes.get(sandbox_id).snapshot(name, keep_memory=keep_memory)
     print_record(snapshot, COLUMNS, as_json)
 
 
@@ -71,7 +73,17 @@ def _transition(step: Callable[[Sandbox], SandboxInfo], doing: str, summary: str
 
 pause = _transition(Sandbox.pause, "Pausing", "Stop a sandbox's processors. Its deadline still holds.")
 resume = _transition(Sandbox.resume, "Resuming", "Let a paused sandbox go on.")
-hibernate = _transition(
-    Sandbox.hibernate, "Hibernating", "Move a sandbox to sealed storage until its next use."
-)
-wake = _transition(Sandbox.wake, "Waking", "Bring a hibernated sandbox back.")
+
+
+def hibernate(sandbox_id: options.SandboxId, keep_memory: KeepMemory = True, as_json: Json = False) -> None:
+    """Move a sandbox to sealed storage until its next use."""
+    with Client() as client, progress("Hibernating"):
+        info = client.sandboxes.get(sandbox_id).hibernate(keep_memory=keep_memory)
+    print_record(info, ("id", "status"), as_json)
+
+
+def wake(sandbox_id: options.SandboxId, keep_memory: KeepMemory = True, as_json: Json = False) -> None:
+    """Bring a hibernated sandbox back."""
+    with Client() as client, progress("Waking"):
+        info = client.sandboxes.get(sandbox_id).wake(keep_memory=keep_memory)
+    print_record(info, ("id", "status", *(["memory_lost"] if info.memory_lost else [])), as_json)

@@ -9,7 +9,7 @@ from stockade.cli.options import SandboxId
 from stockade.cli.output import Json, note, print_json, print_record, print_table, progress
 from stockade.resources.storage import EncryptionInfo, Receipt, RootRotation, Volume
 
-VOLUME_COLUMNS = ("name", "id", "size_mb", "stored_bytes", "epoch", "attached_to", "created_at")
+VOLUME_COLUMNS = ("name", "id", "size_mb", "stored_bytes", "stored_at", "epoch", "attached_to", "created_at")
 RECEIPT_FIELDS = (
     "id",
     "status",

@@ -18,6 +18,7 @@ class Volume(Model):
     name: str
     size_mb: int
     stored_bytes: int
+    stored_at: datetime | None = None
     epoch: int
     created_at: datetime
     attachments: list[Attachment]

@@ -28,6 +28,7 @@ class SandboxOptions(TypedDict, total=False):
     persistent: bool | None
     on_expiry: Ending | None
     on_idle: Ending | None
+    keep_memory: bool | None
     from_snapshot: str | None
     egress: str | Mapping[str, Any] | None
     volumes: Sequence[Mapping[str, Any]] | None
@@ -157,9 +158,13 @@ class Sandbox:
         """What the guest's kernel has printed."""
         return (self.transport.request("GET", f"{self.path}/logs")).text
 
-    def snapshot(self, name: str | None = None) -> Snapshot:
-        """Save memory and disk together. The sandbox keeps running."""
-        reply = self.transport.json("POST", f"{self.path}/snapshots", json={"name": name})
+    def snapshot(self, name: str | None = None, *, keep_memory: bool = True) -> Snapshot:
+        """Save memory and disk together, or the disk alone. The sandbox keeps running."""
+        reply = self.transport.json(
+            "POST",
+            f"{self.path}/snapshots",
+            json={"name": name, "keep_memory": None if keep_memory else False},
+        )
         return Snapshot.model_validate(reply)
 
     def fork(
@@ -176,15 +181,22 @@ class Sandbox:
     def resume(self) -> SandboxInfo:
         return self._update("POST", "/resume")
 
-    def hibernate(self) -> SandboxInfo:
+    def hibernate(self, *, keep_memory: bool = True) -> SandboxInfo:
         """Move the sandbox to sealed storage and free its machine. Any later request wakes it."""
-        return self._update("POST", "/hibernate")
+        return self._update("POST", "/hibernate", keep_memory=keep_memory)
 
-    def wake(self) -> SandboxInfo:
-        return self._update("POST", "/wake")
+    def wake(self, *, keep_memory: bool = True) -> SandboxInfo:
+        """Without its memory it boots from its disk, and `memory_lost` says why."""
+        return self._update("POST", "/wake", keep_memory=keep_memory)
 
-    def _update(self, method: str, suffix: str) -> SandboxInfo:
-        self.info = SandboxInfo.model_validate(self.transport.json(method, self.path + suffix))
+    def _update(self, method: str, suffix: str, *, keep_memory: bool = True) -> SandboxInfo:
+        path = self.path + suffix
+        reply = (
+            self.transport.json(method, path)
+            if keep_memory
+            else self.transport.json(method, path, json={"keep_memory": False})
+        )
+        self.info = SandboxInfo.model_validate(reply)
         return self.info
 
     def _process(self, reply: object) -> Process:

@@ -13,7 +13,7 @@ from sqlalchemy import update
 from stockade_gateway.apps.catalog import AppCatalog
 from stockade_gateway.apps.detection import plan_for
 from stockade_gateway.apps.events import AppDeployed, AppRestarted
-from stockade_gateway.apps.guest import AppGuest, StepFailed
+from stockade_gateway.apps.guest import SERVED, AppGuest, StepFailed
 from stockade_gateway.apps.jobs import RunDeploys, SuperviseApp, TidyApp
 from stockade_gateway.apps.lifecycle import Apps
 from stockade_gateway.apps.progress import Progress
@@ -31,7 +31,7 @@ from stockade_gateway.ingress.ports import Ports
 from stockade_gateway.ingress.tunnel import until_first_ends
 from stockade_gateway.sandboxes.copies import Copies
 from stockade_gateway.sandboxes.lifecycle import LifecycleChange, Sandboxes, SandboxRequest
-from stockade_gateway.sandboxes.model import SnapshotStatus
+from stockade_gateway.sandboxes.model import SandboxInfo, SnapshotStatus
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_services.errors import NotFound, StockadeError, Unavailable
 
@@ -80,6 +80,24 @@ class Deployment:
         except StockadeError as error:
             if await self._fail(run, error):
                 raise
+
+    async def serve_again(self, app: AppRow, deploy: DeployRow, sandbox: SandboxInfo) -> None:
+        """Starts the server of a machine that has booted from its disk, or else gives the app a new one."""
+        run = Progress(self._catalog, await self._orgs.get(app.org_id, terminated=True), app, deploy)
+        run.log.say("The app's machine has booted from its disk. Starting the app again.")
+        try:
+            await until_first_ends(self._restart_server(run, sandbox), run.store_log())
+        except StockadeError as error:
+            run.log.say(f"Failed. {run.log.redact(error.message)}")
+            await run.note(sandbox_id=None)
+
+    async def _restart_server(self, run: Progress, sandbox: SandboxInfo) -> None:
+        guest = self._guest(run, sandbox.id)
+        await guest.stop_server()  # An attempt that was cut short may have left one.
+        await guest.serve(run.deploy.start_command or "", await self._open_variables(run))
+        async with run.editing() as (change, row):
+            await self._sandboxes.remember(change, sandbox.id, SERVED, sandbox.reboots)
+            _conclude(change, run, row)
 
     async def _advance(self, run: Progress) -> None:
         if run.is_restart:

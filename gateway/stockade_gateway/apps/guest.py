@@ -22,11 +22,14 @@ from stockade_gateway.guests.commands import (
 from stockade_gateway.guests.files import Files
 from stockade_gateway.ingress.ports import Ports
 from stockade_gateway.ingress.tunnel import Tunnel, until_first_ends
+from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.templates.building.log import Lines
 from stockade_protos.host.v1.guest_pb2 import ProcessExit
 from stockade_services.errors import InvalidArgument, NotFound, StockadeError
 
 SERVER_TAG = "stockade-app"
+SERVED = "app_served"
+"""In a sandbox's settings: its count of reboots when the server was last started in it."""
 _SOURCE = "/tmp/app"
 _HEALTHY = "/tmp/.stockade-healthy"
 _MAX_FILE_BYTES = 1 << 20
@@ -57,6 +60,10 @@ while :; do
     sleep 1
 done
 """
+
+
+def lacks_server(sandbox: SandboxInfo) -> bool:
+    return sandbox.reboots > int(sandbox.settings.get(SERVED, 0))
 
 
 class StepFailed(InvalidArgument):
@@ -113,6 +120,12 @@ class AppGuest:
 
         await until_first_ends(fail_if_it_exits(), self._until_healthy())
         await self._files.write(*self._in, _HEALTHY, _nothing())
+
+    async def stop_server(self) -> None:
+        for process in await self._commands.find(*self._in, exited=False):
+            if process.command.tag == SERVER_TAG:
+                with suppress(NotFound):
+                    await self._commands.send_signal(*self._in, process.id, "SIGKILL")
 
     def _env(self, env: Mapping[str, str]) -> dict[str, str]:
         return {"PYTHONUNBUFFERED": "1", **env, "PORT": str(self._config.port)}

@@ -1,6 +1,8 @@
 """An app's stable URL, which leads to whichever sandbox is live."""
 
+import asyncio
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -10,6 +12,7 @@ from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stockade_gateway.apps.catalog import AppCatalog
+from stockade_gateway.apps.guest import lacks_server
 from stockade_gateway.apps.tables import AppRow
 from stockade_gateway.core import principal as principals
 from stockade_gateway.core.principal import requester
@@ -21,8 +24,10 @@ from stockade_gateway.ingress import ports
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.proxy_request import ProxyRequest
 from stockade_gateway.sandboxes.access import outlasts_hibernation
-from stockade_services.errors import NotFound, PermissionDenied, Unavailable
+from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_services.errors import NotFound, PermissionDenied, StockadeError, Unavailable
 
+_START_SECONDS = 60
 _ID = "app[a-z2-7]{20}"
 _LABEL = re.compile(_ID)
 _PATH = re.compile(rb"(/apps/(%s))(/.*)?" % _ID.encode(), re.DOTALL)
@@ -34,6 +39,7 @@ class Traffic:
     _authenticator: Authenticator
     _forwarding: Forwarding
     _catalog: AppCatalog
+    _sandboxes: Catalog
     in_flight: Counter[str] = field(default_factory=Counter)
 
     @outlasts_hibernation
@@ -49,11 +55,25 @@ class Traffic:
         proxied = ProxyRequest(principal, deploy.sandbox_id, deploy.config["port"], target, prefix, via="app")
         self.in_flight[proxied.sandbox_id] += 1
         try:
-            await self._forwarding.forward(proxied, scope, receive, send)
+            try:
+                await self._forwarding.forward(proxied, scope, receive, send)
+            except StockadeError as error:
+                if error.code != "port_closed" or not await self._server_returns(proxied.sandbox_id):
+                    raise
+                await self._forwarding.forward(proxied, scope, receive, send)
         except (NotFound, PermissionDenied):  # Its machine has died or may not wake. Nobody is told why.
             raise _not_running() from None
         finally:
             self.in_flight -= Counter([proxied.sandbox_id])
+
+    async def _server_returns(self, sandbox_id: str) -> bool:
+        """A request that meets a machine just booted from its disk waits for the app to start in it."""
+        deadline = time.monotonic() + _START_SECONDS
+        while (sandbox := await self._sandboxes.row(sandbox_id)) and lacks_server(sandbox):
+            if sandbox.ended or time.monotonic() > deadline:
+                raise _not_running()
+            await asyncio.sleep(0.25)
+        return bool(sandbox and sandbox.reboots)
 
     async def _caller(self, connection: HTTPConnection, app: AppRow, org: OrgInfo) -> principals.Principal:
         if app.public:

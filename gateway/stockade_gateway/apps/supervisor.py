@@ -8,24 +8,24 @@ from stockade_gateway.apps.catalog import AppCatalog
 from stockade_gateway.apps.config import AppConfig
 from stockade_gateway.apps.deployment import SERVING_TTL_SECONDS, Deployment
 from stockade_gateway.apps.events import AppUnresponsive
-from stockade_gateway.apps.guest import probe
+from stockade_gateway.apps.guest import lacks_server, probe
 from stockade_gateway.apps.jobs import SuperviseApp
 from stockade_gateway.apps.settings import Settings
 from stockade_gateway.apps.tables import DeployRow, Status
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.hosts.registry import Hosts
+from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.ingress.tunnel import Tunnel
 from stockade_gateway.sandboxes import model as sandboxes
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_gateway.sandboxes.hooks import SandboxHook
+from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.lifecycle import LifecycleChange, Sandboxes
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_services.errors import StockadeError
 
-_ASLEEP_SECONDS = 60
+_ASLEEP_SECONDS, _WAKING_SECONDS = 60, 0.5
 
 
 @dataclass
@@ -38,6 +38,12 @@ class AppSupervisor(SandboxHook):
     _sandboxes: Sandboxes
     _catalog: AppCatalog
     _deployment: Deployment
+
+    async def started(self, launch: Launch, host: Host) -> None:
+        if launch.booted and launch.spec.purpose == "app":
+            async with self._store.change() as change:
+                job = SuperviseApp(app_id=launch.spec.metadata.get("app_id", ""))
+                change.enqueue(job, org_id=launch.principal.org_id)
 
     async def ended(self, sandbox: SandboxInfo) -> None:
         """Only an end that its host has reported counts. A lost sandbox may still be running."""
@@ -55,7 +61,11 @@ class AppSupervisor(SandboxHook):
         if sandbox is None or sandbox.ended:
             await self._deployment.run(app, live)
         elif sandbox.status == sandboxes.Status.HIBERNATED:
-            return max(_ASLEEP_SECONDS, self._settings.supervise_seconds)
+            is_waking = sandbox.host_id is not None
+            return _WAKING_SECONDS if is_waking else max(_ASLEEP_SECONDS, self._settings.supervise_seconds)
+        elif sandbox.status == sandboxes.Status.RUNNING and lacks_server(sandbox):
+            await self._deployment.serve_again(app, live, sandbox)
+            return 0
         elif sandbox.status == sandboxes.Status.RUNNING:
             system = await self._orgs.system(app.org_id)
             await self._renew(system, sandbox)
@@ -71,6 +81,8 @@ class AppSupervisor(SandboxHook):
         patience = self._settings.unresponsive_seconds
         deadline = time.monotonic() + patience
         while (sandbox := await self._rows.row(sandbox_id)) and sandbox.status == sandboxes.Status.RUNNING:
+            if lacks_server(sandbox):
+                break
             host, is_last = await self._hosts.wait_for(sandbox.host_id), time.monotonic() >= deadline
             try:
                 if await probe(

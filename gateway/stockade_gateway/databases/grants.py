@@ -83,7 +83,7 @@ class Grants(SandboxHook):
 
     async def started(self, launch: Launch, host: Host) -> None:
         """An app connects as it starts, so its relays must listen before that."""
-        if launch.spec.purpose == APP_PURPOSE and launch.origin != "wake":
+        if launch.spec.purpose == APP_PURPOSE and (launch.origin != "wake" or launch.booted):
             for port in await self._ports(launch.principal.org_id, launch.spec.metadata.get(APP_LABEL, "")):
                 await self._relays.install(launch.principal, host, launch.sandbox_id, port)
 

@@ -75,7 +75,7 @@ class DatabaseSupervisor:
         elif sandbox is None:
             await self._machines.bring_up(principal, database)
             self._chores_at.pop(database.id, None)
-        elif sandbox.ended:
+        elif sandbox.ended or sandbox.memory_lost or sandbox.reboots:  # Its server has gone with its memory.
             async with self._catalog.editing(database.id) as (_, row):
                 row.sandbox_id = None
                 row.phase = Phase.RECOVERING if row.phase == Phase.RUNNING else row.phase

@@ -80,7 +80,6 @@ class NewSandbox(Message):
     """The SDK itself starts the template's MCP gateway. The server has no part in it."""
 
     def check(self) -> None:
-        require_memory("autoPauseMemory", self.auto_pause_memory)
         if not self.network.expose_localhost_ports:
             raise unsupported("exposeLocalhostPorts=false", "Every port is reached on the guest's loopback.")
 
@@ -90,11 +89,6 @@ def template_name(reference: str) -> str:
     if ":" in name:
         raise unsupported("template tags", "Name a generation, as NAME@GENERATION.")
     return TEMPLATE_ALIASES.get(name, name)
-
-
-def require_memory(option: str, keeps_memory: bool) -> None:
-    if not keeps_memory:
-        raise unsupported(f"{option}=false", "A snapshot always holds memory and disk together.")
 
 
 class Kept(BaseModel):

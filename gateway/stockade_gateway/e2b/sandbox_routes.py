@@ -101,6 +101,7 @@ def routes(
             on_expiry="hibernate" if body.auto_pause else "destroy",
             metadata=body.metadata,
             env=body.env_vars,
+            keep_memory=None if body.auto_pause_memory else False,
         )
         kept = Kept(
             auto_resume=body.auto_resume.enabled,
@@ -133,13 +134,17 @@ def routes(
     ) -> dict[str, object]:
         """Wakes it if need be. The deadline may move later, never sooner."""
         body = body or Connect()
-        options.require_memory("memory", body.memory)
         seconds = max(1, body.timeout)
         row = await sandboxes.get(principal, sandbox_id)
         if row.status in ASLEEP:
             response.status_code = 201
         if row.status == Status.HIBERNATED:
-            row = await power.wake(principal, sandbox_id, ttl_seconds=None if row.persistent else seconds)
+            row = await power.wake(
+                principal,
+                sandbox_id,
+                ttl_seconds=None if row.persistent else seconds,
+                keep_memory=body.memory,
+            )
         elif row.expires_at and row.expires_at < now() + timedelta(seconds=seconds):
             row = await sandboxes.change(principal, sandbox_id, LifecycleChange.parse(ttl_seconds=seconds))
         if row.status == Status.PAUSED:
@@ -186,12 +191,11 @@ def routes(
     @router.post("/sandboxes/{sandbox_id}/pause", status_code=204)
     async def pause(principal: SandboxUser, sandbox_id: str, body: Pause | None = None) -> None:
         body = body or Pause()
-        options.require_memory("memory", body.memory)
         require_awake(await sandboxes.get(principal, sandbox_id))
         if body.require_healthy_guest:
             _, host = await access.reach(principal, sandbox_id)
             await host.guest.GetUsage(GetUsageRequest(caller=principal.caller, sandbox_id=sandbox_id))
-        await power.hibernate(principal, sandbox_id, stop_clock=True)
+        await power.hibernate(principal, sandbox_id, stop_clock=True, keep_memory=body.memory)
 
     @router.post("/sandboxes/{sandbox_id}/fork", status_code=201)
     async def fork(

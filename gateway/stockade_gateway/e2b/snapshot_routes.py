@@ -29,9 +29,8 @@ def routes(catalog: Catalog, copies: Copies, snapshots: Snapshots) -> APIRouter:
         principal: SandboxUser, sandbox_id: str, body: NewSnapshot | None = None
     ) -> dict[str, object]:
         body = body or NewSnapshot()
-        options.require_memory("memory", body.memory)
         require_awake(await catalog.get(principal, sandbox_id))
-        return _snapshot(await copies.snapshot(principal, sandbox_id, body.name))
+        return _snapshot(await copies.snapshot(principal, sandbox_id, body.name, keep_memory=body.memory))
 
     @router.get("/snapshots")
     async def list_snapshots(

@@ -33,7 +33,7 @@ def choose(hosts: Sequence[Host], need: Need) -> Host:
         available = info.memory_available_mib
         fits = cpu <= free_cpu and memory <= free_memory and need.memory_mb <= available
         suitability = (
-            not need.compatibility or info.compatibility == need.compatibility,
+            need.compatibility in ("", info.compatibility) or need.compatibility in info.restores,
             fits and info.disk_available_mib > 0,
             host.id == need.near,
         )

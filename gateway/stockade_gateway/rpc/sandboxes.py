@@ -58,6 +58,7 @@ class SandboxServicer(SandboxServiceServicer):
             from_snapshot=request.from_snapshot or None,
             metadata=dict(request.metadata) or None,
             env=dict(request.env) or None,
+            keep_memory=given(request).get("keep_memory"),
             **given(request.lifecycle),
             **options,
         )
@@ -124,13 +125,17 @@ class SandboxServicer(SandboxServiceServicer):
     async def ResumeSandbox(
         self, request: pb.ResumeSandboxRequest, context: Context
     ) -> pb.ResumeSandboxResponse:
-        row = await self._power.resume(await self._user(context), request.sandbox_id)
+        row = await self._power.resume(
+            await self._user(context), request.sandbox_id, keep_memory=given(request).get("keep_memory", True)
+        )
         return pb.ResumeSandboxResponse(sandbox=self._message(row))
 
     async def HibernateSandbox(
         self, request: pb.HibernateSandboxRequest, context: Context
     ) -> pb.HibernateSandboxResponse:
-        row = await self._power.hibernate(await self._user(context), request.sandbox_id)
+        row = await self._power.hibernate(
+            await self._user(context), request.sandbox_id, keep_memory=given(request).get("keep_memory", True)
+        )
         return pb.HibernateSandboxResponse(sandbox=self._message(row))
 
     async def ForkSandbox(self, request: pb.ForkSandboxRequest, context: Context) -> pb.ForkSandboxResponse:
@@ -148,7 +153,10 @@ class SandboxServicer(SandboxServiceServicer):
     ) -> pb.CreateSnapshotResponse:
         principal = await self._user(context)
         row = await self._copies.snapshot(
-            principal, request.sandbox_id, NewSnapshot.parse(name=request.name or None).name
+            principal,
+            request.sandbox_id,
+            NewSnapshot.parse(name=request.name or None).name,
+            keep_memory=given(request).get("keep_memory", True),
         )
         return pb.CreateSnapshotResponse(snapshot=message_of(pb.Snapshot, row))
 

@@ -60,10 +60,12 @@ class Copies:
     _access: Access
 
     @outlasts_hibernation
-    async def snapshot(self, principal: Principal, sandbox_id: str, name: str | None = None) -> SnapshotInfo:
+    async def snapshot(
+        self, principal: Principal, sandbox_id: str, name: str | None = None, *, keep_memory: bool = True
+    ) -> SnapshotInfo:
         """The sandbox keeps running."""
         refuse_break_glass(principal)
-        return await self._locks.carry_out(self._snapshot(principal, sandbox_id, name))
+        return await self._locks.carry_out(self._snapshot(principal, sandbox_id, name, keep_memory))
 
     @outlasts_hibernation
     async def fork(
@@ -96,9 +98,11 @@ class Copies:
         )
         return promotion
 
-    async def _snapshot(self, principal: Principal, sandbox_id: str, name: str | None) -> SnapshotInfo:
+    async def _snapshot(
+        self, principal: Principal, sandbox_id: str, name: str | None, keep_memory: bool
+    ) -> SnapshotInfo:
         sandbox, host = await self._access.reach(principal, sandbox_id)
-        return await self._save(principal, sandbox, host, SnapshotKind.SNAPSHOT, name)
+        return await self._save(principal, sandbox, host, SnapshotKind.SNAPSHOT, name, keep_memory)
 
     async def _save(
         self,
@@ -107,12 +111,17 @@ class Copies:
         host: Host,
         kind: SnapshotKind,
         name: str | None = None,
+        keep_memory: bool = True,
     ) -> SnapshotInfo:
         snapshots, sandbox_id = self._snapshots, sandbox.id
         image_key = await snapshots.image_key(sandbox)
         async with snapshots.storing(principal, sandbox_id, host, kind, name=name) as access:
             call = host_pb2.SnapshotSandboxRequest(
-                caller=principal.caller, sandbox_id=sandbox_id, snapshot=access, image_key=image_key
+                caller=principal.caller,
+                sandbox_id=sandbox_id,
+                snapshot=access,
+                image_key=image_key,
+                disk_only=not keep_memory,
             )
             reply = await host.machines.SnapshotSandbox(call, timeout=STORE_SECONDS)
             async with self._store.change() as change:
@@ -120,6 +129,7 @@ class Copies:
                 if row.status == SnapshotStatus.DELETED:
                     raise Conflict("The sandbox was deleted while its snapshot was being taken.")
                 row.status, row.size_bytes = SnapshotStatus.READY, reply.snapshot.stored_bytes
+                row.compatibility = reply.snapshot.compatibility
                 if kind == SnapshotKind.FORK:  # In case this gateway does not live to delete it.
                     expire_snapshot(change, row, now() + timedelta(seconds=2 * START_SECONDS))
         return row

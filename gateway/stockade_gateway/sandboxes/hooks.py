@@ -34,6 +34,8 @@ class Launch:
     """JSON that is stored with the sandbox. It arrives filled in for a snapshot, a fork or a wake."""
     from_snapshot: str | None = None
     parent_id: str | None = None
+    booted: bool = False
+    """For `started`: it has booted from its disk, and so has none of its earlier processes."""
     undo: AsyncExitStack = field(default_factory=AsyncExitStack)
     """Unwound only if the launch fails."""
 

@@ -19,3 +19,8 @@ class UndoWake(Job, name="undo_wake"):
     sandbox_id: str
     revision: int
     stop_clock: bool
+
+
+class RestartSandbox(Job, name="restart_sandbox"):
+    sandbox_id: str
+    image_id: str

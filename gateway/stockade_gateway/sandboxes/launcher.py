@@ -24,9 +24,11 @@ from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_services import disk
 from stockade_services.errors import Exhausted, NotFound, PermissionDenied, StockadeError
+from stockade_services.keys import new_key
 
 START_SECONDS = 900.0
 """A first start from an image includes its bake."""
+_ENV_KEY = "env_key"
 _INCONCLUSIVE = ("hostd_unavailable", "timeout", "internal", "cleanup_pending")
 
 
@@ -74,6 +76,7 @@ def new_row(launch: Launch, lifetime: Lifetime, host: Host) -> SandboxRow:
         parent_id=launch.parent_id,
         host_id=host.id,
         revision=0,
+        reboots=0,
         timings_ms={},
         created_at=now(),
         unsettled=False,
@@ -105,6 +108,9 @@ class Launcher:
         disk.require_space()
         for hook in self._hooks:
             await hook.prepare(launch)
+        # A host keeps the environment for a boot from disk, and the gateway only the key to it.
+        if launch.env or _ENV_KEY in launch.settings:
+            launch.spec.env_key = bytes.fromhex(launch.settings.setdefault(_ENV_KEY, new_key().hex()))
         if not launch.image.manifest:
             raise PermissionDenied(
                 f"The template '{launch.template}' is not in the registry.", code="template_not_approved"

@@ -14,7 +14,7 @@ from stockade_gateway.core.store import PLATFORM, Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.events import DeadlineChanged, SandboxDestroyed, SandboxFound
-from stockade_gateway.sandboxes.jobs import ExpireSandbox, ExpireSnapshot, SettleSandbox
+from stockade_gateway.sandboxes.jobs import ExpireSandbox, ExpireSnapshot, RestartSandbox, SettleSandbox
 from stockade_gateway.sandboxes.model import SandboxInfo, SnapshotKind, SnapshotStatus, Status
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_protos.host.v1 import host_pb2
@@ -59,6 +59,7 @@ class Ledger:
         if row.status == Status.LOST:
             change.record(SandboxFound.of(row), by=await self._orgs.system(row.org_id, change))
         row.revision = report.revision
+        row.memory_lost, row.reboots = report.memory_lost or None, report.reboots
         row.boundary = report.boundary or row.boundary
         row.guest_kernel = report.guest_kernel or row.guest_kernel
         if row.started_at is None and report.end_reason != "create_failed":
@@ -111,6 +112,8 @@ class Ledger:
         image.status = SnapshotStatus.READY
         row.status, row.image_id, row.host_id = Status.HIBERNATED, image.id, None
         _unsettle(change, row)
+        if report.restart and row.purpose != "database":  # That gets a new machine on its volume instead.
+            change.enqueue(RestartSandbox(sandbox_id=row.id, image_id=image.id), org_id=row.org_id)
         if image.kept and not row.persistent:
             previous, row.expires_at = (
                 row.expires_at,

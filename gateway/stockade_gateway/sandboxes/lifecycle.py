@@ -72,7 +72,7 @@ class Sandboxes:
             spec,
             "" if request.from_snapshot else request.template,
             options=options or {},
-            settings=dict(settings or {}),
+            settings={**(settings or {}), "keep_memory": request.keep_memory is not False},
             from_snapshot=request.from_snapshot,
         )
         if idempotency_key is None:

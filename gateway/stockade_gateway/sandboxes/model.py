@@ -58,6 +58,10 @@ class SandboxInfo:
     timings_ms: Mapped[dict[str, float]] = mapped_column(JSON)
     image_id: Mapped[str | None]
     """The snapshot that holds it while it hibernates."""
+    memory_lost: Mapped[str | None]
+    """Why its latest start was a boot from disk, or why it hibernates without memory."""
+    reboots: Mapped[int] = mapped_column(default=0, server_default="0")
+    """How often it has booted again from its disk. Its processes ended each time."""
 
     created_at: Mapped[datetime]
     started_at: Mapped[datetime | None]
@@ -103,6 +107,7 @@ class SnapshotInfo:
     hosts: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
     """All that were ever given its key. None if that is not known."""
     compatibility: Mapped[str]
+    """What a host must restore to give it its memory. Empty if it has none."""
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     kept: Mapped[bool]
     """Kept on purpose past its sandbox's end or, for a hibernated image, past its sandbox's deadline."""

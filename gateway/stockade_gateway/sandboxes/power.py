@@ -11,7 +11,7 @@ from stockade_gateway.identity.model import OrgInfo
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.catalog import Catalog, gone
 from stockade_gateway.sandboxes.hooks import Launch
-from stockade_gateway.sandboxes.jobs import ExpireSandbox, UndoWake
+from stockade_gateway.sandboxes.jobs import ExpireSandbox, RestartSandbox, UndoWake
 from stockade_gateway.sandboxes.launcher import (
     START_SECONDS,
     Launcher,
@@ -27,7 +27,15 @@ from stockade_gateway.sandboxes.requests import LifecycleChange
 from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
 from stockade_gateway.sandboxes.tables import SnapshotRow
 from stockade_protos.host.v1 import host_pb2
-from stockade_services.errors import Conflict, NotFound, StockadeError, Unavailable
+from stockade_services.errors import (
+    Conflict,
+    DiskFull,
+    Exhausted,
+    NotFound,
+    StockadeError,
+    TimedOut,
+    Unavailable,
+)
 
 
 @dataclass
@@ -55,9 +63,9 @@ class Power:
             except (Conflict, NotFound) as refusal:
                 return await self._hibernated_already(principal, sandbox_id, host, refusal)
 
-    async def resume(self, principal: Principal, sandbox_id: str) -> SandboxInfo:
+    async def resume(self, principal: Principal, sandbox_id: str, *, keep_memory: bool = True) -> SandboxInfo:
         """Makes it run, whether it was paused or hibernated."""
-        row = await self.wake(principal, sandbox_id)
+        row = await self.wake(principal, sandbox_id, keep_memory=keep_memory)
         host = await self._hosts.wait_for(row.host_id)
         call = host_pb2.ResumeSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
         return await self._ledger.observe(host.id, (await host.machines.ResumeSandbox(call)).sandbox)
@@ -70,19 +78,25 @@ class Power:
         reason: str = "client_request",
         stop_clock: bool = False,
         only_on: str | None = None,
+        keep_memory: bool = True,
     ) -> SandboxInfo:
         """Its deadline holds meanwhile, unless `stop_clock` or `on_expiry` says otherwise."""
         await self._catalog.get(principal, sandbox_id)
         return await self._locks.carry_out(
-            self._hibernate(principal, sandbox_id, reason, stop_clock, only_on)
+            self._hibernate(principal, sandbox_id, reason, stop_clock, only_on, keep_memory)
         )
 
     async def wake(
-        self, principal: Principal, sandbox_id: str, *, ttl_seconds: int | None = None
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        *,
+        ttl_seconds: int | None = None,
+        keep_memory: bool = True,
     ) -> SandboxInfo:
         """Harmless when it is awake. `ttl_seconds` is the new deadline of one that was not."""
         await self._catalog.get(principal, sandbox_id)
-        return await self._locks.carry_out(self._wake(principal, sandbox_id, ttl_seconds))
+        return await self._locks.carry_out(self._wake(principal, sandbox_id, ttl_seconds, keep_memory))
 
     async def expire(self, job: ExpireSandbox) -> float | None:
         """End a hibernated sandbox that is past its deadline. It has no host to do that."""
@@ -96,6 +110,16 @@ class Power:
             )
         return None
 
+    async def restart(self, job: RestartSandbox) -> None:
+        """After a crash. If it cannot start at all, it waits for its owner, whose request is told why."""
+        row = await self._catalog.row(job.sandbox_id)
+        if row and row.status == Status.HIBERNATED and row.image_id == job.image_id:
+            try:
+                await self.wake(await self._orgs.system(row.org_id), row.id)
+            except StockadeError as error:
+                if isinstance(error, Unavailable | TimedOut | Exhausted | DiskFull) or error.retry_after:
+                    raise
+
     async def undo_wake(self, job: UndoWake) -> None:
         """A guest that could not be made ready must not run on. Hibernating it again loses nothing."""
         async with self._locks.take(job.sandbox_id):
@@ -108,7 +132,13 @@ class Power:
             await self._save(system, row, host, "wake_failed", job.stop_clock)
 
     async def _hibernate(
-        self, principal: Principal, sandbox_id: str, reason: str, stop_clock: bool, only_on: str | None
+        self,
+        principal: Principal,
+        sandbox_id: str,
+        reason: str,
+        stop_clock: bool,
+        only_on: str | None,
+        keep_memory: bool,
     ) -> SandboxInfo:
         async with self._locks.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
@@ -116,20 +146,29 @@ class Power:
                 return row
             host = await self._hosts.wait_for(row.host_id)
             try:
-                row = await self._save(principal, row, host, reason, stop_clock)
+                row = await self._save(principal, row, host, reason, stop_clock, keep_memory)
             except (Conflict, NotFound) as refusal:
                 row = await self._hibernated_already(principal, sandbox_id, host, refusal)
             await self._removal.settle_soon(sandbox_id)
             return row
 
     async def _save(
-        self, principal: Principal, row: SandboxInfo, host: Host, reason: str, stop_clock: bool
+        self,
+        principal: Principal,
+        row: SandboxInfo,
+        host: Host,
+        reason: str,
+        stop_clock: bool,
+        keep_memory: bool = True,
     ) -> SandboxInfo:
+        if reason in ("idle", "ttl_expired"):
+            keep_memory = row.settings.get("keep_memory", True)
         call = host_pb2.HibernateSandboxRequest(
             caller=principal.caller,
             sandbox_id=row.id,
             image_key=await self._snapshots.image_key(row),
             reason=reason,
+            disk_only=not keep_memory,
         )
         kept = stop_clock or row.on_expiry == "hibernate"
         async with self._snapshots.storing(
@@ -139,7 +178,11 @@ class Power:
             reply = await host.machines.HibernateSandbox(call, timeout=STORE_SECONDS)
             async with self._ledger.editing(row.id) as (change, row):
                 await self._ledger.apply(change, row, host.id, reply.sandbox)
-                (await change.get_one(SnapshotRow, image.ref.id)).size_bytes = reply.snapshot.stored_bytes
+                stored = await change.get_one(SnapshotRow, image.ref.id)
+                stored.size_bytes, stored.compatibility = (
+                    reply.snapshot.stored_bytes,
+                    reply.snapshot.compatibility,
+                )
             if row.ended:
                 raise gone(row)
         return row
@@ -161,7 +204,9 @@ class Power:
             raise Unavailable(message, code="sandbox_hibernating", retry_after=1)
         raise refusal
 
-    async def _wake(self, principal: Principal, sandbox_id: str, ttl_seconds: int | None) -> SandboxInfo:
+    async def _wake(
+        self, principal: Principal, sandbox_id: str, ttl_seconds: int | None, keep_memory: bool
+    ) -> SandboxInfo:
         async with self._locks.take(sandbox_id):
             row = await self._catalog.get(principal, sandbox_id)
             if row.status != Status.HIBERNATED:
@@ -205,9 +250,15 @@ class Power:
                         row.revision = 0  # Revisions compare only within one host.
                     lifetime.store(row)
             call = host_pb2.CreateSandboxRequest(
-                caller=principal.caller, spec=launch.spec, image=launch.image, snapshot=access, wake=True
+                caller=principal.caller,
+                spec=launch.spec,
+                image=launch.image,
+                snapshot=access,
+                wake=True,
+                disk_only=not keep_memory,
             )
             report = await self._restore(launch, host, call)
+            launch.booted = bool(report.memory_lost)
             try:
                 await self._launcher.tell_hooks(launch, host)
             except Exception:

@@ -122,6 +122,8 @@ class Reconciler:
     def _is_suspect(self, host: Host, report: host_pb2.Sandbox, row: SandboxInfo | None) -> bool:
         if row is None or row.ended or row.host_id != host.id:
             return True
+        if report.stopped:  # Nothing runs, and its disks wait to be stored.
+            return False
         return self._overrun(row) > (STORE_SECONDS if report.hibernation_due else 0)
 
     async def _check_machine(self, host: Host, seen: host_pb2.Sandbox) -> None:

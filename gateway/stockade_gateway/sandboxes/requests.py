@@ -67,7 +67,10 @@ class SandboxRequest(LifecycleChange):
     template: Name = Field("base", description="Passed over with `from_snapshot`, whose own template holds.")
     from_snapshot: Name | None = None
     metadata: Metadata | None = Field(None, description="Labels. They are copied into the audit log.")
-    env: Env | None = Field(None, description="For every command. Kept only in the guest.")
+    env: Env | None = Field(None, description="For every command. No call returns it.")
+    keep_memory: StrictBool | None = Field(
+        None, description="False drops its memory when a deadline hibernates it."
+    )
 
     @classmethod
     def option_names(cls) -> set[str]:

@@ -17,7 +17,11 @@ from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.sandboxes.views import Sandbox, Snapshot, describe
 
 
-class NewSnapshot(Body):
+class Memory(Body):
+    keep_memory: StrictBool = Field(True, description="Without its memory, a sandbox boots from its disk.")
+
+
+class NewSnapshot(Memory):
     name: Name | None = None
 
 
@@ -50,13 +54,20 @@ def routes(power: Power, copies: Copies, snapshots: Snapshots, hooks: Hooks) -> 
         return describe(hooks, await power.resume(principal, sandbox_id))
 
     @router.post("/sandboxes/{sandbox_id}/hibernate")
-    async def hibernate_sandbox(principal: SandboxUser, sandbox_id: str) -> Sandbox:
+    async def hibernate_sandbox(
+        principal: SandboxUser, sandbox_id: str, body: Memory | None = None
+    ) -> Sandbox:
         """Move it to sealed storage and free its machine. Any request that needs the guest wakes it."""
-        return describe(hooks, await power.hibernate(principal, sandbox_id))
+        return describe(
+            hooks, await power.hibernate(principal, sandbox_id, keep_memory=body is None or body.keep_memory)
+        )
 
     @router.post("/sandboxes/{sandbox_id}/wake")
-    async def wake_sandbox(principal: SandboxUser, sandbox_id: str) -> Sandbox:
-        return describe(hooks, await power.resume(principal, sandbox_id))
+    async def wake_sandbox(principal: SandboxUser, sandbox_id: str, body: Memory | None = None) -> Sandbox:
+        """`memory_lost` says if it has booted from its disk."""
+        return describe(
+            hooks, await power.resume(principal, sandbox_id, keep_memory=body is None or body.keep_memory)
+        )
 
     @router.post("/sandboxes/{sandbox_id}/fork", status_code=201)
     async def fork_sandbox(
@@ -88,7 +99,8 @@ def routes(power: Power, copies: Copies, snapshots: Snapshots, hooks: Hooks) -> 
         principal: SandboxUser, sandbox_id: str, body: NewSnapshot | None = None
     ) -> Snapshot:
         """Save memory and disk together. The sandbox keeps running."""
-        row = await copies.snapshot(principal, sandbox_id, body.name if body else None)
+        body = body or NewSnapshot()
+        row = await copies.snapshot(principal, sandbox_id, body.name, keep_memory=body.keep_memory)
         return Snapshot.model_validate(row)
 
     @router.get("/snapshots")

@@ -38,6 +38,10 @@ class _Stored(Lifecycle):
     from_snapshot: str | None
     parent_id: str | None
     timings_ms: dict[str, float] = Field(description="The stages of its last start. They overlap.")
+    memory_lost: str | None = Field(
+        description="Why its latest start was a boot from disk, or why it hibernates without memory."
+    )
+    reboots: int = Field(description="How often it has booted again from its disk.")
     ended_at: datetime | None
     end_reason: str | None
     deletion_id: str | None
@@ -77,5 +81,5 @@ def describe(hooks: Hooks, row: SandboxInfo) -> Sandbox:
         if row.boundary
         else None,
         boot_ms=None if total is None else round(total),
-        boot_mode="fork" if row.parent_id else "snapshot",
+        boot_mode="disk" if row.memory_lost else "fork" if row.parent_id else "snapshot",
     )

@@ -14,8 +14,6 @@ from stockade_gateway.core.change import Change, Job
 from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
-from stockade_gateway.deletions import artifacts
-from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.keys.keyring import Keyring
@@ -24,7 +22,8 @@ from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.events import VolumeFenced, VolumeStored
 from stockade_gateway.volumes.model import AttachmentInfo, State, VolumeInfo
-from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount
+from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount, Settings
+from stockade_gateway.volumes.states import StoreVolume, VolumeStates, access, hosts_given
 from stockade_gateway.volumes.tables import AttachmentRow, VolumeRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.snapshot.v1 import store_pb2
@@ -47,11 +46,12 @@ class SettleAttachment(Job, name="settle_attachment"):
 
 @dataclass
 class Attachments:
+    _settings: Settings
     _locks: Locks
     _orgs: Orgs
     _hosts: Hosts
     _keyring: Keyring
-    _deletions: Deletions
+    _states: VolumeStates
     _catalog: Catalog
     _sandboxes: Sandboxes
     _volumes: VolumeCatalog
@@ -117,7 +117,7 @@ class Attachments:
         key = await self._keyring.create(volume.org_id, volume.id)
         return host_pb2.Volume(
             id=volume.id,
-            content=None if volume.stored_epoch is None else _access(volume, volume.stored_epoch, key),
+            content=access(volume, volume.stored_version, key) if volume.stored_version else None,
             size_bytes=volume.size_bytes,
             read_only=held.read_only,
             mount_path=held.mount_path or "",
@@ -128,6 +128,9 @@ class Attachments:
             if (held := volume.attachment(sandbox_id)) and held.state == State.ATTACHING:
                 held.state, held.host_id, held.device = State.ATTACHED, host.id, device
                 await self._settle(change, volume, sandbox_id, [host.id])
+                if not held.read_only:
+                    due = now() + timedelta(seconds=self._settings.store_seconds)
+                    change.enqueue(StoreVolume(volume_id=volume.id), at=due, org_id=volume.org_id)
         return volume
 
     async def mark(self, volume: VolumeInfo, sandbox_id: str, state: State) -> None:
@@ -187,7 +190,10 @@ class Attachments:
                     volume.attachments.remove(current)
                 await self._settle(change, volume, sandbox_id, [host.id for host in asked])
                 if stored is not None:
-                    await self._advance(change, volume, held, stored)
+                    last = VolumeStored(
+                        volume.id, sandbox_id=sandbox_id, epoch=held.epoch, stored_bytes=stored
+                    )
+                    await self._states.advance(change, volume, last, now())
 
     async def fence(self, principal: Principal, volume: VolumeInfo, sandbox_id: str) -> None:
         """Let go without the host. Its copy can never be stored, and is removed when the host is back."""
@@ -231,7 +237,7 @@ class Attachments:
             # Without a key, either no host ever got the volume or its org has been terminated.
             with suppress(NotFound):
                 key = await self._keyring.open(volume.org_id, volume.id)
-                call.store_as.CopyFrom(_access(volume, held.epoch, key))
+                call.store_as.CopyFrom(access(volume, str(held.epoch), key))
         for host in asked:
             with suppress(NotFound):
                 answer = await host.machines.DetachVolume(call, timeout=TRANSFER_SECONDS)
@@ -244,31 +250,11 @@ class Attachments:
                 return (await StoreServiceStub(asked[0].snapshotd).Stat(stat)).bundle.stored_bytes
         return None
 
-    async def _advance(self, change: Change, volume: VolumeInfo, held: AttachmentInfo, size: int) -> None:
-        if volume.stored_epoch not in (None, held.epoch):
-            version, label = str(volume.stored_epoch), "volume_state"
-            older = artifacts.bundle(
-                store_pb2.KIND_VOLUME, volume.id, label=label, version=version, hosts=hosts_given(volume)
-            )
-            await self._deletions.begin(
-                change, change.actor, resource=(label, f"{volume.id}.{version}"), artifacts=older
-            )
-        volume.stored_epoch, volume.stored_bytes = held.epoch, size
-        change.record(
-            VolumeStored(volume.id, sandbox_id=held.sandbox_id, epoch=held.epoch, stored_bytes=size)
-        )
-
 
 async def devices_of(principal: Principal, host: Host, sandbox_id: str) -> dict[str, str]:
     """By the id of the volume."""
     call = host_pb2.GetSandboxRequest(caller=principal.caller, sandbox_id=sandbox_id)
     return {each.id: each.device for each in (await host.machines.GetSandbox(call)).sandbox.volumes}
-
-
-def hosts_given(volume: VolumeInfo) -> list[str] | None:
-    """None if that is not known, as while a sandbox starts with it."""
-    holders = {held.host_id or "" for held in volume.attachments if held.state != State.HIBERNATED}
-    return None if volume.hosts is None or "" in holders else sorted({*volume.hosts, *holders})
 
 
 def mounts(volumes: Iterable[VolumeInfo], sandbox_id: str) -> list[dict[str, object]]:
@@ -299,8 +285,3 @@ async def _check_room(change: Change, sandbox_id: str, mount: Mount) -> None:
         raise InvalidArgument(f"A sandbox can have {MAX_PER_SANDBOX} volumes. Detach one first.")
     if mount.mount_path and mount.mount_path in paths:
         raise Conflict(f"Another volume is mounted at {mount.mount_path}. Choose another path.")
-
-
-def _access(volume: VolumeInfo, epoch: int, key: bytes) -> store_pb2.Access:
-    ref = store_pb2.Ref(kind=store_pb2.KIND_VOLUME, org_id=volume.org_id, id=volume.id, version=str(epoch))
-    return store_pb2.Access(ref=ref, key=key)

@@ -13,6 +13,8 @@ class VolumeStored(Event, name="volume.stored", action="volume.store", about="vo
     sandbox_id: str
     epoch: int
     stored_bytes: int
+    checkpoint: int | None = None
+    base_version: str | None = None
 
 
 class VolumeFenced(Event, name="volume.fenced", action="volume.fence", about="volume"):

@@ -16,11 +16,12 @@ from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_gateway.volumes.attachments import TRANSFER_SECONDS, Attachments, hosts_given
+from stockade_gateway.volumes.attachments import TRANSFER_SECONDS, Attachments
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.events import VolumeCreated, VolumeDeleted
 from stockade_gateway.volumes.model import State, VolumeInfo
 from stockade_gateway.volumes.requests import ID_PREFIX, Mount, NewVolume, Settings
+from stockade_gateway.volumes.states import hosts_given
 from stockade_gateway.volumes.tables import VolumeRow
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.snapshot.v1.store_pb2 import KIND_VOLUME

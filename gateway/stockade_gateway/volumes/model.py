@@ -16,6 +16,10 @@ class State(StrEnum):
     DETACHING = "detaching"
 
 
+def version_of(epoch: int, checkpoint: int | None) -> str:
+    return f"{epoch}.{checkpoint}" if checkpoint else str(epoch)
+
+
 class AttachmentInfo:
     volume_id: Mapped[str] = mapped_column(ForeignKey("volumes.id"), primary_key=True)
     sandbox_id: Mapped[str] = mapped_column(primary_key=True, index=True)
@@ -41,6 +45,13 @@ class VolumeInfo:
     """Grows whenever a writer is let in or shut out. Only the writer of this epoch can store the volume."""
     stored_epoch: Mapped[int | None] = mapped_column(BigInteger)
     """None until it is first written."""
+    checkpoint: Mapped[int | None] = mapped_column(BigInteger)
+    """Counts the states stored while that epoch's writer had it. None for the one that it left behind."""
+    base_version: Mapped[str | None]
+    """The version that the stored state is a difference from, if any."""
+    pending_version: Mapped[str | None]
+    """One that a host has been asked to store, and so may exist."""
+    stored_at: Mapped[datetime | None]
     stored_bytes: Mapped[int] = mapped_column(BigInteger)
     hosts: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
     """All that were ever given it. None if that is not known."""
@@ -50,6 +61,10 @@ class VolumeInfo:
     @property
     def size_bytes(self) -> int:
         return self.size_mb << 20
+
+    @property
+    def stored_version(self) -> str | None:
+        return None if self.stored_epoch is None else version_of(self.stored_epoch, self.checkpoint)
 
     def attachment(self, sandbox_id: str) -> AttachmentInfo | None:
         return next((held for held in self.attachments if held.sandbox_id == sandbox_id), None)

@@ -1,7 +1,9 @@
 """Redoes what became of volumes, after a restore."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
 from sqlalchemy import update
 
@@ -43,9 +45,16 @@ class VolumeReplay(Replayer):
             if (volume := await change.get(VolumeRow, event["resource"]["id"])) is None:
                 return False
             volume.epoch = max(volume.epoch, epoch)
-            if "stored_bytes" in details and (volume.stored_epoch or 0) < epoch:
-                volume.stored_epoch, volume.stored_bytes = epoch, details["stored_bytes"]
-            changed = change.is_modified(volume)
-            if changed and (held := volume.attachment(details["sandbox_id"])):
+            checkpoint, stored = (
+                details.get("checkpoint"),
+                (volume.stored_epoch or 0, volume.checkpoint or math.inf),
+            )
+            if "stored_bytes" in details and stored < (epoch, checkpoint or math.inf):
+                volume.stored_epoch, volume.checkpoint = epoch, checkpoint
+                volume.base_version, volume.pending_version = details.get("base_version"), None
+                volume.stored_bytes = details["stored_bytes"]
+                volume.stored_at = datetime.fromisoformat(event["occurred_at"])
+            changed, held = change.is_modified(volume), volume.attachment(details["sandbox_id"])
+            if changed and held and not (checkpoint and held.epoch == epoch):  # Else it still has it.
                 volume.attachments.remove(held)
         return changed

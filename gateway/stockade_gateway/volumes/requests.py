@@ -17,6 +17,7 @@ class Settings(BaseModel):
 
     max_size_mb: int = Field(65_536, ge=8, le=1 << 24)
     max_per_org: int = Field(1000, ge=0)
+    store_seconds: float = Field(300, gt=0)
 
 
 class NewVolume(Body):
@@ -63,6 +64,7 @@ class Volume(View):
     size_mb: int
     size_bytes: int
     stored_bytes: int = Field(description="What its last stored state takes up.")
+    stored_at: datetime | None = Field(description="That state has all that was flushed by then.")
     epoch: int
     created_at: datetime
     attachments: list[Attachment]

@@ -14,10 +14,17 @@ from stockade_gateway.hosts.registry import REFRESH_SECONDS
 from stockade_gateway.http.requests import COUNT_SECONDS, FLUSH_SECONDS
 from stockade_gateway.identity.authentication import SUMMARY_SECONDS
 from stockade_gateway.keys.rotation import FinishRootRotation
-from stockade_gateway.sandboxes.jobs import ExpireSandbox, ExpireSnapshot, SettleSandbox, UndoWake
+from stockade_gateway.sandboxes.jobs import (
+    ExpireSandbox,
+    ExpireSnapshot,
+    RestartSandbox,
+    SettleSandbox,
+    UndoWake,
+)
 from stockade_gateway.templates.jobs import Rebake, RemoveImage, RollOut, RunBuild, ScanGenerations, WarmHost
 from stockade_gateway.volumes.attachments import SettleAttachment
 from stockade_gateway.volumes.host_copies import DiscardFencedCopies
+from stockade_gateway.volumes.states import StoreVolume
 from stockade_gateway.wiring.graph import Gateway
 from stockade_services.tasks import Tasks
 
@@ -68,9 +75,11 @@ def _name_workers(g: Gateway) -> None:
     work(DrainHost, g.draining.drain)
     work(SettleSandbox, g.sandbox_removal.run_settle)
     work(ExpireSandbox, g.power.expire)
+    work(RestartSandbox, g.power.restart, longest_wait=60)
     work(UndoWake, g.power.undo_wake)
     work(ExpireSnapshot, g.snapshot_expiry.expire)
     work(SettleAttachment, g.attachments.finish)
+    work(StoreVolume, g.checkpoints.store, longest_wait=300)
     work(DiscardFencedCopies, g.host_copies.discard_fenced)
     work(DeliverOrgEgress, g.delivery.run_for_org)
     work(DeliverEgress, g.delivery.run, longest_wait=2)

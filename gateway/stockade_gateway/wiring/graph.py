@@ -111,10 +111,12 @@ from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.storage import ImageStorage
 from stockade_gateway.volumes.attachments import Attachments
 from stockade_gateway.volumes.catalog import VolumeCatalog
+from stockade_gateway.volumes.checkpoints import Checkpoints
 from stockade_gateway.volumes.hook import VolumeHook
 from stockade_gateway.volumes.host_copies import HostCopies
 from stockade_gateway.volumes.lifecycle import HOST_COPIES, Volumes
 from stockade_gateway.volumes.replay import VolumeReplay
+from stockade_gateway.volumes.states import VolumeStates
 from stockade_gateway.wiring.settings import Settings
 from stockade_services.tasks import Tasks
 
@@ -203,8 +205,9 @@ class Gateway:
         self.injection = Injection(store, keyring)
 
         self.volume_catalog = VolumeCatalog(store)
+        states = VolumeStates(deletions)
         self.attachments = Attachments(
-            locks, orgs, hosts, keyring, deletions, catalog, sandboxes, self.volume_catalog
+            settings.volumes, locks, orgs, hosts, keyring, states, catalog, sandboxes, self.volume_catalog
         )
         self.volumes = Volumes(
             store,
@@ -216,6 +219,9 @@ class Gateway:
             access,
             self.volume_catalog,
             self.attachments,
+        )
+        self.checkpoints = Checkpoints(
+            settings.volumes, orgs, hosts, keyring, self.volume_catalog, self.attachments, states
         )
         self.host_copies = HostCopies(store, orgs, hosts, self.volume_catalog, self.attachments)
         self.volume_hook = VolumeHook(orgs, self.volume_catalog, self.attachments)
@@ -281,7 +287,7 @@ class Gateway:
 
         app_deletion_steps = AppDeletionSteps()
         self.app_catalog = AppCatalog(store)
-        self.app_traffic = Traffic(orgs, self.authenticator, self.forwarding, self.app_catalog)
+        self.app_traffic = Traffic(orgs, self.authenticator, self.forwarding, self.app_catalog, catalog)
         self.app_removal = AppRemoval(
             settings.apps,
             self.jobs,

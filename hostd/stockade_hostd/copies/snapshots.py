@@ -116,6 +116,7 @@ class Snapshots:
             )
             if not (sandbox.stopped and lost):
                 sandbox.require_live()
+            sandbox.record.memory_lost = lost
             restart = sandbox.record.restart and reason == "crashed" and not overdue(sandbox)
             self._stopper.begin(
                 sandbox, caller, reason, hibernated_as=name, disk_only=bool(lost), restart=restart

@@ -114,7 +114,7 @@ class SandboxRecord(_Stored):
     # Its environment, under a key that only the gateway keeps.
     sealed_env: bytes = b""
     history: History = History()
-    # Why this start was a boot from disk, if it was.
+    # Why this start was a boot from disk, or why it then hibernated without its memory.
     memory_lost: str = ""
 
     # The VMM that runs it, which a patch may since have replaced. None if an earlier release started it.

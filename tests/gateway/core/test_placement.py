@@ -26,6 +26,7 @@ def _host(name, **facts):
         ({"disk_available_mib": 0}, {"near": "first"}, "second"),
         ({"memory_available_mib": 4096, "baked_generations": ["g"]}, {}, "first"),
         ({"memory_available_mib": 100, "compatibility": "old"}, {"compatibility": "old"}, "first"),
+        ({"memory_available_mib": 100, "restores": ["old"]}, {"compatibility": "old"}, "first"),
     ],
 )
 def test_a_machine_goes_where_it_fits_then_near_its_snapshot_then_where_there_is_most_room(

@@ -142,6 +142,8 @@ class Sandbox(_message.Message):
     GUEST_KERNEL_FIELD_NUMBER: _builtins.int
     TIMINGS_MS_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    MEMORY_LOST_FIELD_NUMBER: _builtins.int
+    REBOOTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     status: _builtins.str
     """"creating", "running", "paused", "hibernated", "lost", "deleted" or "failed"."""
@@ -157,6 +159,10 @@ class Sandbox(_message.Message):
     boundary: _builtins.str
     """"qemu-emulated" is not a security boundary."""
     guest_kernel: _builtins.str
+    memory_lost: _builtins.str
+    """Why its latest start was a boot from disk, or why it hibernates without memory. Else empty."""
+    reboots: _builtins.int
+    """How often it has booted again from its disk."""
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -200,10 +206,12 @@ class Sandbox(_message.Message):
         guest_kernel: _builtins.str = ...,
         timings_ms: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         options: _struct_pb2.Struct | None = ...,
+        memory_lost: _builtins.str = ...,
+        reboots: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "ended_at", b"ended_at", "expires_at", b"expires_at", "lifecycle", b"lifecycle", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boundary", b"boundary", "cpu", b"cpu", "created_at", b"created_at", "disk_mb", b"disk_mb", "end_reason", b"end_reason", "ended_at", b"ended_at", "expires_at", b"expires_at", "from_snapshot", b"from_snapshot", "generation", b"generation", "guest_kernel", b"guest_kernel", "host", b"host", "id", b"id", "lifecycle", b"lifecycle", "memory_mb", b"memory_mb", "metadata", b"metadata", "options", b"options", "parent_id", b"parent_id", "status", b"status", "template", b"template", "timings_ms", b"timings_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boundary", b"boundary", "cpu", b"cpu", "created_at", b"created_at", "disk_mb", b"disk_mb", "end_reason", b"end_reason", "ended_at", b"ended_at", "expires_at", b"expires_at", "from_snapshot", b"from_snapshot", "generation", b"generation", "guest_kernel", b"guest_kernel", "host", b"host", "id", b"id", "lifecycle", b"lifecycle", "memory_lost", b"memory_lost", "memory_mb", b"memory_mb", "metadata", b"metadata", "options", b"options", "parent_id", b"parent_id", "reboots", b"reboots", "status", b"status", "template", b"template", "timings_ms", b"timings_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -308,11 +316,14 @@ class CreateSandboxRequest(_message.Message):
     LIFECYCLE_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    KEEP_MEMORY_FIELD_NUMBER: _builtins.int
     template: _builtins.str
     """"base" if empty. Passed over with a snapshot."""
     from_snapshot: _builtins.str
     idempotency_key: _builtins.str
     """A repeat with the same key returns the first sandbox."""
+    keep_memory: _builtins.bool
+    """False drops its memory when a deadline hibernates it."""
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -333,12 +344,15 @@ class CreateSandboxRequest(_message.Message):
         lifecycle: Global___Lifecycle | None = ...,
         options: _struct_pb2.Struct | None = ...,
         idempotency_key: _builtins.str = ...,
+        keep_memory: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lifecycle", b"lifecycle", "options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory", "lifecycle", b"lifecycle", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["env", b"env", "from_snapshot", b"from_snapshot", "idempotency_key", b"idempotency_key", "lifecycle", b"lifecycle", "metadata", b"metadata", "options", b"options", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "env", b"env", "from_snapshot", b"from_snapshot", "idempotency_key", b"idempotency_key", "keep_memory", b"keep_memory", "lifecycle", b"lifecycle", "metadata", b"metadata", "options", b"options", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keep_memory: _TypeAlias = _typing.Literal["keep_memory"]  # noqa: Y015
+    _WhichOneofArgType__keep_memory: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_memory) -> _WhichOneofReturnType__keep_memory | None: ...
 
 Global___CreateSandboxRequest: _TypeAlias = CreateSandboxRequest  # noqa: Y015
 
@@ -644,17 +658,23 @@ class ResumeSandboxRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    KEEP_MEMORY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
+    keep_memory: _builtins.bool
+    """False makes one that hibernates boot from its disk."""
     def __init__(
         self,
         *,
         sandbox_id: _builtins.str = ...,
+        keep_memory: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sandbox_id", b"sandbox_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory", "sandbox_id", b"sandbox_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keep_memory: _TypeAlias = _typing.Literal["keep_memory"]  # noqa: Y015
+    _WhichOneofArgType__keep_memory: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_memory) -> _WhichOneofReturnType__keep_memory | None: ...
 
 Global___ResumeSandboxRequest: _TypeAlias = ResumeSandboxRequest  # noqa: Y015
 
@@ -687,17 +707,23 @@ class HibernateSandboxRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    KEEP_MEMORY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
+    keep_memory: _builtins.bool
+    """False stores only its disk."""
     def __init__(
         self,
         *,
         sandbox_id: _builtins.str = ...,
+        keep_memory: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sandbox_id", b"sandbox_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory", "sandbox_id", b"sandbox_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keep_memory: _TypeAlias = _typing.Literal["keep_memory"]  # noqa: Y015
+    _WhichOneofArgType__keep_memory: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_memory) -> _WhichOneofReturnType__keep_memory | None: ...
 
 Global___HibernateSandboxRequest: _TypeAlias = HibernateSandboxRequest  # noqa: Y015
 
@@ -809,19 +835,25 @@ class CreateSnapshotRequest(_message.Message):
 
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    KEEP_MEMORY_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     name: _builtins.str
+    keep_memory: _builtins.bool
+    """False stores only its disk."""
     def __init__(
         self,
         *,
         sandbox_id: _builtins.str = ...,
         name: _builtins.str = ...,
+        keep_memory: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "sandbox_id", b"sandbox_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory", "keep_memory", b"keep_memory", "name", b"name", "sandbox_id", b"sandbox_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keep_memory: _TypeAlias = _typing.Literal["keep_memory"]  # noqa: Y015
+    _WhichOneofArgType__keep_memory: _TypeAlias = _typing.Literal["_keep_memory", b"_keep_memory"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_memory) -> _WhichOneofReturnType__keep_memory | None: ...
 
 Global___CreateSnapshotRequest: _TypeAlias = CreateSnapshotRequest  # noqa: Y015
 

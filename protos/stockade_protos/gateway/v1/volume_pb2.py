@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n stockade/gateway/v1/volume.proto\x12\x13stockade.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\x02\n\x06Volume\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07size_mb\x18\x03 \x01(\r\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x14\n\x0cstored_bytes\x18\x05 \x01(\x04\x12\r\n\x05\x65poch\x18\x06 \x01(\x04\x12.\n\ncreated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12;\n\x0b\x61ttachments\x18\x08 \x03(\x0b\x32&.stockade.gateway.v1.Volume.Attachment\x1a\x66\n\nAttachment\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x11\n\tread_only\x18\x02 \x01(\x08\x12\x12\n\nmount_path\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\"4\n\x13\x43reateVolumeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07size_mb\x18\x02 \x01(\r\"C\n\x14\x43reateVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\" \n\x10GetVolumeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"@\n\x11GetVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\"\x14\n\x12ListVolumesRequest\"C\n\x13ListVolumesResponse\x12,\n\x07volumes\x18\x01 \x03(\x0b\x32\x1b.stockade.gateway.v1.Volume\"^\n\x13\x41ttachVolumeRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x12\n\nmount_path\x18\x04 \x01(\t\"C\n\x14\x41ttachVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\"F\n\x13\x44\x65tachVolumeRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"C\n\x14\x44\x65tachVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\"#\n\x13\x44\x65leteVolumeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"+\n\x14\x44\x65leteVolumeResponse\x12\x13\n\x0b\x64\x65letion_id\x18\x01 \x01(\t2\xe1\x04\n\rVolumeService\x12\x63\n\x0c\x43reateVolume\x12(.stockade.gateway.v1.CreateVolumeRequest\x1a).stockade.gateway.v1.CreateVolumeResponse\x12Z\n\tGetVolume\x12%.stockade.gateway.v1.GetVolumeRequest\x1a&.stockade.gateway.v1.GetVolumeResponse\x12`\n\x0bListVolumes\x12\'.stockade.gateway.v1.ListVolumesRequest\x1a(.stockade.gateway.v1.ListVolumesResponse\x12\x63\n\x0c\x41ttachVolume\x12(.stockade.gateway.v1.AttachVolumeRequest\x1a).stockade.gateway.v1.AttachVolumeResponse\x12\x63\n\x0c\x44\x65tachVolume\x12(.stockade.gateway.v1.DetachVolumeRequest\x1a).stockade.gateway.v1.DetachVolumeResponse\x12\x63\n\x0c\x44\x65leteVolume\x12(.stockade.gateway.v1.DeleteVolumeRequest\x1a).stockade.gateway.v1.DeleteVolumeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n stockade/gateway/v1/volume.proto\x12\x13stockade.gateway.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\x02\n\x06Volume\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07size_mb\x18\x03 \x01(\r\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x14\n\x0cstored_bytes\x18\x05 \x01(\x04\x12\r\n\x05\x65poch\x18\x06 \x01(\x04\x12.\n\ncreated_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12;\n\x0b\x61ttachments\x18\x08 \x03(\x0b\x32&.stockade.gateway.v1.Volume.Attachment\x12-\n\tstored_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a\x66\n\nAttachment\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x11\n\tread_only\x18\x02 \x01(\x08\x12\x12\n\nmount_path\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\"4\n\x13\x43reateVolumeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07size_mb\x18\x02 \x01(\r\"C\n\x14\x43reateVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\" \n\x10GetVolumeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"@\n\x11GetVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\"\x14\n\x12ListVolumesRequest\"C\n\x13ListVolumesResponse\x12,\n\x07volumes\x18\x01 \x03(\x0b\x32\x1b.stockade.gateway.v1.Volume\"^\n\x13\x41ttachVolumeRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x12\n\nmount_path\x18\x04 \x01(\t\"C\n\x14\x41ttachVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\"F\n\x13\x44\x65tachVolumeRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"C\n\x14\x44\x65tachVolumeResponse\x12+\n\x06volume\x18\x01 \x01(\x0b\x32\x1b.stockade.gateway.v1.Volume\"#\n\x13\x44\x65leteVolumeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"+\n\x14\x44\x65leteVolumeResponse\x12\x13\n\x0b\x64\x65letion_id\x18\x01 \x01(\t2\xe1\x04\n\rVolumeService\x12\x63\n\x0c\x43reateVolume\x12(.stockade.gateway.v1.CreateVolumeRequest\x1a).stockade.gateway.v1.CreateVolumeResponse\x12Z\n\tGetVolume\x12%.stockade.gateway.v1.GetVolumeRequest\x1a&.stockade.gateway.v1.GetVolumeResponse\x12`\n\x0bListVolumes\x12\'.stockade.gateway.v1.ListVolumesRequest\x1a(.stockade.gateway.v1.ListVolumesResponse\x12\x63\n\x0c\x41ttachVolume\x12(.stockade.gateway.v1.AttachVolumeRequest\x1a).stockade.gateway.v1.AttachVolumeResponse\x12\x63\n\x0c\x44\x65tachVolume\x12(.stockade.gateway.v1.DetachVolumeRequest\x1a).stockade.gateway.v1.DetachVolumeResponse\x12\x63\n\x0c\x44\x65leteVolume\x12(.stockade.gateway.v1.DeleteVolumeRequest\x1a).stockade.gateway.v1.DeleteVolumeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,33 +33,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stockade_protos.gateway.v1.
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_VOLUME']._serialized_start=91
-  _globals['_VOLUME']._serialized_end=412
-  _globals['_VOLUME_ATTACHMENT']._serialized_start=310
-  _globals['_VOLUME_ATTACHMENT']._serialized_end=412
-  _globals['_CREATEVOLUMEREQUEST']._serialized_start=414
-  _globals['_CREATEVOLUMEREQUEST']._serialized_end=466
-  _globals['_CREATEVOLUMERESPONSE']._serialized_start=468
-  _globals['_CREATEVOLUMERESPONSE']._serialized_end=535
-  _globals['_GETVOLUMEREQUEST']._serialized_start=537
-  _globals['_GETVOLUMEREQUEST']._serialized_end=569
-  _globals['_GETVOLUMERESPONSE']._serialized_start=571
-  _globals['_GETVOLUMERESPONSE']._serialized_end=635
-  _globals['_LISTVOLUMESREQUEST']._serialized_start=637
-  _globals['_LISTVOLUMESREQUEST']._serialized_end=657
-  _globals['_LISTVOLUMESRESPONSE']._serialized_start=659
-  _globals['_LISTVOLUMESRESPONSE']._serialized_end=726
-  _globals['_ATTACHVOLUMEREQUEST']._serialized_start=728
-  _globals['_ATTACHVOLUMEREQUEST']._serialized_end=822
-  _globals['_ATTACHVOLUMERESPONSE']._serialized_start=824
-  _globals['_ATTACHVOLUMERESPONSE']._serialized_end=891
-  _globals['_DETACHVOLUMEREQUEST']._serialized_start=893
-  _globals['_DETACHVOLUMEREQUEST']._serialized_end=963
-  _globals['_DETACHVOLUMERESPONSE']._serialized_start=965
-  _globals['_DETACHVOLUMERESPONSE']._serialized_end=1032
-  _globals['_DELETEVOLUMEREQUEST']._serialized_start=1034
-  _globals['_DELETEVOLUMEREQUEST']._serialized_end=1069
-  _globals['_DELETEVOLUMERESPONSE']._serialized_start=1071
-  _globals['_DELETEVOLUMERESPONSE']._serialized_end=1114
-  _globals['_VOLUMESERVICE']._serialized_start=1117
-  _globals['_VOLUMESERVICE']._serialized_end=1726
+  _globals['_VOLUME']._serialized_end=459
+  _globals['_VOLUME_ATTACHMENT']._serialized_start=357
+  _globals['_VOLUME_ATTACHMENT']._serialized_end=459
+  _globals['_CREATEVOLUMEREQUEST']._serialized_start=461
+  _globals['_CREATEVOLUMEREQUEST']._serialized_end=513
+  _globals['_CREATEVOLUMERESPONSE']._serialized_start=515
+  _globals['_CREATEVOLUMERESPONSE']._serialized_end=582
+  _globals['_GETVOLUMEREQUEST']._serialized_start=584
+  _globals['_GETVOLUMEREQUEST']._serialized_end=616
+  _globals['_GETVOLUMERESPONSE']._serialized_start=618
+  _globals['_GETVOLUMERESPONSE']._serialized_end=682
+  _globals['_LISTVOLUMESREQUEST']._serialized_start=684
+  _globals['_LISTVOLUMESREQUEST']._serialized_end=704
+  _globals['_LISTVOLUMESRESPONSE']._serialized_start=706
+  _globals['_LISTVOLUMESRESPONSE']._serialized_end=773
+  _globals['_ATTACHVOLUMEREQUEST']._serialized_start=775
+  _globals['_ATTACHVOLUMEREQUEST']._serialized_end=869
+  _globals['_ATTACHVOLUMERESPONSE']._serialized_start=871
+  _globals['_ATTACHVOLUMERESPONSE']._serialized_end=938
+  _globals['_DETACHVOLUMEREQUEST']._serialized_start=940
+  _globals['_DETACHVOLUMEREQUEST']._serialized_end=1010
+  _globals['_DETACHVOLUMERESPONSE']._serialized_start=1012
+  _globals['_DETACHVOLUMERESPONSE']._serialized_end=1079
+  _globals['_DELETEVOLUMEREQUEST']._serialized_start=1081
+  _globals['_DELETEVOLUMEREQUEST']._serialized_end=1116
+  _globals['_DELETEVOLUMERESPONSE']._serialized_start=1118
+  _globals['_DELETEVOLUMERESPONSE']._serialized_end=1161
+  _globals['_VOLUMESERVICE']._serialized_start=1164
+  _globals['_VOLUMESERVICE']._serialized_end=1773
 # @@protoc_insertion_point(module_scope)

@@ -66,6 +66,7 @@ class Volume(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     ATTACHMENTS_FIELD_NUMBER: _builtins.int
+    STORED_AT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     size_mb: _builtins.int
@@ -78,6 +79,10 @@ class Volume(_message.Message):
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume.Attachment]: ...
+    @_builtins.property
+    def stored_at(self) -> _timestamp_pb2.Timestamp:
+        """Its stored state has all that was flushed by then. Absent if that is not known, or nothing is stored."""
+
     def __init__(
         self,
         *,
@@ -89,10 +94,11 @@ class Volume(_message.Message):
         epoch: _builtins.int = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         attachments: _abc.Iterable[Global___Volume.Attachment] | None = ...,
+        stored_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "stored_at", b"stored_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "created_at", b"created_at", "epoch", b"epoch", "id", b"id", "name", b"name", "size_bytes", b"size_bytes", "size_mb", b"size_mb", "stored_bytes", b"stored_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "created_at", b"created_at", "epoch", b"epoch", "id", b"id", "name", b"name", "size_bytes", b"size_bytes", "size_mb", b"size_mb", "stored_at", b"stored_at", "stored_bytes", b"stored_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

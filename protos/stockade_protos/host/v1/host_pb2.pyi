@@ -422,8 +422,8 @@ class Sandbox(_message.Message):
     restart: _builtins.bool
     """It hibernated after a crash, and should be woken at once."""
     memory_lost: _builtins.str
-    """Why its latest start was a boot from disk, if it was: "crashed", "host_shutdown", "ttl_expired", "not_kept"
-    or "incompatible_host".
+    """Why its latest start was a boot from disk, or why it hibernates without memory: "crashed", "host_shutdown",
+    "ttl_expired", "not_kept" or "incompatible_host".
     """
     reboots: _builtins.int
     """How often it has been woken by a boot from disk. Its processes ended each time."""
