@@ -53,6 +53,23 @@ def test_state_await_and_redeclaration(node, tmp_path):
     assert node.text("process.env.ONCE", env={"ONCE": "yes"}) == "yes" and node.run("process.env.ONCE") == {}
 
 
+def test_import_works_in_each_form(node, tmp_path):
+    (tmp_path / "node_modules/only-esm").mkdir(parents=True)
+    (tmp_path / "node_modules/only-esm/package.json").write_text('{"exports": "./main.mjs"}')
+    (tmp_path / "node_modules/only-esm/main.mjs").write_text("export default 1; export const two = 2")
+    (tmp_path / "near.mjs").write_text("export const three = 3")
+    code = "import fs from 'node:fs'\nimport one, {\n two as b } from 'only-esm';"
+    code += "import * as near from './near.mjs'"
+    for _ in range(2):
+        assert node.run(code, cwd=str(tmp_path)) == {}
+    assert node.text("fs.existsSync('near.mjs') && one + b + near.three") == "6"
+    assert node.text("export const os = await import('node:os'); os.EOL") == "\n"
+    assert node.text("`import x from 'y'; import('z')` // import('w')") == "import x from 'y'; import('z')"
+    assert node.text("import.meta.dirname") == str(tmp_path)
+    assert "named 'nope'" in node.run("import { nope } from 'node:os'")["error"]["value"]
+    assert "cell-1:3" in node.run("import {\nEOL } from 'node:os'\nnull.x")["error"]["traceback"]
+
+
 def test_errors_are_named(node):
     error = node.run("function broken() { null.x }\nbroken()")["error"]
     assert error["name"] == "TypeError" and "broken (cell-1:1" in error["traceback"]

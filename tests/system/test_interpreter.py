@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import grpc
 import pandastack
@@ -20,7 +21,7 @@ DRAW = "import random, numpy; print(random.random(), numpy.random.rand())"
 
 @pytest.fixture(scope="module")
 def notebook(stack):
-    with stack.sandbox("code-interpreter", env={"GIVEN": "at creation"}) as sandbox:
+    with stack.sandbox("code-interpreter", env={"GIVEN": "at creation", "TZ": "Asia/Tokyo"}) as sandbox:
         yield sandbox
 
 
@@ -29,6 +30,22 @@ def test_python_is_warm_and_has_this_sandboxs_environment(notebook):
         "import os, sys; print('pandas' in sys.modules, 'plt' in dir()); os.getenv('GIVEN')"
     )
     assert (execution.stdout, execution.text) == ("True False\n", "at creation")
+    assert notebook.run_code("import time; time.tzname[0]").text == "JST"
+
+
+def test_localhost_has_both_addresses_and_ipv4_comes_first(notebook):
+    found = notebook.exec("getent ahosts localhost | grep STREAM | cut -d' ' -f1").stdout
+    assert found.split() == ["127.0.0.1", "::1"]
+
+
+def test_a_package_in_a_new_user_site_imports(notebook):
+    notebook.exec("cd ~ && mkdir -p .local/lib/python3.11/site-packages && echo x=7 >$_/tiny.py").check()
+    assert notebook.run_code("import tiny; tiny.x").check().text == "7"
+
+
+def test_tables_and_charts_lose_nothing(notebook):
+    notebook.files.upload(Path(__file__).with_name("rich_results.py"), "rich_results.py")
+    notebook.run_code("import rich_results; rich_results.check_tables(); rich_results.check_charts()").check()
 
 
 def test_state_is_kept_and_variables_last_one_run(notebook):
@@ -61,6 +78,7 @@ pandas.DataFrame({"name": ["x", "y"], "size": [1.5, None]})
 """
     plot, data, frame = notebook.run_code(code).check().results
     assert plot.png.startswith(PNG) and data.data == {"a": [1]}
+    assert plot.chart["elements"] == [{"label": "Group 0", "points": [[0, 1], [1, 3]]}]
     assert frame.table == [{"name": "x", "size": 1.5}, {"name": "y", "size": None}] and "<table" in frame.html
 
 

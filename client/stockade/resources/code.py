@@ -8,6 +8,7 @@ from stockade.errors import CommandFailed
 from stockade.models import Model
 
 TABLE = "application/vnd.stockade.table+json"
+CHART = "application/vnd.stockade.chart+json"
 
 
 class CodeContext(Model):
@@ -40,8 +41,13 @@ class CodeResult(Model):
         return json.loads(self.formats.get("application/json", "null"))
 
     @property
+    def chart(self) -> Any:
+        """What a Matplotlib figure shows: its `type`, `title`, axes and `elements`."""
+        return json.loads(self.formats.get(CHART, "null"))
+
+    @property
     def table(self) -> list[dict[str, Any]] | None:
-        """The first 1,000 rows of a DataFrame."""
+        """The first 1,000 rows of a DataFrame or a Series, with their labels."""
         if TABLE not in self.formats:
             return None
         table = json.loads(self.formats[TABLE])

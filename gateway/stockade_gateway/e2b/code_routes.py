@@ -17,6 +17,7 @@ from stockade_gateway.sandboxes.requests import MAX_VARIABLES
 from stockade_protos.host.v1 import guest_pb2 as pb
 
 _TABLE = "application/vnd.stockade.table+json"
+_CHART = "application/vnd.stockade.chart+json"
 _FORMATS = {
     "text/plain": "text",
     "text/html": "html",
@@ -108,6 +109,8 @@ def _formats(formats: dict[str, str]) -> dict[str, JsonValue]:
     # The guest wrote these, so they may be anything.
     with suppress(KeyError, ValueError, RecursionError):
         found["json"] = json.loads(formats.pop("application/json"))
+    with suppress(KeyError, ValueError, RecursionError):
+        found["chart"] = json.loads(formats.pop(_CHART))
     with suppress(KeyError, ValueError, RecursionError, TypeError, IndexError):
         table = json.loads(formats.pop(_TABLE))
         if len(table["columns"]) * len(table["rows"]) <= 1 << 22:

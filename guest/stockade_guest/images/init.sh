@@ -63,10 +63,14 @@ hostname sandbox
 if [ -n "$first_boot" ]; then
     rm -f etc/hostname etc/hosts etc/resolv.conf
     echo sandbox >etc/hostname
-    printf '127.0.0.1\tlocalhost\n127.0.1.1\tsandbox\n::1\tip6-localhost ip6-loopback\n' >etc/hosts
+    printf '127.0.0.1\tlocalhost\n127.0.1.1\tsandbox\n::1\tlocalhost ip6-localhost ip6-loopback\n' >etc/hosts
     echo "nameserver $resolver" >etc/resolv.conf
+    # Only IPv4 leaves the guest, and a program that tries one address of localhost should get 127.0.0.1.
+    echo 'precedence ::ffff:0:0/96 100' >>etc/gai.conf || true
 fi
 ip link set lo up
+# The C library hides ::1 from most lookups unless the machine has another IPv6 address.
+ip address add fe80::1/64 dev lo || true
 if [ -e /sys/class/net/eth0 ]; then
     echo 1 >/proc/sys/net/ipv6/conf/eth0/disable_ipv6
     ip address add "$address" dev eth0

@@ -8,6 +8,7 @@ const net = require("node:net");
 const readline = require("node:readline");
 const util = require("node:util");
 const vm = require("node:vm");
+const { rewrite } = require("./imports.js");
 
 const agent = new net.Socket({ fd: 0, readable: true, writable: true });
 const session = new inspector.Session();
@@ -88,12 +89,12 @@ async function run({ code, env, cwd, reborn, count }) {
       process.chdir(cwd);
       globalThis.require = createRequire(`${cwd}/`);
     }
-    const value = await evaluate(`${code}\n//# sourceURL=cell-${count}`);
+    const value = await evaluate(`${rewrite(code)}\n//# sourceURL=cell-${count}`);
     if (value !== undefined) report({ result: { formats: formatsOf(value), is_main: true } });
   } catch (thrown) {
     const error = thrown instanceof Error ? thrown : { name: "Error", message: util.inspect(thrown) };
     const frames = String(error.stack ?? "").split("\n");
-    const traceback = frames.filter((line) => !/node:|javascript_kernel|evalmachine/.test(line)).join("\n");
+    const traceback = frames.filter((line) => !/\(node:|at node:|agent\/kernels|evalmachine/.test(line)).join("\n");
     report({ error: { name: String(error.name), value: String(error.message), traceback } });
   }
   clearInterval(poll);

@@ -9,12 +9,13 @@ import contextlib
 import gc
 import importlib
 import importlib.machinery
+import importlib.util
 import inspect
 import io
+import itertools
 import json
 import linecache
 import os
-import random
 import re
 import signal
 import sys
@@ -25,7 +26,7 @@ from collections.abc import Iterator
 from typing import Any
 
 TABLE = "application/vnd.stockade.table+json"
-TABLE_ROWS = 1000
+CHART = "application/vnd.stockade.chart+json"
 MAX_RESULT = 8 << 20
 MAX_TEXT = 1 << 20
 _RICH_METHODS = {
@@ -47,6 +48,19 @@ pandas.DataFrame({"a": [1.5]})
 """
 
 
+def _sibling(name: str) -> Any:
+    """Loaded by its path, so that it takes no name from the user's own modules."""
+    path = os.path.join(os.path.dirname(__file__), f"{name}.py")
+    spec: Any = importlib.util.spec_from_file_location(f"_stockade_{name}", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+charts, freshness, tables = map(_sibling, ("charts", "freshness", "tables"))
+installs = freshness.Installs()
+
+
 def formats_of(value: Any) -> dict[str, str]:
     """A value in each form that it offers, by the conventions of Jupyter."""
     found: dict[str, Any] = {"text/plain": (value if isinstance(value, str) else repr(value))[:MAX_TEXT]}
@@ -62,12 +76,15 @@ def formats_of(value: Any) -> dict[str, str]:
             found.update(bundle[0] if isinstance(bundle, tuple) else bundle)
         elif isinstance(value, (dict, list)):
             found["application/json"] = json.dumps(value, allow_nan=False)
-        elif "pandas.DataFrame" in kinds:
-            table = json.loads(value.head(TABLE_ROWS).to_json(orient="split", date_format="iso"))
-            found[TABLE] = {"columns": table["columns"], "rows": table["data"], "total_rows": len(value)}
+    if kinds & {"pandas.DataFrame", "pandas.Series"}:
+        with contextlib.suppress(Exception):
+            found[TABLE] = tables.table_of(value)
     if "matplotlib.Figure" in kinds:
         image = io.BytesIO()
         value.savefig(image, format="png", bbox_inches="tight")
+        with contextlib.suppress(Exception):
+            if chart := charts.chart_of(value):
+                found[CHART] = json.dumps(chart, allow_nan=False)
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close(value)
         found["image/png"] = image.getvalue()
@@ -87,7 +104,8 @@ def _notebook_line(match: re.Match[str]) -> str:
     if command == "%cd":
         return f"{indent}__import__('os').chdir(__import__('os').path.expanduser({rest!r}))"
     line = f"{sys.executable} -m pip {rest}" if command == "%pip" else rest
-    return f"{indent}_ = __import__('subprocess').run({line!r}, shell=True)"
+    run = f"__import__('subprocess').run({line!r}, shell=True)"
+    return f"{indent}_ = {run}; __import__('_stockade_kernel').installs.refresh()"
 
 
 class Kernel:
@@ -136,10 +154,11 @@ class Kernel:
             try:
                 self._interruptible = True
                 if "reborn" in request:
-                    _be_reborn(request["reborn"])
+                    freshness.be_reborn(request["reborn"])
+                    freshness.heed(request["reborn"])
                 if "cwd" in request:
                     os.chdir(request["cwd"])
-                importlib.invalidate_caches()  # It may have installed or uploaded a module since.
+                installs.refresh()  # It may have installed or uploaded a module since.
                 with _environment(request["env"]):
                     self._execute(request["code"], f"<cell {request['count']}>")
                     self.show_figures()
@@ -210,18 +229,11 @@ class Kernel:
             raise KeyboardInterrupt
 
 
-def _be_reborn(env: dict[str, str]) -> None:
-    """This process was copied into a new sandbox, and must not repeat what its siblings will draw."""
-    os.environ.update(env)
-    random.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-
-
 @contextlib.contextmanager
 def _environment(env: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in env}
     os.environ.update(env)
+    freshness.heed(env)
     try:
         yield
     finally:
@@ -230,6 +242,7 @@ def _environment(env: dict[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+        freshness.heed(env)
 
 
 def _describe(error: BaseException) -> dict[str, str]:
@@ -243,6 +256,16 @@ def _describe(error: BaseException) -> dict[str, str]:
     return {"name": type(error).__name__, "value": value[: 1 << 16], "traceback": trace[-(1 << 18) :]}
 
 
+def _start_again(channel: int, env: dict[str, str], request: bytes) -> None:
+    """Become a new interpreter, which begins with this request."""
+    os.dup2(channel, 0)
+    kept = os.memfd_create("request", 0)
+    os.pwrite(kept, request, 0)
+    with contextlib.suppress(OSError):
+        os.execvpe("python3", ["python3", __file__, "--request", str(kept)], env)
+    os.execve(sys.executable, [sys.executable, __file__, "--request", str(kept)], env)
+
+
 def main() -> None:
     requests, reports = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(0), "wb")
     with open(os.devnull) as nothing:
@@ -253,7 +276,11 @@ def main() -> None:
     kernel, own_pid, warm = Kernel(reports), os.getpid(), "--warm" in sys.argv
     signal.signal(signal.SIGINT, kernel.on_interrupt)
     vars(builtins)["display"] = kernel.display
-    sys.meta_path.insert(0, kernel)
+    sys.meta_path[:] = [kernel, *sys.meta_path, installs]
+    waiting, started_with, conditions = [], dict(os.environ), None
+    if "--request" in sys.argv:
+        with os.fdopen(int(sys.argv[-1]), "rb") as kept:
+            waiting.append(kept.read())
     # Code runs in a module of its own that is called __main__, so that pickle finds its classes.
     sys.modules["_stockade_kernel"], sys.modules["__main__"] = sys.modules["__main__"], kernel.main
     sys.path[0], sys.argv = "", [""]
@@ -262,9 +289,19 @@ def main() -> None:
         kernel.main = sys.modules["__main__"] = types.ModuleType("__main__")
         gc.collect()
         gc.freeze()  # The collector writes to each object that it visits, which unshares its page.
-    kernel.say_ready()
-    for line in requests:
-        kernel.run(json.loads(line))
+        conditions = freshness.starting_conditions(started_with)
+    if not waiting:
+        kernel.say_ready()
+    for line in itertools.chain(waiting, requests):
+        request = json.loads(line)
+        if conditions:
+            env = {**started_with, **request.get("reborn", {})}
+            with contextlib.suppress(OSError):
+                os.chdir(request.get("cwd", "."))
+            if conditions != freshness.starting_conditions(env):
+                _start_again(requests.fileno(), env, line)
+            conditions = None
+        kernel.run(request)
         if os.getpid() != own_pid:
             os._exit(0)  # The code forked, and this is the child.
         kernel.say_ready()
