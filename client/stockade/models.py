@@ -133,6 +133,7 @@ class Entry(Model):
     size: int
     mode: str
     mtime: int
+    mtime_ns: int
     owner: str
     group: str
     symlink_target: str | None = None

@@ -32,10 +32,10 @@ def test_cp_copies_a_tree_in_and_out(stack, shared_sandbox, tmp_path):
     (tree / "tool").touch(0o755)
     (tree / "link").symlink_to("/etc/passwd")
     copied = stack.cli("cp", tree, f"{shared_sandbox.id}:/tmp", "--json")
-    assert json.loads(copied.stdout) == {"files": 2, "bytes": 256}
-    assert "link" in copied.stderr
+    assert json.loads(copied.stdout) == {"files": 3, "bytes": 256}
     assert stack.cli("cp", f"{shared_sandbox.id}:/tmp/tree", tmp_path / "back").returncode == 0
-    assert sorted(os.listdir(tmp_path / "back")) == ["empty", "tool", "é #?.bin"]
+    assert sorted(os.listdir(tmp_path / "back")) == ["empty", "link", "tool", "é #?.bin"]
+    assert os.readlink(tmp_path / "back/link") == "/etc/passwd"
     assert (tmp_path / "back/é #?.bin").read_bytes() == bytes(range(256))
     assert os.access(tmp_path / "back/tool", os.X_OK)
 

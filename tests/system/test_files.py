@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import random
 import time
 import tracemalloc
@@ -10,6 +11,7 @@ import pytest
 
 from stockade import Conflict, DiskFull, InvalidRequest, NotFound, StockadeError
 from stockade_guest.agent import wire
+from tests.client.test_archives import listing, sample
 from tests.harness.programs import eventually
 
 MIB = 1 << 20
@@ -21,6 +23,26 @@ def test_an_upload_is_exactly_what_the_guest_sees(shared_sandbox, size):
     assert shared_sandbox.files.write(f"sizes/{size}", data) == size
     assert shared_sandbox.exec(["md5sum", f"sizes/{size}"]).stdout.split()[0] == hashlib.md5(data).hexdigest()
     assert shared_sandbox.files.read(f"sizes/{size}") == data
+
+
+def test_a_folder_makes_the_round_trip_with_links_modes_and_times(stack, shared_sandbox, tmp_path):
+    folder, files = sample(tmp_path / "folder"), shared_sandbox.files
+    assert files.upload(folder, "new/p") == files.download("~/new/p", tmp_path / "back") > MIB
+    assert listing(tmp_path / "back") == listing(folder)
+    assert shared_sandbox.exec("find new ! -user user; cat new/p/AGENTS.md").stdout == "read me"
+    for name in ("sandbox.folder_written", "sandbox.folder_read"):
+        assert stack.wait_for_event(name, resource=shared_sandbox.id)["details"]["bytes"] > MIB
+    with pytest.raises(Conflict, match=r"README\.md"):
+        files.upload(folder, "new/p/README.md")
+
+
+def test_a_file_keeps_its_mode_and_time(shared_sandbox, tmp_path):
+    (tmp_path / "there").touch(0o640)
+    os.utime(tmp_path / "there", ns=(0, 10**18 + 1))
+    shared_sandbox.files.upload(tmp_path / "there", "dated")
+    shared_sandbox.files.download("dated", tmp_path / "back")
+    status = (tmp_path / "back").stat()
+    assert (status.st_mode & 0o777, status.st_mtime_ns) == (0o640, 10**18 + 1)
 
 
 def test_a_file_that_looks_like_the_channel_is_only_data(shared_sandbox):

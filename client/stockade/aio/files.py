@@ -3,12 +3,15 @@
 import builtins
 import os
 import secrets
+import tempfile
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from stockade.aio.transport import AsyncTransport
+from stockade.archives import Copied, pack, unpack
+from stockade.errors import NotFound
 from stockade.models import Entry, FileChange
 from stockade.sse import Frame
 
@@ -52,21 +55,57 @@ class AsyncFiles:
             yield response.aiter_bytes()
 
     async def upload(self, local: str | os.PathLike[str], path: str, *, user: str | None = None) -> int:
-        """Copy a local file in, with its permission bits."""
+        """Copy a file or a folder in, as `path`, with its links, modes and times. Returns the bytes."""
+        if os.path.isdir(local):
+            return (await self.upload_folder(local, path, user=user)).bytes
         with open(local, "rb") as source:
-            return await self.write(path, source, mode=os.fstat(source.fileno()).st_mode & 0o777, user=user)
+            status = os.fstat(source.fileno())
+            kept = {"mode": f"{status.st_mode & 0o777:04o}", "mtime_ns": status.st_mtime_ns}
+            params = {"path": path, "user": user, **kept}
+            reply = await self._transport.json("PUT", self._path, params=params, content=_chunks(source))
+        return int(reply["bytes"])
+
+    async def upload_folder(
+        self, local: str | os.PathLike[str], path: str, *, user: str | None = None
+    ) -> Copied:
+        params, content = {"path": path, "user": user}, _packed(os.fspath(local))
+        reply = await self._transport.json("PUT", f"{self._path}/archive", params=params, content=content)
+        return Copied(reply["files"], reply["bytes"])
+
+    async def download_folder(
+        self, path: str, local: str | os.PathLike[str], *, user: str | None = None
+    ) -> Copied:
+        params, target = {"path": path, "user": user}, Path(local).absolute()
+        # On the target's own disk, since the usual place for temporary files may be memory.
+        with tempfile.TemporaryFile(dir=next(filter(Path.is_dir, [target, *target.parents]))) as archive:
+            async with self._transport.stream("GET", f"{self._path}/archive", params=params) as response:
+                async for chunk in response.aiter_bytes():
+                    archive.write(chunk)
+            archive.seek(0)
+            return unpack(archive, str(target))
 
     async def download(self, path: str, local: str | os.PathLike[str], *, user: str | None = None) -> int:
-        """Copy a file out. `local` is replaced only once all of it has arrived."""
+        """Copy a file or a folder out, as `upload` copies in. `local` changes only once all has arrived."""
+        entry = await self.stat(path, user=user)
+        if await self.is_folder(entry):
+            return (await self.download_folder(path, local, user=user)).bytes
         partial = Path(local).with_name(f".stockade-{secrets.token_hex(6)}.part")
         try:
             async with self.stream(path, user=user) as chunks:
                 with partial.open("xb") as target:
                     async for chunk in chunks:
                         target.write(chunk)
+            partial.chmod(int(entry.mode, 8) & 0o777)
+            os.utime(partial, ns=(entry.mtime_ns, entry.mtime_ns))
             return partial.replace(local).stat().st_size
         finally:
             partial.unlink(missing_ok=True)
+
+    async def is_folder(self, entry: Entry) -> bool:
+        """Whether it is a directory or a link to one."""
+        with suppress(NotFound):
+            return (await self.stat(entry.symlink_target) if entry.symlink_target else entry).is_dir
+        return False
 
     async def list(self, path: str = ".", *, depth: int = 1, user: str | None = None) -> builtins.list[Entry]:
         params = {"path": path, "depth": depth, "user": user}
@@ -104,6 +143,11 @@ class AsyncFiles:
 async def _chunks(source: IO[bytes]) -> AsyncIterator[bytes]:
     while chunk := source.read(CHUNK_BYTES):
         yield chunk.encode() if isinstance(chunk, str) else chunk
+
+
+async def _packed(folder: str) -> AsyncIterator[bytes]:
+    for chunk in pack(folder):
+        yield chunk
 
 
 async def _changes(frames: AsyncIterator[Frame]) -> AsyncIterator[FileChange]:

@@ -4,11 +4,14 @@
 import builtins
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from stockade.archives import Copied, pack, unpack
+from stockade.errors import NotFound
 from stockade.models import Entry, FileChange
 from stockade.sse import Frame
 from stockade.sync.transport import Transport
@@ -53,20 +56,52 @@ class Files:
             yield response.iter_bytes()
 
     def upload(self, local: str | os.PathLike[str], path: str, *, user: str | None = None) -> int:
-        """Copy a local file in, with its permission bits."""
+        """Copy a file or a folder in, as `path`, with its links, modes and times. Returns the bytes."""
+        if os.path.isdir(local):
+            return (self.upload_folder(local, path, user=user)).bytes
         with open(local, "rb") as source:
-            return self.write(path, source, mode=os.fstat(source.fileno()).st_mode & 0o777, user=user)
+            status = os.fstat(source.fileno())
+            kept = {"mode": f"{status.st_mode & 0o777:04o}", "mtime_ns": status.st_mtime_ns}
+            params = {"path": path, "user": user, **kept}
+            reply = self._transport.json("PUT", self._path, params=params, content=_chunks(source))
+        return int(reply["bytes"])
+
+    def upload_folder(self, local: str | os.PathLike[str], path: str, *, user: str | None = None) -> Copied:
+        params, content = {"path": path, "user": user}, _packed(os.fspath(local))
+        reply = self._transport.json("PUT", f"{self._path}/archive", params=params, content=content)
+        return Copied(reply["files"], reply["bytes"])
+
+    def download_folder(self, path: str, local: str | os.PathLike[str], *, user: str | None = None) -> Copied:
+        params, target = {"path": path, "user": user}, Path(local).absolute()
+        # On the target's own disk, since the usual place for temporary files may be memory.
+        with tempfile.TemporaryFile(dir=next(filter(Path.is_dir, [target, *target.parents]))) as archive:
+            with self._transport.stream("GET", f"{self._path}/archive", params=params) as response:
+                for chunk in response.iter_bytes():
+                    archive.write(chunk)
+            archive.seek(0)
+            return unpack(archive, str(target))
 
     def download(self, path: str, local: str | os.PathLike[str], *, user: str | None = None) -> int:
-        """Copy a file out. `local` is replaced only once all of it has arrived."""
+        """Copy a file or a folder out, as `upload` copies in. `local` changes only once all has arrived."""
+        entry = self.stat(path, user=user)
+        if self.is_folder(entry):
+            return (self.download_folder(path, local, user=user)).bytes
         partial = Path(local).with_name(f".stockade-{secrets.token_hex(6)}.part")
         try:
             with self.stream(path, user=user) as chunks, partial.open("xb") as target:
                 for chunk in chunks:
                     target.write(chunk)
+            partial.chmod(int(entry.mode, 8) & 0o777)
+            os.utime(partial, ns=(entry.mtime_ns, entry.mtime_ns))
             return partial.replace(local).stat().st_size
         finally:
             partial.unlink(missing_ok=True)
+
+    def is_folder(self, entry: Entry) -> bool:
+        """Whether it is a directory or a link to one."""
+        with suppress(NotFound):
+            return (self.stat(entry.symlink_target) if entry.symlink_target else entry).is_dir
+        return False
 
     def list(self, path: str = ".", *, depth: int = 1, user: str | None = None) -> builtins.list[Entry]:
         params = {"path": path, "depth": depth, "user": user}
@@ -104,6 +139,10 @@ class Files:
 def _chunks(source: IO[bytes]) -> Iterator[bytes]:
     while chunk := source.read(CHUNK_BYTES):
         yield chunk.encode() if isinstance(chunk, str) else chunk
+
+
+def _packed(folder: str) -> Iterator[bytes]:
+    yield from pack(folder)
 
 
 def _changes(frames: Iterator[Frame]) -> Iterator[FileChange]:

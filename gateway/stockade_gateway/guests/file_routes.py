@@ -11,6 +11,7 @@ from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.guests.command_routes import RAW_BODY
 from stockade_gateway.guests.commands import Path, User
 from stockade_gateway.guests.files import Files
+from stockade_gateway.guests.folders import Folders, Unpacked
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import EVENT_STREAM, Frames, Stream, event_stream
 from stockade_gateway.identity.dependencies import SandboxUser
@@ -34,6 +35,7 @@ class Entry(BaseModel):
     size: int
     mode: str = Field(examples=["0644"])
     mtime: int
+    mtime_ns: int
     owner: str
     group: str
     symlink_target: str | None
@@ -64,13 +66,14 @@ def _entry(entry: guest_pb2.FileEntry) -> Entry:
         size=entry.size,
         mode=f"{entry.mode:04o}",
         mtime=entry.modified_at.seconds,
+        mtime_ns=entry.modified_at.seconds * 10**9 + entry.modified_at.nanos,
         owner=entry.owner,
         group=entry.group,
         symlink_target=entry.symlink_target or None,
     )
 
 
-def routes(files: Files, settings: GatewaySettings) -> APIRouter:
+def routes(files: Files, folders: Folders, settings: GatewaySettings) -> APIRouter:
     router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}/fs", tags=["files"])
 
     @router.get("", response_class=Stream, responses={200: {"content": {"application/octet-stream": {}}}})
@@ -97,11 +100,29 @@ def routes(files: Files, settings: GatewaySettings) -> APIRouter:
         path: PathQuery,
         user: UserQuery = "",
         mode: Annotated[str | None, Query(pattern="^[0-7]{3,4}$")] = None,
+        mtime_ns: Annotated[int | None, Query(gt=-(2**63), lt=2**63)] = None,
     ) -> Written:
         """Makes its parents. The file changes only once the whole body has arrived."""
         bits = int(mode, 8) if mode else None
-        entry = await files.write(principal, sandbox_id, path, request.stream(), user, bits)
+        entry = await files.write(
+            principal, sandbox_id, path, request.stream(), user, bits, modified_ns=mtime_ns
+        )
         return Written(path=entry.path, bytes=entry.size)
+
+    @router.get("/archive", response_class=Stream, responses={200: {"content": {"application/x-tar": {}}}})
+    async def read_folder(
+        principal: SandboxUser, sandbox_id: str, path: PathQuery, user: UserQuery = ""
+    ) -> Stream:
+        """A directory's content as a tar archive. A failure midway cuts the connection."""
+        return Stream(await folders.read(principal, sandbox_id, path, user), media_type="application/x-tar")
+
+    @router.put("/archive", openapi_extra=RAW_BODY)
+    @streams_body
+    async def write_folder(
+        principal: SandboxUser, request: Request, sandbox_id: str, path: PathQuery, user: UserQuery = ""
+    ) -> Unpacked:
+        """Merges an uncompressed tar archive into a directory, which it makes. Each file appears whole."""
+        return await folders.write(principal, sandbox_id, path, request.stream(), user)
 
     @router.delete("", status_code=204)
     async def remove_file(

@@ -61,11 +61,18 @@ class Files:
         user: str = "",
         mode: int | None = None,
         metadata: Mapping[str, str] | None = None,
+        modified_ns: int | None = None,
     ) -> guest_pb2.FileEntry:
         """The file is replaced only once all of `content` has arrived."""
         _, host = await self._access.reach(principal, sandbox_id)
         header = guest_pb2.WriteFileHeader(
-            caller=principal.caller, sandbox_id=sandbox_id, path=path, user=user, mode=mode, metadata=metadata
+            caller=principal.caller,
+            sandbox_id=sandbox_id,
+            path=path,
+            user=user,
+            mode=mode,
+            metadata=metadata,
+            modified_ns=modified_ns,
         )
 
         async def parts() -> AsyncGenerator[guest_pb2.WriteFileRequest, None]:

@@ -140,7 +140,7 @@ def app_of(g: Gateway) -> FastAPI:
         evidence_routes.routes(g.evidence_reports),
         evidence_poam_routes.routes(g.audit_log),
         guests_command_routes.routes(g.commands, g.settings),
-        guests_file_routes.routes(g.files, g.settings),
+        guests_file_routes.routes(g.files, g.folders, g.settings),
         guests_console_routes.routes(g.access, g.settings),
         ingress_routes.routes(g.ports, g.signed_urls),
         interpreter_routes.routes(g.contexts, g.settings),

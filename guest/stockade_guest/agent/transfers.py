@@ -68,6 +68,8 @@ class Transfers:
                     os.setxattr(fd, entries.METADATA_PREFIX + key, value.encode())
                 os.fchown(fd, *owner)
                 os.fchmod(fd, request.get("mode", mode))
+                if "modified_ns" in request:
+                    os.utime(fd, ns=(request["modified_ns"], request["modified_ns"]))
                 os.rename(temporary, path)
             stream.finish(entries.describe(named, self._defaults.accounts))
 

@@ -153,8 +153,8 @@ def _upload(header: pb.WriteFileHeader) -> Json:
         )
     if header.mode > 0o7777:
         raise errors.InvalidArgument("A file's mode is at most 7777 in octal.")
-    mode = {"mode": header.mode} if header.HasField("mode") else {}
-    return {**_at(header.path, header.user), "metadata": dict(header.metadata), **mode}
+    given = {name: getattr(header, name) for name in ("mode", "modified_ns") if header.HasField(name)}
+    return {**_at(header.path, header.user), "metadata": dict(header.metadata), **given}
 
 
 def _watch(watch: pb.Watch) -> Json:

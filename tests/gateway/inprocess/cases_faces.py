@@ -39,7 +39,7 @@ exempt(
     *_under(_BOX + "/processes/{process_id}", "POST", "/stdin", "/signal", "/resize"),
     *_under(_BOX + _RUN, "POST", "/restart", "/run", "/run/stream"),
     *_under(_BOX, "DELETE", "/processes/{process_id}", "/fs", _RUN),
-    *_under(_BOX, "PUT", "/fs"),
+    *_under(_BOX, "PUT", "/fs", "/fs/archive"),
     *_under("", "POST", "/execute", "/files", "/contexts", "/contexts/{context_id}/restart"),
     *_under("", "DELETE", "/contexts/{context_id}"),
     *_under("/process.Process/", "POST", "Start", "Connect", "List", "Update", "SendSignal"),

@@ -884,12 +884,15 @@ class WriteFileHeader(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
+    MODIFIED_NS_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     path: _builtins.str
     user: _builtins.str
     """Who will own it."""
     mode: _builtins.int
     """By default 0644, or the mode of the file that it replaces."""
+    modified_ns: _builtins.int
+    """When it was last modified, in nanoseconds since 1970. By default, now."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -905,14 +908,20 @@ class WriteFileHeader(_message.Message):
         user: _builtins.str = ...,
         mode: _builtins.int | None = ...,
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        modified_ns: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_mode", b"_mode", "caller", b"caller", "mode", b"mode"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mode", b"_mode", "_modified_ns", b"_modified_ns", "caller", b"caller", "mode", b"mode", "modified_ns", b"modified_ns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mode", b"_mode", "caller", b"caller", "metadata", b"metadata", "mode", b"mode", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mode", b"_mode", "_modified_ns", b"_modified_ns", "caller", b"caller", "metadata", b"metadata", "mode", b"mode", "modified_ns", b"modified_ns", "path", b"path", "sandbox_id", b"sandbox_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__mode: _TypeAlias = _typing.Literal["mode"]  # noqa: Y015
     _WhichOneofArgType__mode: _TypeAlias = _typing.Literal["_mode", b"_mode"]  # noqa: Y015
+    _WhichOneofReturnType__modified_ns: _TypeAlias = _typing.Literal["modified_ns"]  # noqa: Y015
+    _WhichOneofArgType__modified_ns: _TypeAlias = _typing.Literal["_modified_ns", b"_modified_ns"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mode) -> _WhichOneofReturnType__mode | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__modified_ns) -> _WhichOneofReturnType__modified_ns | None: ...
 
 Global___WriteFileHeader: _TypeAlias = WriteFileHeader  # noqa: Y015
 
