@@ -1,6 +1,7 @@
 """Users' own templates, built on the real services and started as real guests."""
 
 import gzip
+import hashlib
 import json
 import subprocess
 
@@ -169,6 +170,42 @@ def test_an_orgs_image_is_private_and_sealed(stack, org, built):
     assert not [
         path for path in stored if path.read_bytes()[:4] == b"hsqs" or b"BusyBox" in path.read_bytes()
     ]
+
+
+def test_mounts_here_documents_and_the_rest_of_dockers_reference(stack, org, registry, project):
+    checksum = hashlib.sha256(b"hello from files.test\n").hexdigest()
+    dockerfile = f"""\
+FROM absent.test/unused AS unused
+FROM {IMAGE} AS parent
+ARG WHO=world
+ONBUILD ENV TRIGGERED=yes
+FROM parent
+COPY --chmod=a+x <<END /greeting
+echo "hello $WHO"
+END
+ADD --checksum=sha256:{checksum} http://files.test/ /fetched
+HEALTHCHECK --interval=5s CMD true
+VOLUME /data
+RUN --mount=type=cache,target=/var/cache/x --mount=target=/src --mount=type=tmpfs,target=/t \\
+    --mount=from=parent,source=/etc/group,target=/g cat /g >/var/cache/x/kept && touch /t/a && ! touch /src/a
+RUN --network=none --mount=type=cache,target=/var/cache/x <<END
+#!/bin/sh -e
+cat /var/cache/x/kept >/data/seen
+if wget -q http://files.test/; then exit 1; fi
+END
+"""
+    options = {"egress": {"allow": ["files.test"]}, "memory_mb": 256, **LOGIN}
+    org[1].templates.build("reference", dockerfile=dockerfile, context=project, **options)
+    with stack.sandbox("reference", client=org[1]) as sandbox:
+        seen = sandbox.exec("/greeting; echo $TRIGGERED; cat /fetched /data/seen; ls /var/cache /src /t /g")
+    assert seen.stdout.splitlines() == [
+        "hello world",
+        "yes",
+        "hello from files.test",
+        "root:x:0:",
+        "app:x:1234:",
+    ]
+    assert seen.stderr.count("No such file") == 4
 
 
 def test_a_failing_step_reports_its_line_and_leaves_nothing(stack, org, registry, internet):

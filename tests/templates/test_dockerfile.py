@@ -1,5 +1,6 @@
 """Reading Dockerfiles, their words, .dockerignore files and their logs."""
 
+import io
 import shlex
 import subprocess
 from contextlib import suppress
@@ -10,10 +11,15 @@ from hypothesis import strategies as st
 
 from stockade.build_context import IgnoreRules
 from stockade.text import decode_text
-from stockade_gateway.templates.building.dockerfile import parse
+from stockade_gateway.templates.building.copying import select
+from stockade_gateway.templates.building.dockerfile import needed_stages, parse
 from stockade_gateway.templates.building.failure import BuildFailed
+from stockade_gateway.templates.building.layers import Workspace
 from stockade_gateway.templates.building.log import MAX_OUTPUT_LINES, Lines
-from stockade_gateway.templates.building.words import expand, split_words
+from stockade_gateway.templates.building.modes import mode_changer
+from stockade_gateway.templates.building.tree import Tree
+from stockade_gateway.templates.building.words import expand, expand_document, split_words
+from tests.templates.samples import entry, tar
 
 VARIABLES = {"SET": "one two", "EMPTY": ""}
 PIECES = [
@@ -63,14 +69,13 @@ def test_here_documents_reach_the_shell():
 @pytest.mark.parametrize(
     ("line", "named"),
     [
-        *(
-            (f"{keyword} x", keyword)
-            for keyword in ("ONBUILD", "HEALTHCHECK", "VOLUME", "STOPSIGNAL", "RUNN")
-        ),
-        ("RUN --network=host true", "--network"),
-        ("RUN --mount=type=ssh true", "type=ssh"),
-        ("COPY --parents a b", "--parents"),
-        ("COPY <<EOF /f\nEOF", "here-document"),
+        ("RUNN x", "RUNN"),
+        ("ONBUILD ONBUILD RUN x", "cannot follow"),
+        ("RUN --network=other true", "--network"),
+        ("RUN --mount=type=nfs true", "type=nfs"),
+        ("RUN --mount=type=cache,targte=/a true", "targte"),
+        ("RUN --device=gpu,required true", "--device"),
+        ("COPY --parent a b", "--parent"),
         ("RUN <<EOF", "never closed"),
         ("WORKDIR", "WORKDIR needs"),
     ],
@@ -114,10 +119,60 @@ def test_variables_expand_as_in_a_shell():
     assert [expand(word, VARIABLES) for word in words] == shell.stdout.split("\0")[:-1]
 
 
-@pytest.mark.parametrize("text", ["${A:-" * 1000, "$BIG" * 100, "${A%x}", '"open', "${A:?needed}"])
+@pytest.mark.parametrize(
+    "text", ["${A:-" * 1000, "$BIG" * 100, "${A^x}", "${BIG%x}", '"open', "${A:?needed}"]
+)
 def test_expansion_has_limits(text):
     with pytest.raises(BuildFailed):
         expand(text, {"BIG": "x" * 10_000})
+
+
+def test_patterns_edit_variables_as_in_bash():
+    patterns = ["a", "*.", ".*", "?.", "*b*", "a*.*c", "x", "c"]
+    words = [f"${{V{operator}{pattern}}}" for operator in ("#", "##", "%", "%%") for pattern in patterns]
+    words += [f"${{V{operator}{pattern}/-}}" for operator in ("/", "//") for pattern in patterns]
+    script, variables = "".join(f'echo "{word}"\n' for word in words), {"V": "a.b.c.b.c"}
+    shell = subprocess.run(["/bin/bash", "-c", script], env=variables, capture_output=True, text=True)
+    assert [expand(word, variables) for word in words] == shell.stdout.splitlines()
+
+
+@pytest.mark.parametrize("mode", ["u+x", "a+X", "u=rwX,go=rX", "go-rwx", "g=u", "ug+s,o=", "a+r-w"])
+def test_symbolic_modes_are_those_of_chmod(tmp_path, mode):
+    for before in (0o640, 0o751):
+        (tmp_path / "file").touch()
+        (tmp_path / "file").chmod(before)
+        subprocess.run(["chmod", mode, tmp_path / "file"], check=True)
+        assert mode_changer(mode)(before, False) == (tmp_path / "file").stat().st_mode & 0o7777
+
+
+def test_a_copied_here_document_keeps_its_quotes():
+    copy = parse("FROM a\nCOPY <<A <<-'B' /to/\n'$SET' \\$x\nA\n\t$SET\n\tB")[1]
+    first, second = copy.documents
+    assert (copy.text, second.text, second.expands) == ("<<A <<B /to/", "$SET\n", False)
+    assert first.expands and expand_document(first.text, VARIABLES) == "'one two' $x\n"
+
+
+def test_only_the_stages_that_the_last_one_draws_on_are_needed():
+    text = "FROM x AS a\nFROM a AS test\nFROM a AS B\nFROM x\nFROM x AS c\nFROM b\nCOPY --from=3 f f\n"
+    instructions = parse(text + "RUN --mount=from=c,target=/c true")
+    assert needed_stages(instructions, lambda each: each.text.split()[0]) == {0, 2, 3, 4, 5}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "options", "names"),
+    [
+        ("lock*", {}, ""),
+        ("a", {"excluded": ["**/*.md"]}, "b b/x.txt"),
+        ("a/b/x.txt", {"parents": True}, "a a/b a/b/x.txt"),
+        ("a/./b/*.txt", {"parents": True}, "b b/x.txt"),
+        ("**/*.md", {"parents": True}, "top.md a a/b a/b/y.md"),
+    ],
+)
+def test_what_a_copy_takes(tmp_path, pattern, options, names):
+    with Workspace(tmp_path, 1 << 20) as workspace:
+        layer = workspace.open(io.BytesIO(tar(*map(entry, ("a/b/x.txt", "a/b/y.md", "top.md")))), "It")
+        taken = select(Tree([layer]), [pattern], "it", None, **options)
+        assert [name for name, _ in taken.entries] == names.split()
 
 
 def test_dockerignore_follows_dockers_rules():

@@ -289,7 +289,11 @@ def _source(principal: Principal, request: BuildRequest, uploads: Uploads) -> st
             raise PermissionDenied(
                 "Only an operator's key builds an official template.", code="operator_only"
             )
-        if others := request.model_dump(exclude_defaults=True).keys() - {"name", "hold"}:
+        if others := request.model_dump(exclude_defaults=True).keys() - {
+            "name",
+            "hold",
+            "no_cache_from_line",
+        }:
             raise InvalidArgument(f"An official template's recipe is fixed, so {min(others)} cannot be set.")
         return "official"
     principal.require(Scope.SANDBOXES)

@@ -47,7 +47,9 @@ class Rebakes:
                 code="not_rebakeable",
             )
         if not row.org_id:
-            return await builds.start(principal, BuildRequest(name=name), trigger=trigger)
+            return await builds.start(
+                principal, BuildRequest(name=name, no_cache_from_line=1), trigger=trigger
+            )
         with builds.staging() as directory:
             ref = generation_ref(row.org_id, row.id)
             await storage.get(ref, "request", directory / "request")

@@ -1,28 +1,38 @@
 """Follows a Dockerfile's instructions, and packs the last stage as a root filesystem."""
 
 import asyncio
+import hashlib
+import posixpath
+import re
+import ssl
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from stockade_gateway.templates.building import copying
 from stockade_gateway.templates.building.bases import Bases
-from stockade_gateway.templates.building.dockerfile import Instruction
+from stockade_gateway.templates.building.dockerfile import Instruction, is_true, needed_stages
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.layers import Workspace
 from stockade_gateway.templates.building.log import BuildLog
 from stockade_gateway.templates.building.machine import BuildMachine
+from stockade_gateway.templates.building.modes import mode_changer
+from stockade_gateway.templates.building.mounts import mounts_of, secrets_of
 from stockade_gateway.templates.building.request import BuildRequest
-from stockade_gateway.templates.building.stage import Stage, number
+from stockade_gateway.templates.building.stage import PROXY_ARGS, Stage, number
 from stockade_gateway.templates.building.step_cache import StepCache
 from stockade_gateway.templates.building.tree import Node, Tree, walk, write_tar
+from stockade_gateway.templates.building.words import expand_document
 from stockade_guest.images.squashfs import packing
 from stockade_services.errors import StockadeError
 
 _PLATFORM = "linux/amd64"
+_PLATFORM_NAMES = ("", _PLATFORM, f"{_PLATFORM}/v1", "linux/x86_64", "linux", "amd64", "x86_64")
 _PLATFORM_ARGS = {
     f"{side}{part}": value
     for side in ("BUILD", "TARGET")
-    for part, value in (("PLATFORM", _PLATFORM), ("OS", "linux"), ("ARCH", "amd64"))
+    for part, value in (("PLATFORM", _PLATFORM), ("OS", "linux"), ("ARCH", "amd64"), ("VARIANT", ""))
 }
 
 
@@ -41,19 +51,33 @@ class Assembly:
         self._bases, self._machine, self._cache, self._log = bases, machine, cache, log
         self._preamble = self._stage = Stage([], "", {}, "", "/", args=dict(_PLATFORM_ARGS))
         self._stages: dict[str, Stage] = {}
-        self._stage_count = 0
+        self._stage_number = -1
         self._in_machine = ""
         self.steps_run = self.steps_cached = 0
 
     async def follow(self, instructions: Sequence[Instruction]) -> Stage:
+        needed: set[int] = set()
         for position, instruction in enumerate(instructions, start=1):
+            if instruction.keyword == "FROM":
+                needed = needed or needed_stages(instructions, self._base_of)
+                self._stage_number += 1
+            if needed and self._stage_number not in needed:
+                continue
             shown = f"{instruction.keyword} {' '.join(instruction.text.split())}"
             self._log.say(f"[{position}/{len(instructions)}] line {instruction.line}: {shown}")
             try:
                 await self._follow(instruction)
             except StockadeError as error:
                 raise BuildFailed(f"{instruction.keyword}: {error.message}", instruction.line) from error
+        if self._stage.triggers:
+            self._log.say("A template keeps no ONBUILD instructions, so builds from it will not run them.")
         return self._stage
+
+    def _base_of(self, instruction: Instruction) -> str:
+        try:
+            return self._preamble.words(instruction)[0]
+        except BuildFailed as error:
+            raise BuildFailed(f"FROM: {error.message}", instruction.line) from error
 
     async def _follow(self, instruction: Instruction) -> None:
         stage = self._stage
@@ -74,8 +98,12 @@ class Assembly:
                 stage.workdir = stage.absolute(stage.expand(instruction, instruction.text))
                 await self._step(instruction, {"kind": "mkdir", "path": stage.workdir, "user": stage.user})
             case "RUN":
-                step = {**stage.run_step(instruction), "mounts": instruction.flags.get("mount")}
-                await self._step(instruction, step, stage.secrets_for(instruction, self._request.secrets))
+                await self._run(instruction)
+            case "VOLUME":
+                for path in stage.words(instruction):
+                    await self._step(instruction, {"kind": "mkdir", "path": stage.absolute(path), "user": ""})
+            case "ONBUILD" if instruction.trigger:
+                stage.triggers.append(instruction.trigger)
             case "COPY" | "ADD":
                 await self._copy(instruction)
             case "CMD" | "ENTRYPOINT":
@@ -85,16 +113,59 @@ class Assembly:
         words = self._preamble.words(instruction)
         if not (len(words) == 1 or (len(words) == 3 and words[1].upper() == "AS")):
             raise BuildFailed("It takes IMAGE, or IMAGE AS NAME.")
-        if self._preamble.expand(instruction, instruction.flag("platform")) not in ("", _PLATFORM):
+        if self._preamble.expand(instruction, instruction.flag("platform")) not in _PLATFORM_NAMES:
             raise BuildFailed(f"The only platform is {_PLATFORM}.")
         self._stage = await self._named(words[0])
-        for name in (str(self._stage_count), *words[2:]):
+        for name in (str(self._stage_number), *words[2:]):
             self._stages[name.lower()] = self._stage
-        self._stage_count += 1
+        triggers, self._stage.triggers = self._stage.triggers, []
+        for trigger in triggers:
+            self._log.say(f"ONBUILD {trigger.keyword} {' '.join(trigger.text.split())}")
+            await self._follow(replace(trigger, line=instruction.line))
 
     async def _named(self, name: str) -> Stage:
         earlier = self._stages.get(name.lower())
         return earlier.successor() if earlier else Stage.on(await self._bases.get(name))
+
+    async def _tree_of(self, origin: str) -> tuple[Tree, str]:
+        """The files of a stage or an image, or else of the context, and what errors call them."""
+        if not origin:
+            return self._context, "the build context"
+        return await asyncio.to_thread(Tree, (await self._named(origin)).layers), origin[:200]
+
+    async def _run(self, instruction: Instruction) -> None:
+        stage, given = self._stage, self._request.build_args
+        mounts, upload = mounts_of(stage, instruction), []
+        for position, mount in enumerate(mounts):
+            if mount.source is not None:
+                tree, where = await self._tree_of(mount.origin)
+                if not (node := tree.find(mount.source)):
+                    raise BuildFailed(f"{mount.source[:200]!r} is not in {where}.")
+                upload += await asyncio.to_thread(list, walk(str(position), node))
+        step = {**stage.run_step(instruction), "mounts": instruction.flags.get("mount")}
+        if mounts:
+            step["lent"] = [mount.described for mount in mounts]
+            step["content"] = await asyncio.to_thread(copying.Selection(upload, is_one_file=False).digest)
+        env, files = secrets_of(stage, instruction, self._request.secrets)
+        env = {name: given[name] for name in PROXY_ARGS if name in given} | stage.variables | env
+        await self._step(instruction, step, {"env": env, "secret_files": files}, upload if mounts else None)
+
+    async def _fetch(self, instruction: Instruction, url: str) -> tuple[str, Node]:
+        """The microVM fetches it, so the build's egress policy applies."""
+        if instruction.keyword != "ADD":
+            raise BuildFailed("Only ADD takes a URL.")
+        trusted = (await asyncio.to_thread(ssl.create_default_context)).get_ca_certs(binary_form=True)
+        step = {"kind": "fetch", "url": url, "authorities": "".join(map(ssl.DER_cert_to_PEM_cert, trusted))}
+        await self._perform(step, None, path := self._workspace.new_path())
+        self._in_machine = self._stage.key
+        layer = await asyncio.to_thread(self._workspace.open_file, path, "The download")
+        node = (await asyncio.to_thread(Tree, [layer])).find("file")
+        if node is None or not node.info.isreg():
+            raise BuildFailed("The download did not arrive.")
+        if checksum := self._stage.expand(instruction, instruction.flag("checksum")):
+            await asyncio.to_thread(_verify, node, checksum)
+        name = unquote(re.split("[?#]", url)[0]).split("/", 3)[3:]
+        return posixpath.basename(posixpath.normpath("/" + "".join(name))) or "download", node
 
     async def _copy(self, instruction: Instruction) -> None:
         stage = self._stage
@@ -104,17 +175,39 @@ class Assembly:
         origin, owner, mode = (
             stage.expand(instruction, instruction.flag(f)) for f in ("from", "chown", "chmod")
         )
-        tree, where = self._context, "the build context"
-        if origin:
-            tree, where = await asyncio.to_thread(Tree, (await self._named(origin)).layers), origin[:200]
-        unpack_in = self._workspace if instruction.keyword == "ADD" else None
-        selection = await asyncio.to_thread(copying.select, tree, sources, where, unpack_in)
+        unpacks = is_true(instruction.flag("unpack")) if "unpack" in instruction.flags else None
+        given: dict[str, tuple[str, Node, bool]] = {}
+        for document in instruction.documents:
+            text = expand_document(document.text, stage.variables) if document.expands else document.text
+            node = await asyncio.to_thread(copying.file_of, self._workspace, text)
+            given[f"<<{document.name}"] = (document.name, node, False)
+        for source in sources:
+            copying.refuse_git(source)
+            if copying.URL.match(source):
+                given[source] = (*await self._fetch(instruction, source), bool(unpacks))
+            elif "checksum" in instruction.flags:
+                raise BuildFailed("--checksum is for a URL.")
+        tree, where = await self._tree_of(origin)
+        selection = await asyncio.to_thread(
+            copying.select,
+            tree,
+            sources,
+            where,
+            self._workspace if instruction.keyword == "ADD" and unpacks is not False else None,
+            given=given,
+            parents="parents" in instruction.flags and is_true(instruction.flag("parents")),
+            excluded=[stage.expand(instruction, each) for each in instruction.flags.get("exclude", ())],
+        )
+        if not selection.entries and not destination.endswith("/") and re.search(r"[*?]", "".join(sources)):
+            return  # It may have meant a file, which a directory must not stand in for.
+        if mode and not mode.isdecimal():
+            selection = await asyncio.to_thread(selection.with_modes, mode_changer(mode))
         step = {
             "kind": "copy",
             "path": stage.absolute(destination),
             "may_rename": selection.is_one_file and not destination.endswith(("/", "/.")),
             "user": f"{owner}:{owner}" if owner.isdecimal() else owner,
-            "mode": number(mode, 8, "--chmod") if mode else None,
+            "mode": number(mode, 8, "--chmod") if mode.isdecimal() else None,
             "content": await asyncio.to_thread(selection.digest),
         }
         await self._step(instruction, step, upload=selection.entries)
@@ -158,6 +251,17 @@ class Assembly:
         await self._machine.perform(
             step, None if upload is None else scratch, layer, self._workspace.max_bytes
         )
+
+
+def _verify(node: Node, checksum: str) -> None:
+    algorithm, _, expected = checksum.partition(":")
+    if algorithm not in ("sha256", "sha384", "sha512"):
+        raise BuildFailed("--checksum takes sha256:HEX, sha384:HEX or sha512:HEX.")
+    digest, content = hashlib.new(algorithm), node.open()
+    while chunk := content.read(1 << 20):
+        digest.update(chunk)
+    if digest.hexdigest() != expected.lower():
+        raise BuildFailed(f"The download's checksum is {algorithm}:{digest.hexdigest()}, not the one given.")
 
 
 def pack(tree: Tree, rootfs: Path, max_bytes: int) -> None:

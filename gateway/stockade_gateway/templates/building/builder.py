@@ -31,12 +31,13 @@ from stockade_gateway.templates.building.stage import Stage
 from stockade_gateway.templates.building.step_cache import StepCache
 from stockade_gateway.templates.building.tree import Tree
 from stockade_gateway.templates.intake import BuiltImage, built_official
+from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage
 from stockade_guest.images import official_image
 from stockade_guest.images.manifest import FileDigest, Manifest
-from stockade_guest.images.official import BUILDER, fresh_official_image
+from stockade_guest.images.official import BUILDER, cached_official_images, fresh_official_image
 from stockade_guest.images.packages import take_inventory
 from stockade_services.errors import StockadeError
 from stockade_services.home import Home
@@ -154,9 +155,13 @@ class ImageBuilder:
         }
 
     async def _official(self, build: RunningBuild) -> BuiltImage:
-        """A template's first build fills the machine's cache. Later ones take what the mirror has now."""
-        name, abandoned = build.request.name, threading.Event()
-        is_first = name not in await self._registry.templates(build.principal)
+        """The machine's cached image, unless the registry has moved on from it or a rebake is asked for."""
+        request, abandoned = build.request, threading.Event()
+        name = request.name
+        known = (await self._registry.templates(build.principal)).get(name, [])
+        cached = {image.manifest.generation for image in await asyncio.to_thread(cached_official_images)}
+        is_current = all(row.id in cached and row.state != State.REVOKED for row in known)
+        wants_fresh = request.hold or request.no_cache_from_line or self._settings.debian_sources
 
         def progress(line: str) -> None:
             if abandoned.is_set():
@@ -164,7 +169,7 @@ class ImageBuilder:
             build.log.say(line)
 
         def make() -> BuiltImage:
-            if is_first and not (build.request.hold or self._settings.debian_sources):
+            if is_current and not wants_fresh:
                 image = official_image(name, progress)
                 return built_official(image, image.inventory())
             image = fresh_official_image(name, build.directory, progress, self._settings.debian_sources)

@@ -2,27 +2,38 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from stockade_gateway.templates.building.failure import BuildFailed
 
 MAX_INSTRUCTIONS = 500
-INERT = ("CMD", "ENTRYPOINT", "EXPOSE", "LABEL", "MAINTAINER")
+INERT = ("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "STOPSIGNAL")
 """They say how a container is run or described, and change nothing in a sandbox."""
 _FLAGS: dict[str, tuple[str, ...]] = {
     "FROM": ("platform",),
-    "RUN": ("mount",),
-    "COPY": ("from", "chown", "chmod", "link"),
-    "ADD": ("chown", "chmod", "link"),
-    **dict.fromkeys(("ARG", "ENV", "SHELL", "USER", "WORKDIR", *INERT), ()),
+    "RUN": ("mount", "network", "security", "device"),
+    "COPY": ("from", "chown", "chmod", "link", "parents", "exclude"),
+    "ADD": ("chown", "chmod", "link", "exclude", "checksum", "keep-git-dir", "unpack"),
+    **dict.fromkeys(("ARG", "ENV", "ONBUILD", "SHELL", "USER", "VOLUME", "WORKDIR", *INERT), ()),
 }
+_MOUNT_TYPES = ("bind", "cache", "secret", "ssh", "tmpfs")
+_MOUNT_OPTIONS = {"type", "id", "target", "source", "from", "ro", "rw", "sharing", "size", "env", "required"}
+_MOUNT_OPTIONS |= {"mode", "uid", "gid"}
+_ALIASES = {"dst": "target", "destination": "target", "src": "source", "readonly": "ro", "readwrite": "rw"}
 _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(\S+)\s*", re.IGNORECASE)
 _FLAG = re.compile(r"""--([\w-]+)(?:=((?:"[^"]*"|'[^']*'|[^\s"'])*))?(?:\s+|$)""")
 # Quoted text and arithmetic are matched only so that a << inside them is passed over.
 _HEREDOC = re.compile(
-    r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|\(\([^()]*\)\)|(?<!<)<<(-?)(["']?)([A-Za-z_][\w.-]*)\2"""
+    r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|\(\([^()]*\)\)|(?<!<)<<(-?)[ \t]*(["']?)([A-Za-z_][\w.-]*)\2"""
 )
+
+
+@dataclass(frozen=True)
+class HereDocument:
+    name: str
+    text: str
+    expands: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,10 @@ class Instruction:
     text: str
     flags: dict[str, list[str]] = field(default_factory=dict)
     escape: str = "\\"
+    documents: tuple[HereDocument, ...] = ()
+    """The files of a COPY or an ADD, or the script of a RUN that starts with #!."""
+    trigger: "Instruction | None" = None
+    """What an ONBUILD leaves for the stage that is built on this one."""
 
     def flag(self, name: str) -> str:
         return self.flags.get(name, [""])[-1]
@@ -61,6 +76,31 @@ def parse(dockerfile: str) -> list[Instruction]:
     if first is None or first.keyword != "FROM":
         raise BuildFailed("A Dockerfile starts with FROM.", first.line if first else None)
     return instructions
+
+
+def needed_stages(instructions: Sequence[Instruction], base_of: Callable[[Instruction], str]) -> set[int]:
+    """The numbers of the last stage and of those that it draws on. As in Docker, no other is built."""
+    known: dict[str, set[int]] = {}
+    stages: list[set[int]] = []
+    for instruction in instructions:
+        if instruction.keyword == "FROM":
+            stages.append({len(stages)} | known.get(base_of(instruction).lower(), set()))
+            for name in (str(len(stages) - 1), *instruction.text.lower().split()[2:]):
+                known[name] = stages[-1]
+        elif stages:
+            inner = instruction.trigger or instruction
+            mounts = [mount_options(mount).get("from", "") for mount in inner.flags.get("mount", ())]
+            for origin in (inner.flag("from"), *mounts):
+                any_stage = set(range(len(stages)) if "$" in origin else ())
+                stages[-1] |= known.get(origin.strip("\"'").lower(), any_stage)
+    return stages[-1]
+
+
+def is_true(value: str) -> bool:
+    """A flag or an option that stands alone is true."""
+    if value.lower() not in ("", "true", "1", "false", "0"):
+        raise BuildFailed(f"{value[:40]!r} is neither true nor false.")
+    return value.lower() not in ("false", "0")
 
 
 def _is_blank(line: str) -> bool:
@@ -101,36 +141,58 @@ def _instruction(number: int, line: str, rest: Iterator[tuple[int, str]], escape
         position = flag.end()
     if not (text := text[position:]):
         raise BuildFailed(f"{keyword} needs an argument.", number)
-    for mount in flags.get("mount", ()):
-        if (kind := mount_options(mount).get("type", "bind")) != "secret":
-            raise BuildFailed(f"RUN --mount=type={kind[:40]} is not supported; type=secret is.", number)
-    if keyword in ("RUN", "COPY", "ADD"):
-        text = _with_heredocs(number, keyword, text, rest)
-    return Instruction(number, keyword, text, flags, escape)
+    instruction = Instruction(number, keyword, text, flags, escape)
+    if keyword == "ONBUILD":
+        if text.split()[0].upper() in ("ONBUILD", "FROM", "MAINTAINER"):
+            raise BuildFailed(f"{text.split()[0].upper()} cannot follow ONBUILD.", number)
+        return replace(instruction, trigger=_instruction(number, text, rest, escape))
+    try:
+        _check_run_flags(instruction)
+        return _with_heredocs(instruction, rest) if keyword in ("RUN", "COPY", "ADD") else instruction
+    except BuildFailed as error:
+        raise BuildFailed(error.message, number) from None
+
+
+def _check_run_flags(instruction: Instruction) -> None:
+    for mount in instruction.flags.get("mount", ()):
+        mount_options(mount)
+    if instruction.flag("network") not in ("", "default", "host", "none"):
+        raise BuildFailed("RUN --network takes default, host or none.")
+    for device in instruction.flags.get("device", ()):
+        if {"required", "required=true"} & set(device.split(",")):
+            raise BuildFailed("RUN --device requires a device, and a build has none.")
 
 
 def mount_options(mount: str) -> dict[str, str]:
-    return {name: value for name, _, value in (option.partition("=") for option in mount.split(","))}
+    pairs = (option.partition("=") for option in mount.strip("\"'").split(",") if option)
+    options = {"type": "bind"} | {_ALIASES.get(name.lower(), name.lower()): value for name, _, value in pairs}
+    if "$" not in mount:  # Otherwise it is checked once its variables are known.
+        if (kind := options["type"]) not in _MOUNT_TYPES:
+            raise BuildFailed(f"RUN --mount has no type={kind[:40]}. It has: {', '.join(_MOUNT_TYPES)}.")
+        if unknown := options.keys() - _MOUNT_OPTIONS:
+            raise BuildFailed(f"RUN --mount has no option {min(unknown)[:40]}.")
+    return options
 
 
-def _with_heredocs(number: int, keyword: str, text: str, rest: Iterator[tuple[int, str]]) -> str:
-    """The shell reads here-documents itself. One that stands alone is the script."""
-    for marker in [match for match in _HEREDOC.finditer(text) if match[3]]:
-        if keyword != "RUN":
-            raise BuildFailed(
-                f"{keyword} from a here-document is not supported. Use RUN cat <<EOF >FILE.", number
-            )
-        body = []
-        for _, line in rest:
-            body.append(line.lstrip("\t") if marker[1] else line)
-            if body[-1] == marker[3]:
-                break
-        else:
-            raise BuildFailed(f"The here-document is never closed by {marker[3][:40]}.", number)
-        if marker[0] != text:
-            text = "\n".join([text, *body])
-        elif body[0].startswith("#!"):
-            raise BuildFailed("A here-document with #! is not supported. Use RUN PROGRAM <<EOF.", number)
-        else:
-            text = "\n".join(body[:-1])
-    return text
+def _with_heredocs(instruction: Instruction, rest: Iterator[tuple[int, str]]) -> Instruction:
+    """In a RUN the shell reads here-documents itself, and one that stands alone is the script."""
+    text = instruction.text
+    markers = [match for match in _HEREDOC.finditer(text) if match[3]]
+    documents = tuple(HereDocument(each[3], _body(each, rest), expands=not each[2]) for each in markers)
+    if instruction.keyword != "RUN":
+        text = _HEREDOC.sub(lambda match: f"<<{match[3]}" if match[3] else match[0], text)
+        return replace(instruction, text=text, documents=documents)
+    if not markers or markers[0][0] != text:
+        return replace(instruction, text="\n".join([text, *(each.text + each.name for each in documents)]))
+    if documents[0].text.startswith("#!"):
+        return replace(instruction, documents=documents)
+    return replace(instruction, text=documents[0].text.removesuffix("\n") or ":")
+
+
+def _body(marker: re.Match[str], rest: Iterator[tuple[int, str]]) -> str:
+    body: list[str] = []
+    for _, line in rest:
+        if (kept := line.lstrip("\t") if marker[1] else line) == marker[3]:
+            return "".join(body)
+        body.append(f"{kept}\n")
+    raise BuildFailed(f"The here-document is never closed by {marker[3][:40]}.")

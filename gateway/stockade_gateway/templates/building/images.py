@@ -24,6 +24,8 @@ class BaseImage:
     env: dict[str, str] = field(default_factory=dict)
     user: str = "root"
     workdir: str = "/"
+    shell: list[str] = field(default_factory=list)
+    triggers: list[str] = field(default_factory=list)
 
 
 def read_archive(workspace: Workspace, path: Path) -> BaseImage:
@@ -95,8 +97,6 @@ def _assemble(workspace: Workspace, opener: _Opener, config_name: str, layer_nam
     if len(layer_names) > _MAX_LAYERS:
         raise BuildFailed(f"The image has more than {_MAX_LAYERS} layers.")
     config = document.get("config") or {}
-    if config.get("OnBuild"):
-        raise BuildFailed("The image has ONBUILD instructions, which are not supported.")
     layers: list[Layer] = []
     for name, expected in zip(layer_names, document["rootfs"]["diff_ids"], strict=True):
         what = f"Layer {len(layers) + 1} of the image"
@@ -110,6 +110,8 @@ def _assemble(workspace: Workspace, opener: _Opener, config_name: str, layer_nam
         env={name: value for name, _, value in (entry.partition("=") for entry in config.get("Env") or ())},
         user=str(config.get("User") or "root"),
         workdir=str(config.get("WorkingDir") or "/"),
+        shell=[str(word) for word in config.get("Shell") or ()],
+        triggers=[str(line) for line in config.get("OnBuild") or ()],
     )
 
 

@@ -5,6 +5,7 @@ this step's writes. That last directory, packed as an OCI layer, is the step's r
 """
 
 import ctypes
+import importlib
 import json
 import os
 import shutil
@@ -12,13 +13,16 @@ import stat
 import subprocess
 import sys
 import tarfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 BUSYBOX = "/.stockade/agent/busybox"
 STAGE = "/.stockade/scratch/stage"
-_CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
-_MS_BIND_RECURSIVE = 0x5000
+CACHES = "/.stockade/scratch/caches"
+_SCRIPT = "/dev/.stockade-script"
+_CLONE_NEWNS, _CLONE_NEWPID, _CLONE_NEWNET = 0x20000, 0x20000000, 0x40000000
+_MS_BIND_RECURSIVE, _MS_REMOUNT_READ_ONLY, _MNT_DETACH = 0x5000, 0x1021, 2
 _Step = dict[str, Any]
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -30,6 +34,10 @@ def main() -> None:
     if step["number"] == 1:
         os.mkdir("0")
         subprocess.run([BUSYBOX, "mount", "-t", "squashfs", "-o", "loop,ro", "image", "0"], check=True)
+    if step["kind"] == "fetch":
+        os.mkdir(str(step["number"]))
+        _fetch(step["url"], step["authorities"])
+        return
     # Whatever the step leaves running or mounted ends with these namespaces.
     _check(_libc.unshare(_CLONE_NEWNS | _CLONE_NEWPID))
     if not (child := os.fork()):
@@ -44,6 +52,24 @@ def main() -> None:
     _pack(str(step["number"]))
 
 
+def _fetch(url: str, authorities: str) -> None:
+    """The result is an archive of the one file, and no part of the image."""
+    # They are slow to load, and no other step needs them.
+    request, ssl, email = map(importlib.import_module, ("urllib.request", "ssl", "email.utils"))
+    try:
+        context = ssl.create_default_context(cadata=authorities or None)
+        request.install_opener(request.build_opener(request.HTTPSHandler(context=context)))
+        _, headers = request.urlretrieve(url, "file")
+    except Exception as error:
+        sys.exit(f"The download failed: {error}")
+    modified = email.parsedate_tz(headers.get("Last-Modified", ""))
+    os.utime("file", (email.mktime_tz(modified) if modified else 0,) * 2)
+    os.chmod("file", 0o600)
+    with tarfile.TarFile("layer.tar", "w", copybufsize=1 << 20) as layer:
+        layer.add("file")
+    os.unlink("file")
+
+
 def _check(result: int) -> None:
     if result:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -55,6 +81,15 @@ def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: st
 
 def _perform(step: _Step) -> None:
     upload = tarfile.TarFile("upload.tar") if step["kind"] == "copy" else None
+    sources = _open_sources(step["lent"]) if "lent" in step else []
+    if step.get("offline"):
+        _check(_libc.unshare(_CLONE_NEWNET))
+        subprocess.run([BUSYBOX, "ip", "link", "set", "lo", "up"], check=True)
+    if "script" in step:
+        with open(_SCRIPT, "w") as script:
+            script.write(step["script"])
+        os.chmod(_SCRIPT, 0o755)
+        step["argv"] = [_SCRIPT]
     _enter_image(step)
     uid, gid, groups, home = _account(step["user"])
     if upload:
@@ -63,14 +98,62 @@ def _perform(step: _Step) -> None:
         _make_directories(step["path"], (uid, gid))
     else:
         _make_directories(step["workdir"], (uid, gid))
-        os.chdir(step["workdir"])
-        if command := os.fork():  # This process stays as the namespace's init, to reap orphans.
-            while (ended := os.wait())[0] != command:
+        with ExitStack() as mounts:
+            for mount, source in zip(step.get("lent", ()), sources, strict=True):
+                mounts.enter_context(_mounted(mount, source))
+            if not (command := os.fork()):
+                _make_directories(step["workdir"], (uid, gid))
+                os.chdir(step["workdir"])
+                _become(uid, gid, groups)
+                _execute(step["argv"], {"HOME": home, **step["env"]})
+            while (ended := os.wait())[0] != command:  # As the namespace's init, this reaps orphans.
                 pass
-            status = os.waitstatus_to_exitcode(ended[1])
-            os._exit(status if status >= 0 else 128 - status)
-        _become(uid, gid, groups)
-        _execute(step["argv"], {"HOME": home, **step["env"]})
+        status = os.waitstatus_to_exitcode(ended[1])
+        os._exit(status if status >= 0 else 128 - status)
+
+
+def _open_sources(mounts: list[_Step]) -> list[int]:
+    """They lie outside the image, so they are opened before it is entered. A cache lasts for the build."""
+    shutil.rmtree("mounts", ignore_errors=True)
+    _copy(tarfile.TarFile("upload.tar"), {"path": f"{STAGE}/mounts", "may_rename": False, "mode": None}, None)
+    os.makedirs(CACHES, exist_ok=True)
+    sources = []
+    for position, mount in enumerate(mounts):
+        path = f"mounts/{position}"
+        if not os.path.lexists(path):
+            os.mkdir(path)
+        if mount["type"] == "tmpfs":
+            _mount("tmpfs", path, "tmpfs", options=f"size={mount['size']}")
+        elif mount["type"] == "cache":
+            seed, path = path, f"{CACHES}/{mount['id']}"
+            if not os.path.exists(path):
+                os.rename(seed, path)
+                os.chown(path, mount["uid"], mount["gid"])
+                os.chmod(path, mount["mode"])
+        sources.append(os.open(path, os.O_PATH))
+    return sources
+
+
+@contextmanager
+def _mounted(mount: _Step, source: int) -> Iterator[None]:
+    """What had to be made to mount on is removed again, unless the step put something in it."""
+    target = path = os.path.realpath(mount["target"])
+    made = []
+    while not os.path.exists(path):
+        made.append(path)
+        path = os.path.dirname(path)
+    is_file = not stat.S_ISDIR(os.fstat(source).st_mode)
+    _make_directories(os.path.dirname(target) if is_file else target, None)
+    if is_file and made:
+        os.mknod(target)
+    _mount(f"/proc/self/fd/{source}", target, flags=_MS_BIND_RECURSIVE)
+    if mount["read_only"]:
+        _mount("", target, flags=_MS_REMOUNT_READ_ONLY)
+    yield
+    _libc.umount2(os.fsencode(target), _MNT_DETACH)
+    for path in made:
+        with suppress(OSError):
+            (os.unlink if is_file and path == target else os.rmdir)(path)
 
 
 def _enter_image(step: _Step) -> None:

@@ -5,17 +5,22 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-from stockade_gateway.templates.building.dockerfile import Instruction, mount_options
+from stockade_gateway.templates.building.dockerfile import Instruction, parse
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.images import BaseImage
 from stockade_gateway.templates.building.layers import Layer
 from stockade_gateway.templates.building.words import MAX_LENGTH, expand, split_words
 from stockade_guest.images.manifest import DEFAULT_PATH
 
-_SECRET_OPTIONS = {"type", "id", "target", "dst", "destination", "env", "required", "mode", "uid", "gid"}
+PROXY_ARGS = [
+    spelling(f"{name}_proxy")
+    for name in ("http", "https", "ftp", "no", "all")
+    for spelling in (str, str.upper)
+]
+"""A RUN gets these build arguments without an ARG."""
 
 
 @dataclass
@@ -29,15 +34,21 @@ class Stage:
     shell: list[str] = field(default_factory=lambda: ["/bin/sh", "-c"])
     args: dict[str, str] = field(default_factory=dict)
     user_line: int | None = None
+    triggers: list[Instruction] = field(default_factory=list)
 
     @classmethod
     def on(cls, image: BaseImage) -> Self:
-        return cls(
+        stage = cls(
             image.layers[:], image.digest, {"PATH": DEFAULT_PATH} | image.env, image.user, image.workdir
         )
+        stage.shell = image.shell or stage.shell
+        stage.triggers = parse("\n".join(["FROM image", *image.triggers]))[1:]
+        if any(trigger.keyword in ("FROM", "ONBUILD") for trigger in stage.triggers):
+            raise BuildFailed("The image has FROM or ONBUILD among its ONBUILD instructions.")
+        return stage
 
     def successor(self) -> "Stage":
-        return Stage(self.layers[:], self.key, dict(self.env), self.user, self.workdir, self.shell)
+        return replace(self, layers=self.layers[:], env=dict(self.env), args=dict(self.args))
 
     @property
     def variables(self) -> dict[str, str]:
@@ -94,39 +105,14 @@ class Stage:
         if any("\0" in word for word in argv):
             raise BuildFailed("A command cannot hold a NUL character.")
         return {
+            **({"script": instruction.documents[0].text} if instruction.documents else {}),
+            **({"offline": True} if instruction.flag("network") == "none" else {}),
             "kind": "run",
             "argv": argv,
             "env": self.variables,
             "user": self.user,
             "workdir": self.absolute("."),
         }
-
-    def secrets_for(self, instruction: Instruction, secrets: Mapping[str, str]) -> dict[str, object]:
-        """What RUN --mount=type=secret adds to a step. It is no part of the step's key."""
-        env, files = self.variables, []
-        for mount in instruction.flags.get("mount", ()):
-            options = mount_options(self.expand(instruction, mount))
-            if unknown := options.keys() - _SECRET_OPTIONS:
-                raise BuildFailed(f"The option {min(unknown)[:40]} of RUN --mount is not supported.")
-            target = options.get("target") or options.get("dst") or options.get("destination", "")
-            name = options.get("id") or posixpath.basename(target)
-            if name not in secrets:
-                if options.get("required", "false") != "false":
-                    raise BuildFailed(f"The secret {name[:100]!r} is required, and was not given.")
-                continue
-            if "env" in options:
-                env[options["env"]] = secrets[name]
-            if target or "env" not in options:
-                files.append(
-                    {
-                        "path": self.absolute(target or f"/run/secrets/{name}"),
-                        "value": secrets[name],
-                        "mode": number(options.get("mode", "400"), 8, "mode"),
-                        "uid": number(options.get("uid", "0"), 10, "uid"),
-                        "gid": number(options.get("gid", "0"), 10, "gid"),
-                    }
-                )
-        return {"env": env, "secret_files": files}
 
 
 def number(text: str, base: int, what: str) -> int:
