@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from stockade_gateway.templates.building import builder
 from stockade_services.errors import InvalidArgument, Unavailable
 from tests.gateway.inprocess.images import BuildHost, add_finding, built, ended, start_build, states
 from tests.gateway.inprocess.rig import ok, running_rig, until
@@ -14,8 +15,8 @@ STEPS = "FROM scratch\nRUN one\nRUN two\n"
 @pytest.fixture
 async def rig():
     async with running_rig(BuildHost, templates={"upkeep_seconds": 0.2}) as made:
-        builder = "SELECT id FROM generations WHERE template = 'builder' AND state = 'approved'"
-        await until(lambda: made.sql(builder), "the builder")
+        query = "SELECT id FROM generations WHERE template = 'builder' AND state = 'approved'"
+        await until(lambda: made.sql(query), "the builder")
         yield made
 
 
@@ -51,6 +52,27 @@ async def test_a_step_is_reused_only_by_its_own_template_while_all_before_it_are
     for name in ("web", "other"):
         ok(await org.delete(f"/v1/templates/{name}"))
     await until(lambda: not [key for key in rig.bundles if key[0] == org.id], "the shredding")
+
+
+async def test_a_mount_without_a_target_is_the_working_directory_and_its_content_decides_reuse(rig, org):
+    for content in ("one", "one", "two"):
+        dockerfile = "FROM scratch AS a\nRUN {}\nFROM scratch\nWORKDIR /w\nRUN --mount=from=a use\n"
+        await built(org, dockerfile.format(content))
+    uses = [step["lent"] for step in rig.host.steps if "lent" in step]
+    assert uses == [[{"type": "bind", "target": "/w", "read_only": True}]] * 2
+
+
+async def test_an_official_build_takes_the_cached_image_and_a_rebake_does_not(rig, monkeypatch):
+    def fresh(*_):
+        raise InvalidArgument("It went to the mirror.")
+
+    async def error_of(path, **options):
+        return (await ended(rig.operator, ok(await rig.operator.post(path, **options))))["error"]
+
+    monkeypatch.setattr(builder, "fresh_official_image", fresh)
+    for _ in range(2):
+        assert not await error_of("/v1/templates/build", data={"name": "base"})
+    assert "mirror" in await error_of("/v1/templates/base/rebake")
 
 
 async def test_a_restart_runs_a_build_again_unless_it_had_secrets(rig, org):

@@ -25,9 +25,8 @@ def mounts_of(stage: Stage, instruction: Instruction) -> list[Mount]:
     for options in _options(stage, instruction):
         if (kind := options["type"]) in ("secret", "ssh"):
             continue
-        if not options.get("target"):
-            raise BuildFailed(f"--mount=type={kind} needs a target.")
-        target = stage.absolute(options["target"])
+        if (target := stage.absolute(options.get("target", "."))) == "/":
+            raise BuildFailed(f"--mount=type={kind} needs a target other than /.")
         read_only = is_true(options.get("ro", "true" if kind == "bind" else "false"))
         if "rw" in options:
             read_only = not is_true(options["rw"])
