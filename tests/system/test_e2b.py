@@ -283,6 +283,7 @@ def test_the_code_interpreter(create):
     )
     assert printed[0].line == "1\n" and execution.execution_count == 2
     assert execution.results[0].data == {"a": [1]} and execution.results[1].png.startswith("iVBOR")
+    assert execution.results[1].chart.elements[0].points == [(0, 1)]
     assert notebook.run_code("y").error.name == "NameError"
     with pytest.raises(e2b.TimeoutException):
         notebook.run_code("while True: pass", timeout=1)

@@ -1,8 +1,10 @@
 """Code contexts in real guests, through our SDK and command, gRPC, PandaStack's SDK and MCP."""
 
+import io
 import json
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 import grpc
@@ -38,9 +40,15 @@ def test_localhost_has_both_addresses_and_ipv4_comes_first(notebook):
     assert found.split() == ["127.0.0.1", "::1"]
 
 
-def test_a_package_in_a_new_user_site_imports(notebook):
-    notebook.exec("cd ~ && mkdir -p .local/lib/python3.11/site-packages && echo x=7 >$_/tiny.py").check()
-    assert notebook.run_code("import tiny; tiny.x").check().text == "7"
+def test_a_wheel_imports_as_soon_as_pip_has_installed_it(notebook):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as wheel:
+        wheel.writestr("tiny.py", "x = 7")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    notebook.files.write("tiny-1-py3-none-any.whl", buffer.getvalue())
+    code = "%pip install --no-index tiny-1-py3-none-any.whl\nimport tiny; tiny.x"
+    assert notebook.run_code(code).check().text == "7"
 
 
 def test_tables_and_charts_lose_nothing(notebook):

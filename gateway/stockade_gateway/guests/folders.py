@@ -85,6 +85,8 @@ class Folders:
                             _check(finished)
                             return
                         if event.output.stream == guest_pb2.STREAM_STDOUT:
+                            if event.output.offset > size + len(finished.stderr):
+                                break  # Some of it was dropped.
                             size += len(event.output.data)
                             yield event.output.data
                         elif len(finished.stderr) < _MAX_REPLY_BYTES:

@@ -29,7 +29,8 @@ class BuildHost(Hostd):
             raise NotFound("There is no such file.")
 
     def Exec(self, request, _):
-        self.steps.append(json.loads(request.stdin))
+        if request.stdin:
+            self.steps.append(json.loads(request.stdin))
         yield guest_pb2.ExecResponse(event={"exited": {"exit_code": int(b"false" in request.stdin)}})
 
 

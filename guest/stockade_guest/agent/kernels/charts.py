@@ -20,7 +20,7 @@ def chart_of(figure: Any) -> _Chart | None:
 
 
 def _chart(axes: Any) -> _Chart:
-    chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
+    chart: _Chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
     if axes.name != "rectilinear":
         return chart
     for name, label in (("x", axes.get_xlabel()), ("y", axes.get_ylabel())):
