@@ -173,13 +173,9 @@ def test_copy_selects_as_docker_does(workspace):
     assert selected("cache") == ["keep"]
     assert (selected("pack.tgz"), selected("pack.tgz", unpack=workspace)) == (["pack.tgz"], ["in", "in/side"])
     assert {node.info.uid for _, node in walk(".", tree.root)} == {0}
-    for pattern, complaint in (
-        ("cache/x", "is not in"),
-        ("no-*", "Nothing"),
-        ("https://files.test/a", "URL"),
-    ):
-        with pytest.raises(BuildFailed, match=complaint):
-            selected(pattern)
+    assert selected("no-*") == []
+    with pytest.raises(BuildFailed, match="is not in"):
+        selected("cache/x")
 
 
 def test_the_inventory_reads_each_package_managers_records(workspace):

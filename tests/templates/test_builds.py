@@ -294,8 +294,8 @@ def test_pandastacks_sdk_builds_lists_and_deletes(stack, org, registry, busybox_
     [
         (
             "x",
-            {"dockerfile": "FROM base\nHEALTHCHECK NONE"},
-            "Line 2: The instruction HEALTHCHECK is not supported",
+            {"dockerfile": "FROM base\nRUNN true"},
+            "Line 2: The instruction RUNN is not supported",
         ),
         ("x", {}, "exactly one of"),
         ("x", {"dockerfile": "FROM base", "image": IMAGE}, "exactly one of"),
