@@ -28,6 +28,7 @@ class SandboxInfo(Model):
     status: str
     cpu: int
     memory_mb: int
+    disk_mb: int | None = None
     metadata: dict[str, str]
     created_at: datetime
     expires_at: datetime | None = None

@@ -84,10 +84,11 @@ async def _driver(settings: HostdSettings) -> Driver:
 
 
 def _start_loops(settings: HostdSettings, components: Components) -> None:
+    def bakes_in_use() -> set[str]:
+        return {sandbox.record.bake for sandbox in components.registry.present()}
+
     async def check_host() -> None:
-        await components.bakes.drop_superseded(
-            lambda: {sandbox.record.bake for sandbox in components.registry.present()}
-        )
+        await components.bakes.drop_superseded(bakes_in_use)
         await asyncio.sleep(_CHECK_SECONDS)
         await components.host.report("host.checked")
 
@@ -98,6 +99,7 @@ def _start_loops(settings: HostdSettings, components: Components) -> None:
     every(_SWEEP_SECONDS, components.workspaces.sweep_network, name="sweep-network")
     every(_SWEEP_SECONDS, components.workspaces.sweep_bundles, name="sweep-bundles")
     every(_SWEEP_SECONDS, components.forks.evict_images, name="sweep-forks")
+    every(_SWEEP_SECONDS, lambda: components.bakes.drop_surplus(bakes_in_use()), name="sweep-bakes")
     every(settings.sample_seconds, components.metrics.sample_all, name="sample")
     every(settings.metrics_event_seconds, components.metrics.report, name="report-metrics")
     every(_SWEEP_SECONDS, check_host, name="check-host")

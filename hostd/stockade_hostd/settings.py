@@ -49,6 +49,9 @@ class HostdSettings(ServiceSettings):
     trusted_keys: Path | None = None
     # Whether homes on this machine reuse each other's bakes of official images.
     share_bakes: bool = True
+    # Bakes in other sizes than their image's: those of official images that no sandbox uses, and those of
+    # each generation of an org's own.
+    max_sized_bakes: int = Field(default=8, ge=1)
     boot_timeout_seconds: float = Field(default_factory=lambda: 240 * _patience(), gt=0)
     start_timeout_seconds: float = Field(default_factory=lambda: 90 * _patience(), gt=0)
 

@@ -233,7 +233,6 @@ def test_the_internet_is_the_orgs_default_policy_under_its_ceiling(stack, create
     ("options", "named"),
     [
         ({"iam": {"tokens": {"a": {}}}}, "iam"),
-        ({"cpuCount": 4}, "cpuCount"),
         ({"network": {"denyOut": ["192.0.2.1"]}}, "denyOut"),
         ({"network": {"maskRequestHost": "x"}}, "maskRequestHost"),
         ({"inventedLater": 1}, "inventedLater"),

@@ -11,6 +11,9 @@ from stockade.cli.output import Json, note, print_json, print_record, print_tabl
 
 def create(
     template: options.Template = "base",
+    cpu: Annotated[int | None, typer.Option(help="vCPUs. By default, the template's.")] = None,
+    memory_mb: Annotated[int | None, typer.Option(help="Memory. By default, the template's.")] = None,
+    disk_mb: Annotated[int | None, typer.Option(help="Writable disk. By default, the template's.")] = None,
     ttl: options.Ttl = None,
     idle: Annotated[int | None, typer.Option(min=1, help="Seconds without use after which it ends.")] = None,
     hibernate: Annotated[bool, typer.Option(help="Hibernate, not destroy, when idle or expired.")] = False,
@@ -29,6 +32,9 @@ def create(
     with Client() as client, progress("Starting a sandbox"):
         sandbox = client.sandboxes.create(
             template,
+            cpu=cpu,
+            memory_mb=memory_mb,
+            disk_mb=disk_mb,
             ttl_seconds=ttl,
             idle_seconds=idle,
             on_expiry="hibernate" if hibernate else None,

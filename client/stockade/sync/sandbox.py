@@ -21,6 +21,9 @@ from stockade.sync.transport import Transport, segment
 class SandboxOptions(TypedDict, total=False):
     """`ttl_seconds` is a hard deadline, 300 by default. `egress` is a policy's name or `{"allow": [...]}`."""
 
+    cpu: int | None
+    memory_mb: int | None
+    disk_mb: int | None
     metadata: Mapping[str, str] | None
     env: Mapping[str, str] | None
     ttl_seconds: int | None

@@ -16,7 +16,7 @@ from stockade_gateway.volumes.requests import MAX_PER_SANDBOX
 SETTINGS_KEY = "e2b"
 EVERYTHING = "0.0.0.0/0"
 TEMPLATE_ALIASES = {"code-interpreter-v1": "code-interpreter"}
-FIXED_SIZE = {"cpuCount": "A template fixes it.", "memoryMB": "A template fixes it."}
+FIXED_SIZE = dict.fromkeys(("cpuCount", "memoryMB"), "A sandbox keeps the size that it was created with.")
 
 Seconds = Annotated[int, Field(ge=0)]
 Destinations = Annotated[list[Annotated[str, Field(max_length=300)]], Field(max_length=1000)]
@@ -59,12 +59,13 @@ class VolumeMount(Message):
 
 class NewSandbox(Message):
     unsupported: ClassVar[Mapping[str, str]] = {
-        **FIXED_SIZE,
         "iam": "Name a secret in an egress policy to give a sandbox credentials.",
         "pausedRetentionSeconds": "A paused sandbox is kept until it is killed.",
     }
 
     template: Name = Field("base", alias="templateID")
+    cpu_count: int | None = None
+    memory_mb: int | None = Field(None, alias="memoryMB")
     timeout: Seconds = 300
     metadata: dict[str, str] = Field(default_factory=dict, max_length=MAX_LABELS)
     env_vars: dict[str, str] = Field(default_factory=dict, max_length=MAX_VARIABLES)

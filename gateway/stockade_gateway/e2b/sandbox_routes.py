@@ -27,6 +27,7 @@ from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.sandboxes.model import SandboxInfo, Status
 from stockade_gateway.sandboxes.power import Power
 from stockade_gateway.sandboxes.requests import Filter, ForkRequest, LifecycleChange, SandboxRequest
+from stockade_gateway.sandboxes.sizes import SizeRequest
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.volumes.requests import Mount
 from stockade_protos.host.v1.guest_pb2 import GetUsageRequest
@@ -113,11 +114,12 @@ def routes(
         policy = await options.egress_for(
             policies, principal, body.network, internet=body.allow_internet_access
         )
+        size = SizeRequest.parse(cpu=body.cpu_count, memory_mb=body.memory_mb)
         mounts = [Mount.parse(name=mount.name, mount_path=mount.path) for mount in body.volume_mounts]
         row = await sandboxes.create(
             principal,
             request,
-            options={"egress": policy, "volumes": mounts},
+            options={"egress": policy, "volumes": mounts, **size.model_dump(exclude_none=True)},
             settings={options.SETTINGS_KEY: kept.model_dump()},
             idempotency_key=idempotency_key,
         )

@@ -63,6 +63,7 @@ from stockade_gateway.rpc.volumes import VolumeServicer
 from stockade_gateway.sandboxes import routes as sandboxes_routes
 from stockade_gateway.sandboxes import snapshot_routes as sandboxes_snapshot_routes
 from stockade_gateway.sandboxes.requests import SandboxRequest
+from stockade_gateway.sandboxes.sizes import SizeRequest
 from stockade_gateway.secrets import routes as secrets_routes
 from stockade_gateway.templates import build_routes as templates_build_routes
 from stockade_gateway.templates import finding_routes as templates_finding_routes
@@ -89,7 +90,7 @@ from stockade_protos.gateway.v1 import (
 from stockade_services.serving import Server
 
 
-class NewSandbox(SandboxRequest):
+class NewSandbox(SizeRequest, SandboxRequest):
     egress: EgressChoice | None = Field(
         None, description="A policy's name, or a policy for this sandbox. By default, the org's default."
     )

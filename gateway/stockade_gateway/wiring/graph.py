@@ -90,6 +90,7 @@ from stockade_gateway.sandboxes.reconciler import Reconciler
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.replay import SandboxReplay
 from stockade_gateway.sandboxes.reports import Reports
+from stockade_gateway.sandboxes.sizes import SizeHook
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.sandboxes.termination import Termination
 from stockade_gateway.secrets.injection import Injection
@@ -404,6 +405,7 @@ class Gateway:
             self.e2b_hook,
             self.sandbox_egress,
             self.image_hook,
+            SizeHook(),
             self.volume_hook,
         ]
         termination_steps = [

@@ -69,7 +69,7 @@ class Forks:
                 vmm = self._origins.vmm_for_fork(self._snapshots.vmm_of(parent))
                 await watch.time("capture", self._snapshots.capture_live(parent, capture))
             origin = Origin(
-                image,
+                image.sized(self._snapshots.size_of(parent)),
                 self._snapshots.bake_of(parent),
                 vmm,
                 from_snapshot=parent.record.from_snapshot,

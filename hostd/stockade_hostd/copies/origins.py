@@ -12,6 +12,7 @@ from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.workspaces import Workspaces
 from stockade_hostd.images.bakes import Bake, Bakes
 from stockade_hostd.images.generations import TRANSFER_SECONDS, Image, Images
+from stockade_hostd.images.sizes import Size
 from stockade_hostd.peers import Snapshotd
 from stockade_hostd.state.records import History, VolumeRecord
 from stockade_hostd.steps import in_thread, together
@@ -41,6 +42,8 @@ class SnapshotNote(BaseModel):
     memory_lost: str = ""
     sealed_env: bytes = b""
     history: History = History()
+    # None in a snapshot from before sandboxes had sizes of their own. It has its image's.
+    size: Size | None = None
 
 
 @dataclass(frozen=True)
@@ -101,13 +104,17 @@ class Origins:
         if not request.HasField("snapshot"):
             if request.wake:
                 raise InvalidArgument("A wake needs the sandbox's hibernated image.")
-            return Origin(image, await self._bakes.current(request.caller, image), self._current)
+            if request.image.HasField("size"):
+                image = image.sized(Size.model_validate(request.image.size, from_attributes=True))
+            return Origin(
+                image, await self._bakes.current(request.caller, image, bounded=True), self._current
+            )
         note = await self._note(request.caller, request.snapshot, image)
         if request.wake and note.sandbox_id != request.spec.id:
             raise InvalidArgument(f"That is not the hibernated image of sandbox {request.spec.id}.")
         if note.volumes and not request.wake:
             raise Conflict("This image is of a sandbox with volumes, so it can only be woken.")
-        origin = await self._memory_or_disk(request, image, note)
+        origin = await self._memory_or_disk(request, image.sized(note.size), note)
         if request.wake:
             return replace(origin, from_snapshot=note.from_snapshot, parent_id=note.parent_id, woken=note)
         if request.fork:

@@ -9,6 +9,7 @@ from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.layout import Layout
 from stockade_hostd.images.bakes import Bake, Bakes
 from stockade_hostd.images.generations import TRANSFER_SECONDS
+from stockade_hostd.images.sizes import Size
 from stockade_hostd.lifecycle.controls import Controls, correct_clock
 from stockade_hostd.lifecycle.reaper import overdue
 from stockade_hostd.lifecycle.stopper import Stopper
@@ -175,6 +176,10 @@ class Snapshots:
     def vmm_of(self, sandbox: Sandbox) -> VmmIdentity:
         return sandbox.record.vmm or self._driver.identity
 
+    def size_of(self, sandbox: Sandbox) -> Size:
+        record = sandbox.record
+        return Size(cpu=record.vcpus, memory_mb=record.memory_mib, disk_mb=record.disk_mib)
+
     def bake_of(self, sandbox: Sandbox) -> Bake:
         record = sandbox.record
         return self._bakes.local(
@@ -210,6 +215,7 @@ class Snapshots:
             memory_lost=memory_lost,
             sealed_env=record.sealed_env,
             history=record.history,
+            size=self.size_of(sandbox),
         )
         request = store_pb2.SaveRequest(
             bundle=bundle,

@@ -5,7 +5,7 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +18,7 @@ from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.layout import Layout, remove_tree
 from stockade_hostd.images.baker import Baker, Boot
 from stockade_hostd.images.generations import TRANSFER_SECONDS, Image
+from stockade_hostd.images.sizes import Size, SizeLimit
 from stockade_hostd.peers import Snapshotd
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.database import Database
@@ -48,6 +49,8 @@ class Bake(BaseModel):
     generation: str
     org_id: str
     guest_kernel: str
+    # None for the image's own.
+    size: Size | None = None
     # Where its files are, if this host has them in plaintext. It never has those of an org's own image.
     directory: Path | None = Field(default=None, exclude=True)
 
@@ -80,29 +83,38 @@ class Bakes:
         self._outbox = outbox
         self._tasks = tasks
         self._artifacts: BootArtifacts | None = None
-        self._baking: dict[Path, asyncio.Task[None]] = {}
+        self._baking: dict[Path, tuple[asyncio.Task[None], Size | None]] = {}
         self._storing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._limit = SizeLimit(settings.max_sized_bakes)
         self._turns = asyncio.Semaphore(_BAKES_AT_ONCE)
         self._bakes = {
             index.parent: _load(index.parent) for index in self._root.glob(f"*/{'?' * 16}/{_INDEX}")
         }
 
-    async def current(self, caller: Caller, image: Image) -> Bake:
+    async def current(self, caller: Caller, image: Image, *, bounded: bool = False) -> Bake:
         """The bake that new sandboxes start from. Callers share one boot, which outlasts them."""
         artifacts = await self.boot_artifacts()
-        place = image.directory / self._key(artifacts)
+        place = image.directory / self._key(artifacts, image.size)
+        if bounded and image.private and image.size:
+            self._limit.check_room(image.manifest.template, place, self._sizes(image))
         if place not in self._bakes:
             if place not in self._baking:
-                self._baking[place] = self._tasks.spawn(
-                    self._make(caller, image, artifacts, place), name="bake"
-                )
-                self._baking[place].add_done_callback(lambda _: self._baking.pop(place))
-            await asyncio.shield(self._baking[place])
+                if bounded and image.size:
+                    self._limit.check_queue(sum(size is not None for _, size in self._baking.values()))
+                task = self._tasks.spawn(self._make(caller, image, artifacts, place), name="bake")
+                task.add_done_callback(lambda _: self._baking.pop(place))
+                self._baking[place] = task, image.size
+            await asyncio.shield(self._baking[place][0])
+        self._limit.note_use(place)
         return self._bakes[place]
 
     def local(self, bake: Bake) -> Bake:
         """The same bake, with its directory if this host has one."""
-        return next((own for own in self._bakes.values() if own.id == bake.id), bake)
+        for place, own in self._bakes.items():
+            if own.id == bake.id:
+                self._limit.note_use(place)
+                return own
+        return bake
 
     def generations(self) -> list[str]:
         key = self._key(self._artifacts) if self._artifacts else None
@@ -117,7 +129,9 @@ class Bakes:
                 await self._store.Save(request, timeout=TRANSFER_SECONDS)
 
     async def settled(self, generation: str) -> None:
-        if unfinished := [task for place, task in self._baking.items() if place.parent.name == generation]:
+        if unfinished := [
+            task for place, (task, _) in self._baking.items() if place.parent.name == generation
+        ]:
             await asyncio.wait(unfinished)
 
     def drop(self, generation: str) -> None:
@@ -125,11 +139,26 @@ class Bakes:
 
     async def drop_superseded(self, in_use: Callable[[], set[str]]) -> None:
         """Removes bakes for an earlier VMM, kernel or agent, once no sandbox here runs on them."""
-        key = self._key(await self.boot_artifacts())
+        artifacts = await self.boot_artifacts()
         for place, bake in list(self._bakes.items()):
-            if place.name != key and bake.id not in in_use():
+            if place.name != self._key(artifacts, bake.size) and bake.id not in in_use():
                 self._bakes.pop(place, None)
                 await in_thread(remove_tree, place)
+
+    async def drop_surplus(self, in_use: set[str]) -> None:
+        """Removes official bakes in the sizes used longest ago. Snapshots have stored theirs."""
+        idle = [
+            place
+            for place, bake in self._bakes.items()
+            if bake.size and bake.directory and bake.id not in in_use
+        ]
+        # All are out of the way before the first wait, in which one could be asked for again.
+        moved = [
+            place.rename(place.with_suffix(f".{self._bakes.pop(place).id}"))
+            for place in self._limit.take_surplus(idle)
+        ]
+        for place in moved:
+            await in_thread(remove_tree, place)
 
     async def boot_artifacts(self) -> BootArtifacts:
         if self._artifacts is None:
@@ -139,8 +168,13 @@ class Bakes:
                 raise Unavailable(f"The host has no guest kernel: {error}", code="no_guest_kernel") from error
         return self._artifacts
 
-    def _key(self, artifacts: BootArtifacts) -> str:
-        made_with = f"{compatibility.exact(self._identity)} {artifacts.digest} {_RECIPE}"
+    def _sizes(self, image: Image) -> dict[Path, Size]:
+        sizes = {place: bake.size for place, bake in self._bakes.items()}
+        sizes |= {place: size for place, (_, size) in self._baking.items()}
+        return {place: size for place, size in sizes.items() if size and place.parent == image.directory}
+
+    def _key(self, artifacts: BootArtifacts, size: Size | None = None) -> str:
+        made_with = f"{compatibility.exact(self._identity)} {artifacts.digest} {_RECIPE}{size or ''}"
         return hashlib.sha256(made_with.encode()).hexdigest()[:16]
 
     async def _make(self, caller: Caller, image: Image, artifacts: BootArtifacts, place: Path) -> None:
@@ -149,7 +183,8 @@ class Bakes:
         if caller.tenant.org_id == owner.org_id:
             owner = caller.tenant
         caller = Caller(tenant=owner, actor=caller.actor, request_id=caller.request_id)
-        shared = Entry("bake", image.generation, place.name) if self._share and not image.private else None
+        sharing = self._share and not image.private and not image.size
+        shared = Entry("bake", image.generation, place.name) if sharing else None
         partial = place.with_suffix(".partial")
         try:
             with needing_space("bake an image"):
@@ -159,7 +194,7 @@ class Bakes:
                     reused = _load(partial).id
                     await self._outbox.post(self._event("bake.reused", caller, image, artifacts, reused))
                 else:
-                    async with self._turns:
+                    async with self._limit.turn if image.size else nullcontext(), self._turns:
                         await self._bake(caller, image, artifacts, partial)
                     if shared:
                         with suppress(ImageBuildError):  # A read-only cache only costs the next home a boot.
@@ -199,6 +234,7 @@ class Bakes:
             generation=image.generation,
             org_id=image.manifest.org_id,
             guest_kernel=artifacts.kernel_version,
+            size=image.size,
         )
         sources = dict(zip(FILES, (boot.memory, boot.state, boot.scratch, artifacts.agent_disk), strict=True))
         if image.private:
@@ -236,6 +272,9 @@ class Bakes:
             details={
                 "vmm_version": self._identity.version,
                 "boot_digest": artifacts.digest,
+                "vcpus": image.manifest.cpu,
+                "memory_mib": image.manifest.memory_mb,
+                "disk_mib": image.manifest.disk_mb,
                 **(details or {}),
             },
         )

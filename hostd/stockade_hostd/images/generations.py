@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stockade_guest.images.manifest import Manifest
@@ -10,6 +10,7 @@ from stockade_guest.images.signing import TRUSTED_KEYS_FILE, UntrustedImage, ver
 from stockade_hostd.host import sparse
 from stockade_hostd.host.layout import Layout, remove_tree
 from stockade_hostd.host.workspaces import holder
+from stockade_hostd.images.sizes import Size
 from stockade_hostd.peers import Snapshotd
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.steps import in_thread, needing_space
@@ -30,6 +31,13 @@ class Image:
     generation: str
     directory: Path
     key: bytes = field(repr=False)
+    # Set if `manifest` has another size than the signed one, whose name `generation` remains.
+    size: Size | None = None
+
+    def sized(self, size: Size | None) -> "Image":
+        if size in (None, Size.of(self.manifest)):
+            return self
+        return replace(self, manifest=self.manifest.model_copy(update=dict(size or {})), size=size)
 
     @property
     def private(self) -> bool:

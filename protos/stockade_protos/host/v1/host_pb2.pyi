@@ -81,24 +81,55 @@ class ImageRef(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Size(_message.Message):
+        """A machine's size."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CPU_FIELD_NUMBER: _builtins.int
+        MEMORY_MB_FIELD_NUMBER: _builtins.int
+        DISK_MB_FIELD_NUMBER: _builtins.int
+        cpu: _builtins.int
+        memory_mb: _builtins.int
+        disk_mb: _builtins.int
+        def __init__(
+            self,
+            *,
+            cpu: _builtins.int = ...,
+            memory_mb: _builtins.int = ...,
+            disk_mb: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu", b"cpu", "disk_mb", b"disk_mb", "memory_mb", b"memory_mb"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MANIFEST_FIELD_NUMBER: _builtins.int
     SIGNATURE_FIELD_NUMBER: _builtins.int
     DATA_KEY_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     manifest: _builtins.bytes
-    """As in stockade_guest.images.manifest. It names the template and fixes CPU, memory and disk."""
+    """As in stockade_guest.images.manifest. It names the template and gives its CPU, memory and disk."""
     signature: _builtins.bytes
     data_key: _builtins.bytes
     """For an org's own image, the key of the generation and of its bakes."""
+    @_builtins.property
+    def size(self) -> Global___ImageRef.Size:
+        """In place of the manifest's, for a create from the image. A snapshot or a fork keeps the size that it has."""
+
     def __init__(
         self,
         *,
         manifest: _builtins.bytes = ...,
         signature: _builtins.bytes = ...,
         data_key: _builtins.bytes = ...,
+        size: Global___ImageRef.Size | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_key", b"data_key", "manifest", b"manifest", "signature", b"signature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_key", b"data_key", "manifest", b"manifest", "signature", b"signature", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
