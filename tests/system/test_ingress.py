@@ -29,6 +29,9 @@ window.report = async (api) => ({
 });
 </script>'''
 
+SCRIPT = b'''fetch("echo", {method: "POST"}).then(r => r.json())
+  .then(s => parent.postMessage(s.headers, "*"))'''
+
 class Web(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -37,7 +40,8 @@ class Web(http.server.BaseHTTPRequestHandler):
             return self.socket()
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = {"path": self.path, "headers": {name.lower(): value for name, value in self.headers.items()}}
-        answer = {"/": PAGE, "/body": body}.get(self.path, json.dumps(seen).encode())
+        pages = {"/": PAGE, "/body": body, "/there": b'<script src="app.js"></script>', "/app.js": SCRIPT}
+        answer = pages.get(self.path, json.dumps(seen).encode())
         self.send_response(302 if self.path == "/away" else 200)
         self.send_header("Content-Type", "text/html")
         self.send_header("Location", "/there")
@@ -170,33 +174,54 @@ def test_a_websocket_carries_text_bytes_and_its_close(served):
             socket_.recv(60)
 
 
-def test_in_a_browser_a_guests_page_has_nothing_of_the_apis_origin_or_another_ports(served, stack):
+@pytest.fixture
+def page():
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=program("chromium", "Install chromium."), args=flags
         )
-        page = browser.new_page()
-        page.goto(f"{stack.url}/healthz")
-        page.evaluate("document.cookie = 'console=1'; localStorage.setItem('key', 'kept')")
-        page.goto(served.ports.url(8000, style="path").url)
-        nothing = {
-            "origin": "null",
-            "cookie": "refused",
-            "storage": "refused",
-            "api": "refused",
-            "own": "none",
-        }
-        assert page.evaluate("api => report(api)", stack.url) == nothing
+        yield browser.new_page()
 
-        url = served.ports.url(8000, style="host").url
-        origin = url.partition("/?")[0]
-        page.goto(url)
-        own = {"origin": origin, "cookie": "guest=1", "storage": None, "api": "refused", "own": "guest=1"}
-        assert page.evaluate("api => report(api)", stack.url) == own
+
+def test_in_a_browser_a_guests_page_has_nothing_of_the_apis_origin_or_another_ports(served, stack, page):
+    page.goto(f"{stack.url}/healthz")
+    page.evaluate("document.cookie = 'console=1'; localStorage.setItem('key', 'kept')")
+    page.goto(served.ports.url(8000, style="path").url)
+    nothing = {
+        "origin": "null",
+        "cookie": "refused",
+        "storage": "refused",
+        "api": "refused",
+        "own": "none",
+    }
+    assert page.evaluate("api => report(api)", stack.url) == nothing
+
+    url = served.ports.url(8000, style="host").url
+    origin = url.partition("/?")[0]
+    page.goto(url)
+    own = {"origin": origin, "cookie": "guest=1", "storage": None, "api": "refused", "own": "guest=1"}
+    assert page.evaluate("api => report(api)", stack.url) == own
     cookie = url.partition("?")[2]
     assert visit(origin + "/", Cookie=cookie).status_code == 200
     assert visit(origin + "/", Cookie=cookie, Origin=origin.replace("8000-", "9000-")).status_code == 403
+
+
+def test_a_preview_works_in_another_sites_frame_and_that_site_cannot_use_its_cookie(served, stack, page):
+    origin, _, token = served.ports.url(8000, style="host").url.partition("/?")
+    page.goto(f"{stack.url}/healthz")
+    frame = """src => new Promise((resolve, reject) => {
+      onmessage = event => resolve(event.data);
+      setTimeout(reject, 60000, "the frame's script did not run");
+      document.body.append(Object.assign(document.createElement("iframe"), {src}));
+    })"""
+    seen = page.evaluate(frame, f"{origin}/away?{token}")
+    assert seen["origin"] == f"http://{seen['host']}" == f"http://{seen['x-forwarded-host']}"
+    borrow = """src => new Promise(resolve => document.body.append(Object.assign(
+      document.createElement("script"), {src, onload: () => resolve("ran"), onerror: () => resolve("refused")}
+    )))"""
+    assert page.evaluate(borrow, f"{origin}/app.js") == "refused"
+    assert page.evaluate(borrow, f"{origin}/app.js?{token}") == "ran"
 
 
 def test_forward_carries_tcp_both_ways_and_says_when_a_port_is_closed(served, stack):

@@ -21,6 +21,7 @@ from stockade_services.errors import PermissionDenied, Unauthenticated
 
 _KEYED_PATH = re.compile(rb"(/v1/sandboxes/([A-Za-z0-9_-]{1,128})/proxy/([0-9]{1,5}))(/.*)?", re.DOTALL)
 _SIGNED_PATH = re.compile(rb"(%s([A-Za-z0-9._-]{1,300}))(/.*)?" % PATH_PREFIX.encode(), re.DOTALL)
+_FRAMES = ("iframe", "frame")
 _LABEL = re.compile(r"([0-9]{1,5})-([a-z0-9]+)")
 
 
@@ -84,10 +85,7 @@ class PortProxy:
         if (proxied.sandbox_id, proxied.port) != (sandbox_id, port):
             raise Unauthenticated("This URL was signed for another sandbox or port.", code="invalid_url")
         if in_url:
-            secure = "; Secure" if scope["scheme"] in ("https", "wss") else ""
-            return replace(
-                proxied, cookie=f"{TOKEN_NAME}={token}; Path=/; HttpOnly; SameSite=Lax{secure}".encode()
-            )
+            return replace(proxied, cookie=_cookie(connection, token))
         _refuse_other_pages(connection)
         return proxied
 
@@ -103,11 +101,23 @@ class PortProxy:
         return await self._authenticator.authorize(principal, principals.Scope.SANDBOXES)
 
 
+def _cookie(connection: HTTPConnection, token: str) -> bytes:
+    # A browser names the destination only to HTTPS and to localhost, where it also takes a Secure cookie.
+    if connection.headers.get("sec-fetch-dest") in _FRAMES:
+        reach = "SameSite=None; Secure; Partitioned"  # It is sent only within the site that has the frame.
+    else:
+        reach = "SameSite=Lax; Secure" if connection.scope["scheme"] in ("https", "wss") else "SameSite=Lax"
+    return f"{TOKEN_NAME}={token}; Path=/; HttpOnly; {reach}".encode()
+
+
 def _refuse_other_pages(connection: HTTPConnection) -> None:
-    """To a browser all sandboxes are one site, so it would lend one's cookie to another's page."""
+    """A browser lends the cookie to other sandboxes, which are one site to it, and to a frame's parent."""
     headers = connection.headers
     foreign = "origin" in headers and headers["origin"].partition("://")[2] != headers["host"]
-    embedded = headers.get("sec-fetch-site") == "same-site" and headers.get("sec-fetch-dest") != "document"
+    site, destination = headers.get("sec-fetch-site"), headers.get("sec-fetch-dest")
+    # A frame's first page may redirect, and that request is still its parent's.
+    navigations = ("document", *_FRAMES) if site == "cross-site" else ("document",)
+    embedded = site in ("same-site", "cross-site") and destination not in navigations
     if foreign or embedded:
         raise PermissionDenied("Another origin's page cannot use this port's cookie.", code="cross_origin")
 

@@ -58,16 +58,21 @@ class ProxyRequest:
         local = b"localhost:%d" % self.port
         scheme = b"https" if scope["scheme"] in ("https", "wss") else b"http"
         own_origin = scheme + b"://" + given.get(b"host", b"") if self.prefix is None else b"null"
-        headers = [(b"host", local)]
+        headers, host = [(b"host", local)], given.get(b"host", local)
         for name, value in _end_to_end(scope["headers"]):
             if name == b"cookie":
                 value = b"" if self.prefix is not None else _without_our_cookie(value)
             elif name == b"origin" and value == own_origin:
-                value = b"http://" + local
+                # A server compares it with the Host, or with the forwarded host and scheme.
+                value, host = b"http://" + local, local
+                # A deployed app must still know of TLS, or it would set no secure cookie.
+                scheme = scheme if self.via == "app" else b"http"
+            elif name == b"origin" and value.lower().partition(b"://")[2] == local:
+                value = b"null"  # A page on the visitor's own machine, which must not pass for the guest's.
             holds_our_key = name in (b"authorization", b"x-api-key") and _is_our_key(value)
             if value and not holds_our_key and not _NOT_FOR_THE_GUEST.fullmatch(name):
                 headers.append((name, value))
-        headers += [(b"x-forwarded-host", given.get(b"host", local)), (b"x-forwarded-proto", scheme)]
+        headers += [(b"x-forwarded-host", host), (b"x-forwarded-proto", scheme)]
         headers += (
             [(b"x-forwarded-for", self.principal.source_ip.encode())] if self.principal.source_ip else []
         )
