@@ -45,6 +45,20 @@ class SandboxInfo(Model):
     reboots: int = 0
 
 
+class Sample(Model):
+    """One reading by the host. Counters run from the sandbox's last start."""
+
+    at: datetime
+    cpu_percent: float | None = None
+    cpu_ms: int
+    memory_bytes: int
+    disk_bytes: int
+    disk_read_bytes: int
+    disk_written_bytes: int
+    network_sent_bytes: int
+    network_received_bytes: int
+
+
 class Snapshot(Model):
     id: str
     name: str | None = None

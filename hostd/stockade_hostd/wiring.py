@@ -90,7 +90,7 @@ class Components:
             settings.shutdown_stall_seconds, registry, admission, controls, stopper, tasks
         )
         self.access = Access(registry, controls, outbox)
-        self.metrics = Metrics(registry, net, outbox)
+        self.metrics = Metrics(registry, net, outbox, settings.sample_seconds)
         self.reaper = Reaper(settings.hibernation_grace_seconds, registry, controls, stopper, tasks)
         self.recovery = Recovery(
             host_id, driver, database, registry, workspaces, volumes, stopper, outbox, tasks

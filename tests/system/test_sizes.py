@@ -27,5 +27,8 @@ def test_a_sized_sandbox_has_its_size_in_the_guest_in_its_copies_and_in_the_log(
         snapshot = sized.snapshot()
         held.callback(client.snapshots.delete, snapshot.id)
         check(held.enter_context(client.sandboxes.create(from_snapshot=snapshot.id)))
+        history = sized.metrics()
+        assert history[-1].memory_bytes > 0 and history[-1].cpu_ms >= history[0].cpu_ms > 0
         sized.hibernate()
+        assert sized.metrics() == [] and sized.refresh().status == "hibernated"
         check(sized)

@@ -14,7 +14,7 @@ from stockade.aio.processes import AsyncOutputStream, AsyncProcess
 from stockade.aio.transport import AsyncTransport, segment
 from stockade.commands import Command, CommandOptions, command_body
 from stockade.connection import Connection
-from stockade.models import Ending, ProcessInfo, Result, SandboxInfo, Snapshot
+from stockade.models import Ending, ProcessInfo, Result, Sample, SandboxInfo, Snapshot
 
 
 class SandboxOptions(TypedDict, total=False):
@@ -161,6 +161,11 @@ class AsyncSandbox:
     async def console(self) -> str:
         """What the guest's kernel has printed."""
         return (await self.transport.request("GET", f"{self.path}/logs")).text
+
+    async def metrics(self) -> list[Sample]:
+        """Readings of the last quarter of an hour, oldest first. It wakes nothing."""
+        readings = await self.transport.json("GET", f"{self.path}/metrics")
+        return [Sample.model_validate(one) for one in readings]
 
     async def snapshot(self, name: str | None = None, *, keep_memory: bool = True) -> Snapshot:
         """Save memory and disk together, or the disk alone. The sandbox keeps running."""

@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, Unpack
 from stockade import errors
 from stockade.commands import Command, CommandOptions, command_body
 from stockade.connection import Connection
-from stockade.models import Ending, ProcessInfo, Result, SandboxInfo, Snapshot
+from stockade.models import Ending, ProcessInfo, Result, Sample, SandboxInfo, Snapshot
 from stockade.sync.code import Interpreter
 from stockade.sync.egress import SandboxEgress
 from stockade.sync.files import Files
@@ -160,6 +160,11 @@ class Sandbox:
     def console(self) -> str:
         """What the guest's kernel has printed."""
         return (self.transport.request("GET", f"{self.path}/logs")).text
+
+    def metrics(self) -> list[Sample]:
+        """Readings of the last quarter of an hour, oldest first. It wakes nothing."""
+        readings = self.transport.json("GET", f"{self.path}/metrics")
+        return [Sample.model_validate(one) for one in readings]
 
     def snapshot(self, name: str | None = None, *, keep_memory: bool = True) -> Snapshot:
         """Save memory and disk together, or the disk alone. The sandbox keeps running."""

@@ -12,6 +12,7 @@ from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.tables import now
 from stockade_gateway.e2b import options, views
 from stockade_gateway.e2b.face import Message, new_router
+from stockade_gateway.e2b.metrics import readings
 from stockade_gateway.e2b.options import Kept, NetworkUpdate, NewSandbox, Seconds
 from stockade_gateway.e2b.ports import domain_of
 from stockade_gateway.e2b.sessions import ASLEEP, require_awake
@@ -19,6 +20,7 @@ from stockade_gateway.e2b.snapshot_routes import find_snapshot
 from stockade_gateway.e2b.tokens import Tokens
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.sandboxes import SandboxEgress
+from stockade_gateway.guests.metrics import Metrics
 from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_gateway.ingress.ports import Settings as IngressSettings
 from stockade_gateway.sandboxes.access import Access
@@ -34,7 +36,6 @@ from stockade_protos.host.v1.guest_pb2 import GetUsageRequest
 from stockade_services.errors import InvalidArgument
 
 _STATES = {"running": (Status.RUNNING,), "paused": ASLEEP}
-_METRIC_BUCKET_SECONDS = 5
 
 
 class Connect(Message):
@@ -74,6 +75,7 @@ def routes(
     copies: Copies,
     snapshots: Snapshots,
     access: Access,
+    measured: Metrics,
     policies: Policies,
     egress: SandboxEgress,
     tokens: Tokens,
@@ -220,24 +222,12 @@ def routes(
     async def metrics(
         principal: SandboxUser, sandbox_id: str, start: int | None = None, end: int | None = None
     ) -> list[dict[str, object]]:
-        """One reading, taken now, if now is in the range."""
+        """The recent readings that are in the range."""
         row, moment = await sandboxes.get(principal, sandbox_id), now()
-        too_early = end is not None and end < moment.timestamp() - _METRIC_BUCKET_SECONDS
-        if row.status in ASLEEP or too_early or (start or 0) > moment.timestamp():
+        if row.status in ASLEEP:
             return []
         _, host = await access.reach(principal, sandbox_id)
         usage = await host.guest.GetUsage(GetUsageRequest(caller=principal.caller, sandbox_id=sandbox_id))
-        reading = {
-            "timestamp": moment.isoformat(),
-            "timestampUnix": int(moment.timestamp()),
-            "cpuCount": usage.cpu_count,
-            "cpuUsedPct": usage.cpu_used_percent,
-            "memUsed": usage.memory_used_bytes,
-            "memTotal": usage.memory_total_bytes,
-            "memCache": usage.memory_cache_bytes,
-            "diskUsed": usage.disk_used_bytes,
-            "diskTotal": usage.disk_total_bytes,
-        }
-        return [reading]
+        return list(readings(await measured.history(principal, sandbox_id), usage, moment, start, end))
 
     return router

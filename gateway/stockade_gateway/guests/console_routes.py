@@ -1,15 +1,13 @@
 """What the host sees of a guest: its serial console and its counters."""
 
 import asyncio
-from datetime import UTC, datetime
 from typing import Literal
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
-from pydantic import Field
 
-from stockade_gateway.core.bodies import View
 from stockade_gateway.core.settings import GatewaySettings
+from stockade_gateway.guests.metrics import Metrics, Sample
 from stockade_gateway.http.sse import EVENT_STREAM, Frames, event_stream
 from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_gateway.sandboxes.access import Access
@@ -20,20 +18,6 @@ POLL_SECONDS = 0.5
 _ANCHOR_BYTES = 4096
 
 
-class Counters(View):
-    cpu_ms: int
-    memory_bytes: int = Field(description="Without the clean pages that it shares with other guests.")
-    disk_bytes: int
-    disk_read_bytes: int
-    disk_written_bytes: int
-    network_sent_bytes: int
-    network_received_bytes: int
-
-
-class Sample(Counters):
-    at: datetime
-
-
 def unseen(before: bytes, after: bytes) -> bytes:
     """What is new in a window over the end of a growing log."""
     if after.startswith(before):
@@ -42,7 +26,7 @@ def unseen(before: bytes, after: bytes) -> bytes:
     return after.rpartition(anchor)[2]
 
 
-def routes(access: Access, settings: GatewaySettings) -> APIRouter:
+def routes(access: Access, metrics: Metrics, settings: GatewaySettings) -> APIRouter:
     router = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", tags=["sandboxes"])
 
     @router.get("/logs", response_class=PlainTextResponse, responses=EVENT_STREAM)
@@ -79,13 +63,7 @@ def routes(access: Access, settings: GatewaySettings) -> APIRouter:
 
     @router.get("/metrics")
     async def read_metrics(principal: SandboxUser, sandbox_id: str) -> list[Sample]:
-        """Recent readings by the host, oldest first. They count from its last start."""
-        _, host = await access.reach(principal, sandbox_id)
-        reply = await host.machines.GetMetrics(
-            host_pb2.GetMetricsRequest(caller=principal.caller, sandbox_id=sandbox_id)
-        )
-        return [
-            Sample(**dict(Counters.model_validate(one)), at=one.at.ToDatetime(UTC)) for one in reply.samples
-        ]
+        """Recent readings by the host, oldest first. They count from its last start. It wakes nothing."""
+        return await metrics.history(principal, sandbox_id)
 
     return router

@@ -57,6 +57,7 @@ from stockade_gateway.rpc.ingress import PortServicer
 from stockade_gateway.rpc.interpreter import InterpreterServicer
 from stockade_gateway.rpc.keys import EncryptionServicer
 from stockade_gateway.rpc.limits import RequestBounds
+from stockade_gateway.rpc.metrics import MetricsServicer
 from stockade_gateway.rpc.sandboxes import SandboxServicer
 from stockade_gateway.rpc.templates import TemplateServicer
 from stockade_gateway.rpc.volumes import VolumeServicer
@@ -82,6 +83,7 @@ from stockade_protos.gateway.v1 import (
     guest_pb2_grpc,
     identity_pb2_grpc,
     interpreter_pb2_grpc,
+    metrics_pb2_grpc,
     port_pb2_grpc,
     sandbox_pb2_grpc,
     template_pb2_grpc,
@@ -121,6 +123,7 @@ def app_of(g: Gateway) -> FastAPI:
             g.copies,
             g.snapshots,
             g.access,
+            g.metrics,
             g.policies,
             g.sandbox_egress,
             g.tokens,
@@ -142,7 +145,7 @@ def app_of(g: Gateway) -> FastAPI:
         evidence_poam_routes.routes(g.audit_log),
         guests_command_routes.routes(g.commands, g.settings),
         guests_file_routes.routes(g.files, g.folders, g.settings),
-        guests_console_routes.routes(g.access, g.settings),
+        guests_console_routes.routes(g.access, g.metrics, g.settings),
         ingress_routes.routes(g.ports, g.signed_urls),
         interpreter_routes.routes(g.contexts, g.settings),
         secrets_routes.routes(g.vault),
@@ -194,6 +197,7 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
     )
     guest_pb2_grpc.add_CommandServiceServicer_to_server(CommandServicer(callers, g.commands), server)
     guest_pb2_grpc.add_FileServiceServicer_to_server(FileServicer(callers, g.files), server)
+    metrics_pb2_grpc.add_MetricsServiceServicer_to_server(MetricsServicer(callers, g.metrics), server)
     port_pb2_grpc.add_PortServiceServicer_to_server(
         PortServicer(callers, g.ports, g.signed_urls, url), server
     )

@@ -55,6 +55,7 @@ from stockade_gateway.evidence.reports import EvidenceReports
 from stockade_gateway.guests.commands import Commands
 from stockade_gateway.guests.files import Files
 from stockade_gateway.guests.folders import Folders
+from stockade_gateway.guests.metrics import Metrics
 from stockade_gateway.hosts.administration import HostAdministration
 from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.hosts.replay import HostReplay
@@ -204,6 +205,7 @@ class Gateway:
         self.commands = Commands(access, tasks)
         self.files = Files(access)
         self.folders = Folders(store, self.commands, self.files)
+        self.metrics = Metrics(catalog, hosts)
 
         self.injection = Injection(store, keyring)
 

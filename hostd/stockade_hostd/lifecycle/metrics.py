@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,8 @@ from stockade_services.outbox import Outbox
 
 
 class Metrics:
-    def __init__(self, registry: Registry, net: Netd, outbox: Outbox) -> None:
+    def __init__(self, registry: Registry, net: Netd, outbox: Outbox, sample_seconds: float) -> None:
+        self._apart_ms = sample_seconds * 900
         self._registry = registry
         self._net = net
         self._outbox = outbox
@@ -36,7 +38,7 @@ class Metrics:
                 if counters := traffic.get(sandbox.id):
                     sample.network_sent_bytes = counters.sent_bytes
                     sample.network_received_bytes = counters.received_bytes
-                sandbox.samples.append(sample)
+                keep(sandbox.samples, sample, self._apart_ms)
             await asyncio.sleep(0)
 
     async def sample_all(self) -> None:
@@ -46,6 +48,13 @@ class Metrics:
         sampled = [sandbox for sandbox in self._registry.present() if sandbox.live and sandbox.samples]
         if sampled:
             await self._outbox.post(*(metrics_event(sandbox, sandbox.samples[-1]) for sandbox in sampled))
+
+
+def keep(samples: deque[Sample], sample: Sample, apart_ms: float) -> None:
+    """Each call for metrics takes a sample. Frequent ones replace each other, and leave the history."""
+    if len(samples) > 1 and samples[-1].at.ToMilliseconds() - samples[-2].at.ToMilliseconds() < apart_ms:
+        samples.pop()
+    samples.append(sample)
 
 
 def measure(sandbox: Sandbox) -> Sample | None:

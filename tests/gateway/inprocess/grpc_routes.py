@@ -11,6 +11,7 @@ METHODS = {
     f"DELETE {S}": "DeleteSandbox",
     f"GET {S}/lifecycle": "GetSandbox",
     f"PATCH {S}/lifecycle": "ChangeLifecycle",
+    f"GET {S}/metrics": "GetSandboxMetrics",
     f"POST {S}/pause": "PauseSandbox",
     f"POST {S}/resume": "ResumeSandbox",
     f"POST {S}/wake": "ResumeSandbox",
@@ -156,7 +157,6 @@ HTTP_ONLY = {
         f"GET {DATABASE}/grants",
         f"POST {DATABASE}/restore-test",
         f"GET {S}/logs",
-        f"GET {S}/metrics",
     ),
     "Apps are deployed by the command, and reached by HTTP.": ("/v1/apps",),
     "PandaStack's SDK calls it. ForkSandbox and DeleteSandbox do the same.": (

@@ -12,6 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from stockade_gateway.wiring.faces import app_of, server_of
 from stockade_protos.audit.v1 import evidence_pb2
+from stockade_protos.host.v1.host_pb2 import GetMetricsResponse
 from tests.gateway.inprocess.grpc_routes import HTTP_ONLY, METHODS
 from tests.gateway.inprocess.images import BuildHost, add_finding, built, ended
 from tests.gateway.inprocess.rig import URL, ok, running_rig
@@ -157,6 +158,16 @@ async def test_generations_builds_and_findings(face):
     await face(org, "SetApprovalPolicy", policy={"approval": "manual"})
     assert await face(org, "GetApprovalPolicy") == {"policy": {"approval": "manual"}}
     assert await face.status(await face.rig.new_org(), "GetGeneration", id=first) == "NOT_FOUND"
+
+
+async def test_a_sandbox_is_sized_and_measured(face, monkeypatch):
+    org = await face.rig.new_org()
+    sandbox = (await face(org, "CreateSandbox", options={"cpu": 2, "memory_mb": 1024}))["sandbox"]
+    assert (sandbox["cpu"], sandbox["memory_mb"]) == (2, 1024)
+    reply = GetMetricsResponse(samples=[{"at": {"seconds": 1}}, {"at": {"seconds": 2}, "cpu_ms": 500}])
+    monkeypatch.setattr(face.rig.host, "GetMetrics", lambda *_: reply, raising=False)
+    samples = (await face(org, "GetSandboxMetrics", sandbox_id=sandbox["id"]))["samples"]
+    assert [one.get("cpu_percent") for one in samples] == [None, 25]
 
 
 async def test_an_org_is_changed_and_terminated(face):
