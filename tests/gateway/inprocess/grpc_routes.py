@@ -163,5 +163,6 @@ HTTP_ONLY = {
         f"POST {S}/fork-tree",
         f"POST {S}/promote",
     ),
+    "The SDK copies folders with it. Over gRPC, WriteFile and Run move an archive.": (f"{S}/fs/archive",),
     "A connection wakes a database.": (f"POST {DATABASE}/wake",),
 }
