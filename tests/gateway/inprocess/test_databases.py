@@ -26,12 +26,18 @@ async def cluster(rig, org, path):
     return rig.host.cluster((await database_when(org, path, status="running"))["sandbox_id"])
 
 
-async def test_a_database_starts_with_a_password_and_a_backup_and_restarts_on_its_volume(rig, org, path):
+@pytest.mark.parametrize(
+    "fault",
+    [{"state": DESTROYED, "end_reason": "crashed"}, {"memory_lost": "incompatible_host", "reboots": 1}],
+)
+async def test_a_database_starts_with_a_password_and_a_backup_and_restarts_on_its_volume(
+    rig, org, path, fault
+):
     first = ok(await org.get(path))
     (await cluster(rig, org, path)).commit("kept")
     assert first["password"] and first["failover_available"]
     assert (await cluster(rig, org, path)).verifier.startswith(b"SCRAM-SHA-256")
-    rig.host.update(first["sandbox_id"], state=DESTROYED, end_reason="crashed")
+    rig.host.update(first["sandbox_id"], **fault)
 
     async def origins():
         return [event["details"]["origin"] for event in await rig.events("database.started", org)][1:]
