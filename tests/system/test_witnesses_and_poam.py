@@ -87,4 +87,7 @@ def test_an_admin_edits_the_poam_and_a_deviation_leaves_the_control_failed(stack
 
     stack.wait_for_event("http.request", org.api_key, actor=reader.id)
     rows = {row["id"]: row for row in json.loads(cli("evidence", "access", "--json"))}
-    assert len(rows) == 2 and rows[reader.id]["scopes"] == ["audit"] and rows[reader.id]["last_used_at"]
+    assert rows[reader.id]["scopes"] == ["audit"] and rows[reader.id]["last_used_at"]
+    # The operator's first key ended when the org claimed its own.
+    standing = sorted((row["status"], bool(row["operator_behind"]), row["notes"]) for row in rows.values())
+    assert standing == [("active", False, []), ("active", False, []), ("revoked", True, [])]
