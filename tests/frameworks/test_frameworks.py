@@ -5,8 +5,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import jsonschema
 import pytest
 
+from stockade_gateway.audit.documents import Assessment, Sample, Trace
 from tests.harness.programs import program
 
 ROOT = Path(__file__).parents[2]
@@ -56,3 +58,27 @@ def test_a_program_for_e2bs_javascript_sdk_runs_on_node_22():
     assert run(node, "--version").startswith("v22.")
     output = run(node, "e2b.mjs", cwd=ROOT / "examples/javascript")
     assert output.splitlines() == ["42", "exit code 3", "kept: print(6 * 7)", "running: false"]
+
+
+def test_the_typescript_example_checks_against_the_schema_and_runs(stack, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(installed('node/bin/node')).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("STOCKADE_API_KEY", key := stack.new_org()[0].api_key)
+    monkeypatch.setenv("NPM_CONFIG_UPDATE_NOTIFIER", "false")
+    directory = ROOT / "examples/javascript"
+    for script in ("generate", "check"):
+        run("npm", "run", script, cwd=directory)
+    assert run("node", "traced.ts", cwd=directory).splitlines() == [
+        "42",
+        "receipt: complete",
+        "trace: base, allow-list:example@1, client_kill",
+    ]
+    assert not re.findall(r'"[a-z]+/[\w.+-]+": unknown;', (directory / "schema.d.ts").read_text())
+
+    (sandbox,) = stack.client_for(key).sandboxes.list(status="deleted")
+    window = {"from": "2020-01-01T00:00:00Z", "to": "2100-01-01T00:00:00Z", "count": 1, "seed": "a"}
+    for shape, reply in (
+        (Trace, stack.request("GET", f"/v1/audit/traces/{sandbox.id}", key)),
+        (Sample, stack.request("POST", "/v1/audit/samples", key, json=window)),
+        (Assessment, stack.request("GET", "/v1/evidence/assessment", key)),
+    ):
+        jsonschema.validate(reply.raise_for_status().json(), shape.model_json_schema())

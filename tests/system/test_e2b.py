@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import io
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import e2b
@@ -17,7 +18,7 @@ from stockade_gateway.e2b.sessions import GuestSessions
 from tests.harness.programs import eventually
 
 pytestmark = pytest.mark.usefixtures("sdk_environment")
-UNUSED = GuestSessions(None, None, None, None)
+UNUSED = GuestSessions(None, None, None)
 """Enough to list a router's paths."""
 
 
@@ -65,6 +66,8 @@ def test_commands(box):
         box.commands.run("sleep 600", timeout=1)
     eventually(lambda: not box.commands.list(), "the command to be killed at its timeout")
 
+    assert box.commands.run(f"text={'x' * (1 << 20)}; echo ${{#text}}").stdout == "1048576\n"
+
     cat = box.commands.run("cat", background=True, stdin=True)
     cat.disconnect()
     again = box.commands.connect(cat.pid)
@@ -108,7 +111,8 @@ async def test_the_async_sdk(box):
 
 
 def test_a_signed_url_opens_one_file_one_way_for_a_while(box):
-    assert httpx.post(box.upload_url("signed"), files={"file": ("/elsewhere", b"sent")}).status_code == 200
+    written = httpx.post(box.upload_url("signed"), files={"file": ("/elsewhere", b"sent")})
+    assert written.json() == [{"name": "signed", "path": "/home/user/signed", "type": "file"}]
     url = box.download_url("signed", use_signature_expiration=600)
     assert httpx.get(url).content == b"sent" and not box.files.exists("/elsewhere")
     assert httpx.get(url.replace("path=signed", "path=.bashrc")).status_code == 401
@@ -196,6 +200,20 @@ def test_pause_connect_fork_snapshot_and_kill(stack, create):
     assert Sandbox.delete_snapshot(snapshot.snapshot_id) and not Sandbox.delete_snapshot(snapshot.snapshot_id)
 
 
+@pytest.mark.parametrize("auto_resume", [False, True])
+def test_a_pause_with_a_command_attached_lasts_and_a_deadline_is_told_as_an_end(create, auto_resume):
+    made = create(lifecycle={"on_timeout": "pause", "auto_resume": True} if auto_resume else None)
+    for end in (made.pause, lambda: made.set_timeout(1)):
+        running = made.connect().commands.run("sleep 600", background=True, timeout=0)
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(running.wait)
+            end()
+            assert isinstance(waiting.exception(), e2b.SandboxNotRunningException)
+        assert not made.is_running()
+        if auto_resume or end == made.pause:
+            eventually(lambda: made.get_info().state == "paused", "it to stay paused")
+
+
 def test_ports_need_the_secret_in_the_name_or_the_token_and_can_wake_a_sandbox(stack, create):
     public = create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     public.files.write("page", "served")
@@ -233,7 +251,7 @@ def test_the_internet_is_the_orgs_default_policy_under_its_ceiling(stack, create
     ("options", "named"),
     [
         ({"iam": {"tokens": {"a": {}}}}, "iam"),
-        ({"network": {"denyOut": ["192.0.2.1"]}}, "denyOut"),
+        ({"network": {"denyOut": ["a.test"]}}, "denyOut"),
         ({"network": {"maskRequestHost": "x"}}, "maskRequestHost"),
         ({"inventedLater": 1}, "inventedLater"),
     ],

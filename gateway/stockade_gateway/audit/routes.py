@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import AfterValidator, BaseModel, Field
 
+from stockade_gateway.audit.documents import LogEntry, Sample, Trace
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Principal
@@ -65,7 +67,7 @@ class SignedHead(BaseModel):
 
 
 class Inclusion(BaseModel):
-    entry: dict[str, Any]
+    entry: LogEntry
     proof: str = Field(description="In the format c2sp.org/tlog-proof@v1.")
 
 
@@ -161,13 +163,13 @@ def routes(log: AuditLog) -> APIRouter:
             (await log.entries.GetCheckpoint(pb.GetCheckpointRequest(caller=reader.caller))).head
         )
 
-    @router.get("/events/{event_id}/proof")
-    async def prove_inclusion(reader: Reader, event_id: str) -> Inclusion:
+    @router.get("/events/{event_id}/proof", response_model=Inclusion)
+    async def prove_inclusion(reader: Reader, event_id: str) -> Response:
         """Prove that one event is in the log."""
         reply = await log.entries.ProveInclusion(
             pb.ProveInclusionRequest(caller=reader.caller, event_id=event_id)
         )
-        return Inclusion(entry=json.loads(reply.line), proof=reply.proof)
+        return JSONResponse({"entry": json.loads(reply.line), "proof": reply.proof})
 
     @router.get("/consistency")
     async def prove_consistency(reader: Reader, old_size: Size, new_size: Size) -> Consistency:
@@ -176,13 +178,13 @@ def routes(log: AuditLog) -> APIRouter:
         reply = await log.entries.ProveConsistency(request)
         return Consistency(hashes=[base64.b64encode(digest).decode() for digest in reply.hashes])
 
-    @router.get("/traces/{id}", response_model=dict[str, Any])
+    @router.get("/traces/{id}", response_model=Trace)
     async def trace_execution(reader: Reader, id: str) -> Response:
         """Reconstruct one execution from a sandbox, snapshot, request or event id, with proofs."""
         reply = await log.entries.Trace(pb.TraceRequest(caller=reader.caller, id=id))
         return Response(reply.document, media_type="application/json")
 
-    @router.post("/samples", response_model=dict[str, Any])
+    @router.post("/samples", response_model=Sample)
     async def draw_sample(reader: Reader, body: NewSample) -> Response:
         """Draw executions. The same window, checkpoint and seed give the same sample."""
         request = pb.SampleRequest(

@@ -15,7 +15,10 @@ from stockade_gateway.core.bodies import Body
 from stockade_gateway.http.errors import explain
 from stockade_services.errors import InvalidArgument, StockadeError
 
-_NOT_RUNNING = ("sandbox_not_found", "sandbox_stopped", "sandbox_interrupted", "sandbox_paused")
+_NOT_RUNNING = {
+    f"sandbox_{state}"
+    for state in ("not_found", "ended", "stopped", "interrupted", "paused", "hibernating", "hibernated")
+}
 
 
 class Message(Body):

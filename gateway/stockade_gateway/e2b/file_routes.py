@@ -13,7 +13,6 @@ from stockade_gateway.e2b.sessions import GuestSession, GuestSessions
 from stockade_gateway.guests.files import Files
 from stockade_gateway.http.limits import streams_body
 from stockade_gateway.http.sse import Stream
-from stockade_protos.host.v1 import guest_pb2 as pb
 from stockade_services.errors import InvalidArgument
 
 _METADATA_HEADER = "x-metadata-"
@@ -24,7 +23,7 @@ def routes(sessions: GuestSessions, files: Files) -> APIRouter:
 
     @router.get("/health", status_code=204)
     async def health(session: Annotated[GuestSession, Depends(sessions.by_access_token)]) -> None:
-        await (await session.guest()).ListContexts(pb.ListContextsRequest(**session.target))
+        await session.probe()
 
     @router.get("/files")
     async def download(request: Request, path: str, username: str = "") -> Stream:
@@ -52,7 +51,7 @@ def routes(sessions: GuestSessions, files: Files) -> APIRouter:
                 "name": entry.name,
                 "path": entry.path,
                 "type": "file",
-                "metadata": dict(entry.metadata) or None,
+                **({"metadata": dict(entry.metadata)} if entry.metadata else {}),
             }
 
         encoding = request.headers.get("content-encoding", "identity")

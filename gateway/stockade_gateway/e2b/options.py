@@ -1,21 +1,26 @@
 """E2B's options for a sandbox, and what each becomes here."""
 
 from collections.abc import Mapping
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, Field
 
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import Message, unsupported
-from stockade_gateway.egress.model import PolicyRequest
+from stockade_gateway.egress.model import Policy, PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.sandboxes.requests import MAX_LABELS, MAX_VARIABLES, Name
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX
+from stockade_services.egress_rules import Entry
+from stockade_services.errors import InvalidArgument
 
 SETTINGS_KEY = "e2b"
 EVERYTHING = "0.0.0.0/0"
 TEMPLATE_ALIASES = {"code-interpreter-v1": "code-interpreter"}
+TAGGED = ".tag."
+"""`NAME:TAG` is a template of its own, since a template's new generation retires the one before."""
 FIXED_SIZE = dict.fromkeys(("cpuCount", "memoryMB"), "A sandbox keeps the size that it was created with.")
 
 Seconds = Annotated[int, Field(ge=0)]
@@ -86,10 +91,8 @@ class NewSandbox(Message):
 
 
 def template_name(reference: str) -> str:
-    name = reference.removesuffix(":default")
-    if ":" in name:
-        raise unsupported("template tags", "Name a generation, as NAME@GENERATION.")
-    return TEMPLATE_ALIASES.get(name, name)
+    name, _, tag = reference.removesuffix(":default").partition(":")
+    return name + TAGGED + tag if tag else TEMPLATE_ALIASES.get(name, name)
 
 
 class Kept(BaseModel):
@@ -110,15 +113,35 @@ async def egress_for(
     policies: Policies, principal: Principal, rules: Rules, *, internet: bool
 ) -> str | PolicyRequest:
     """The internet is whatever the org's default policy allows. Its ceiling is checked later."""
-    if any(entry not in (EVERYTHING, "::/0") for entry in rules.deny_out):
-        raise unsupported(
-            f"denyOut other than {EVERYTHING}", "Deny everything, and list what is needed in allowOut."
-        )
+    denied = [_network(entry) for entry in rules.deny_out]
     if not internet or EVERYTHING in rules.deny_out:
         return PolicyRequest.parse(allow=rules.allow_out) if rules.allow_out else "deny-all"
     name = (await policies.settings(principal)).default_policy
     default = await policies.get(principal, name)
-    if not rules.allow_out or default.mode in ("open", "observe"):
+    if any(_may_reach(default, network) for network in denied if isinstance(network, IPv4Network)):
+        raise unsupported(
+            f"denyOut of addresses that the org's default policy, {name}, may reach",
+            f"Deny {EVERYTHING}, and list what is needed in allowOut.",
+        )
+    if not (rules.allow_out or denied) or default.mode in ("open", "observe"):
         return name
+    # A copy, which a later version of the default cannot widen to what was denied.
     allow = [*(entry.destination for entry in default.allow), *rules.allow_out]
+    if not (allow or default.secrets):
+        return "deny-all"
     return PolicyRequest.parse(allow=allow, secrets=default.secrets, limits=default.limits)
+
+
+def _network(entry: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(entry, strict=False)
+    except ValueError:
+        raise InvalidArgument(f"denyOut takes addresses and CIDRs, and {entry!r} is neither.") from None
+
+
+def _may_reach(policy: Policy, network: IPv4Network) -> bool:
+    """A name may come to mean any address."""
+    hosts = [Entry.parse(entry.destination).host for entry in policy.allow]
+    if policy.mode in ("open", "observe") or policy.secrets:
+        return True
+    return any(isinstance(host, str) or host.overlaps(network) for host in hosts)

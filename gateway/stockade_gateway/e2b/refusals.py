@@ -11,13 +11,9 @@ _REFUSED = {
         "E2B's secrets",
         "Use `stockade secret`, and name it in an egress policy.",
     ),
-    ("/templates/tags", "/templates/{template}/tags{rest:path}"): (
-        "template tags",
-        "Each build is a generation, which NAME@GENERATION pins.",
-    ),
-    ("/v2/templates", "/v2/templates/{template}"): (
-        "E2B's descriptions of templates",
-        "Use `stockade template`.",
+    ("/templates/tags", "/templates/{template}/tags/{rest:path}"): (
+        "moving a tag, or its history",
+        "Build the template again as NAME:TAG.",
     ),
     ("/sandboxes/{sandbox_id}/paused-retention",): (
         "paused retention",

@@ -223,10 +223,10 @@ def routes(
         principal: SandboxUser, sandbox_id: str, start: int | None = None, end: int | None = None
     ) -> list[dict[str, object]]:
         """The recent readings that are in the range."""
-        row, moment = await sandboxes.get(principal, sandbox_id), now()
+        row, moment = await access.settled(principal, sandbox_id), now()
         if row.status in ASLEEP:
             return []
-        _, host = await access.reach(principal, sandbox_id)
+        host = await access.host_of(row)
         usage = await host.guest.GetUsage(GetUsageRequest(caller=principal.caller, sandbox_id=sandbox_id))
         return list(readings(await measured.history(principal, sandbox_id), usage, moment, start, end))
 

@@ -15,8 +15,8 @@ from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.dependencies import source_ip
 from stockade_gateway.sandboxes.access import Access
-from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.model import SandboxInfo, Status
+from stockade_protos.host.v1.guest_pb2 import GetUsageRequest
 from stockade_services.errors import Conflict, InvalidArgument
 
 if TYPE_CHECKING:
@@ -42,17 +42,23 @@ class GuestSession:
     async def guest(self) -> "GuestServiceAsyncStub":
         return (await self._access.reach(self.principal, self.sandbox_id))[1].guest
 
+    async def probe(self) -> None:
+        """Fails unless the guest answers. It wakes nothing, even with auto-resume."""
+        row = await self._access.settled(self.principal, self.sandbox_id)
+        if row.status in ASLEEP:
+            raise SandboxAbsent("it is paused")
+        await (await self._access.host_of(row)).guest.GetUsage(GetUsageRequest(**self.target))
+
 
 @dataclass
 class GuestSessions:
     _tokens: Tokens
     _authenticator: Authenticator
-    _catalog: Catalog
     _access: Access
 
     async def enter(self, principal: Principal, sandbox_id: str, user: str = "") -> GuestSession:
         """At E2B a request wakes only a sandbox that asked for that."""
-        row = await self._catalog.get(principal, sandbox_id)
+        row = await self._access.settled(principal, sandbox_id)
         if row.status in ASLEEP and not Kept.of(row).auto_resume:
             raise SandboxAbsent("it is paused, so connect to it first")
         return GuestSession(self._access, principal, sandbox_id, user)

@@ -8,10 +8,11 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 
 from stockade_gateway.e2b import template_steps
-from stockade_gateway.e2b.face import Message, new_router
-from stockade_gateway.e2b.options import template_name
+from stockade_gateway.e2b.face import Message, new_router, unsupported
+from stockade_gateway.e2b.options import TAGGED, template_name
 from stockade_gateway.e2b.snapshot_routes import find_snapshot
 from stockade_gateway.e2b.template_files import TemplateFiles
+from stockade_gateway.e2b.template_listing import tags_of
 from stockade_gateway.e2b.template_steps import Definition
 from stockade_gateway.e2b.tokens import Purpose, Tokens
 from stockade_gateway.http.limits import streams_body
@@ -36,12 +37,12 @@ Short = Annotated[str, Path(max_length=200)]
 
 class NewBuild(Message):
     unsupported: ClassVar[Mapping[str, str]] = {
-        "tags": "Each build is a generation, which NAME@GENERATION pins.",
         "maxCpuCount": "A template fixes the size.",
         "maxMemoryMB": "A template fixes the size.",
     }
 
     name: str
+    tags: list[str] = Field([], max_length=100)
     cpu_count: int = _DEFAULTS.cpu
     memory_mb: int = Field(_DEFAULTS.memory_mb, alias="memoryMB")
     min_free_disk_mb: int = 0
@@ -59,8 +60,12 @@ def routes(
 
     @router.post("/v3/templates", status_code=202)
     async def request_build(principal: SandboxUser, body: NewBuild) -> dict[str, object]:
+        name, _, tag = body.name.partition(":")
+        tags = {tag, *body.tags} - {""} or {"default"}
+        if len(tags) > 1:
+            raise unsupported("several tags on one build", "Build it once for each tag.")
         asked = BuildRequest.parse(
-            name=template_name(body.name),
+            name=template_name(f"{name}:{min(tags)}"),
             cpu=body.cpu_count,
             memory_mb=body.memory_mb,
             size_mb=max(body.min_free_disk_mb * 9 // 8, _DEFAULTS.size_mb),  # The filesystem takes its share.
@@ -69,9 +74,9 @@ def routes(
             "templateID": asked.name,
             "buildID": f"{new_id('bld')}-{asked.cpu}-{asked.memory_mb}-{asked.size_mb}",
             "public": False,
-            "names": [asked.name],
-            "aliases": [asked.name],
-            "tags": [],
+            "names": [name],
+            "aliases": [name],
+            "tags": list(tags),
         }
 
     @router.get("/templates/{template}/files/{files_hash}", status_code=201)
@@ -143,15 +148,18 @@ def routes(
     @router.get("/templates/aliases/{alias}")
     async def find_alias(principal: SandboxUser, alias: str) -> dict[str, object]:
         name = template_name(alias)
-        await registry.generations(principal, name)
+        await (registry.generations(principal, name) if ":" in alias else tags_of(registry, principal, name))
         return {"templateID": name, "public": is_official(name)}
 
     @router.delete("/templates/{reference}", status_code=204)
     async def delete(principal: SandboxUser, reference: str) -> None:
         if snapshot := await find_snapshot(snapshots, principal, reference):
             await snapshots.delete(principal, snapshot.id)
+        elif TAGGED in (name := template_name(reference)) or ":" in reference:
+            await removal.delete(principal, name)
         else:
-            await removal.delete(principal, template_name(reference))
+            for generations in (await tags_of(registry, principal, name)).values():
+                await removal.delete(principal, generations[0].template)
 
     return router
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, Field
 
+from stockade_gateway.audit.documents import Assessment
 from stockade_gateway.audit.routes import Time
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.evidence.reports import EvidenceReports
@@ -41,7 +42,7 @@ def download(archive: bytes, name: str) -> Response:
 def routes(reports: EvidenceReports) -> APIRouter:
     router = APIRouter(prefix="/v1/evidence", tags=["evidence"])
 
-    @router.get("/assessment", response_model=dict[str, Any])
+    @router.get("/assessment", response_model=Assessment)
     async def assess_controls(
         principal: AnyKey,
         start: Start = None,

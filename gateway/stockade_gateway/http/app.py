@@ -21,6 +21,8 @@ from stockade_services.announcement import release
 from stockade_services.errors import StockadeError
 
 _ERROR = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}
+_TEXT = {"type": "string"}
+_EVENT = {"type": "object", "properties": {"event": _TEXT, "data": _TEXT}}
 
 
 def build_app(
@@ -71,7 +73,7 @@ async def _wrong_method(connection: HTTPConnection, error: Exception) -> Respons
 
 
 def _with_our_errors(document: dict[str, Any]) -> dict[str, Any]:
-    """FastAPI documents a 422 of its own shape, which this API never sends."""
+    """FastAPI documents a 422 of its own shape, which this API never sends, and no type for a stream."""
     schemas = document.setdefault("components", {}).setdefault("schemas", {})
     for name in ("HTTPValidationError", "ValidationError"):
         schemas.pop(name, None)
@@ -80,6 +82,9 @@ def _with_our_errors(document: dict[str, Any]) -> dict[str, Any]:
         for operation in operations.values():
             responses = operation["responses"]
             responses.pop("422", None)
+            for response in responses.values():
+                for kind, content in response.get("content", {}).items():
+                    content.setdefault("schema", _EVENT if kind == "text/event-stream" else _TEXT)
             responses.setdefault("4XX", {"description": "The request was refused.", **_ERROR})
             responses.setdefault(
                 "5XX", {"description": "It failed. Retry when `Retry-After` is set.", **_ERROR}

@@ -53,3 +53,15 @@ class Access:
         if row.status in (Status.HIBERNATED, Status.CREATING) or self._locks.is_taken(sandbox_id):
             row = await self._power.wake(principal, sandbox_id)
         return row, await self._hosts.wait_for(row.host_id)
+
+    async def settled(self, principal: Principal, sandbox_id: str) -> SandboxInfo:
+        """As it is once a hibernation or a wake that is under way has ended."""
+        row = await self._catalog.get(principal, sandbox_id)
+        if not self._locks.is_taken(sandbox_id):
+            return row
+        async with self._locks.take(sandbox_id):
+            return await self._catalog.get(principal, sandbox_id)
+
+    async def host_of(self, row: SandboxInfo) -> Host:
+        """For a call that must wake nothing."""
+        return await self._hosts.wait_for(row.host_id)

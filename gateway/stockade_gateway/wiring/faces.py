@@ -25,6 +25,7 @@ from stockade_gateway.e2b import process_routes as e2b_process_routes
 from stockade_gateway.e2b import refusals as e2b_refusals
 from stockade_gateway.e2b import sandbox_routes as e2b_sandbox_routes
 from stockade_gateway.e2b import snapshot_routes as e2b_snapshot_routes
+from stockade_gateway.e2b import template_listing as e2b_template_listing
 from stockade_gateway.e2b import template_routes as e2b_template_routes
 from stockade_gateway.e2b import volume_routes as e2b_volume_routes
 from stockade_gateway.egress import routes as egress_routes
@@ -116,6 +117,7 @@ def app_of(g: Gateway) -> FastAPI:
         ),
         console_audit_pages.routes(g.console_sessions, g.audit_log, g.evidence_reports),
         databases_routes.routes(g.databases, g.grants),
+        e2b_template_listing.routes(g.registry, g.rollout, g.template_removal),
         e2b_refusals.routes(),
         e2b_sandbox_routes.routes(
             g.sandboxes,

@@ -393,7 +393,7 @@ class Gateway:
         self.console_sessions = ConsoleSessions(store, self.authenticator)
 
         self.tokens = Tokens(store, keyring, orgs, self.authenticator)
-        self.guest_sessions = GuestSessions(self.tokens, self.authenticator, catalog, access)
+        self.guest_sessions = GuestSessions(self.tokens, self.authenticator, access)
         self.volume_content = VolumeContent(locks, orgs, sandboxes, self.volumes, self.commands, self.files)
         self.template_files = TemplateFiles(
             store, orgs, self.tokens, deletions, self.image_storage, self.builds, settings.templates

@@ -79,9 +79,15 @@ exempt(
                 for name in ("functions", "schedules", "preview-repos", "repos")
                 for rest in ("", "/{rest:path}")
             ),
-            *("/secrets", "/secrets/{rest:path}", "/templates/tags", "/templates/{template}/tags{rest:path}"),
-            *("/v2/templates", "/v2/templates/{template}", "/sandboxes/{sandbox_id}/paused-retention"),
+            *(
+                "/secrets",
+                "/secrets/{rest:path}",
+                "/templates/tags",
+                "/templates/{template}/tags/{rest:path}",
+            ),
+            "/sandboxes/{sandbox_id}/paused-retention",
         )
+        if (method, path) != ("DELETE", "/templates/tags")
     ),
 )
 
@@ -193,3 +199,9 @@ async def e2b_build(rig, org):
 async def e2b_delete_template(rig, org):
     await built(org)
     return lambda: org.delete("/templates/web")
+
+
+@case("DELETE /templates/tags", "template.deleted", NAMED)
+async def e2b_remove_tag(rig, org):
+    await built(org)
+    return lambda: org.request("DELETE", "/templates/tags", json={"name": "web", "tags": ["default"]})
