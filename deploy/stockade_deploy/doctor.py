@@ -12,7 +12,7 @@ from typing import Literal
 from stockade_deploy import requirements
 from stockade_hostd.host import facts
 from stockade_hostd.settings import HostdSettings
-from stockade_hostd.vmm import kvm
+from stockade_hostd.vmm import emulation, kvm
 from stockade_hostd.vmm.firecracker import release
 from stockade_services.errors import NotSupported
 
@@ -56,7 +56,13 @@ class Doctor:
     def findings(self) -> list[Finding]:
         checks = (
             *(self.kvm, self.firecracker, self.kernel, self.cgroups, self.swap, self.smt, self.page_merging),
-            *(self.processor_flaws, self.jail_permissions, self.disk_encryption, self.disk_space),
+            *(
+                self.nested_virtualization,
+                self.processor_flaws,
+                self.jail_permissions,
+                self.disk_encryption,
+                self.disk_space,
+            ),
         )
         return [check() for check in checks]
 
@@ -64,7 +70,9 @@ class Doctor:
         reason = kvm.objection(self._root)
         if reason is None:
             return Finding("kvm", "ok", "The processor has hardware virtualization, and /dev/kvm opens.")
-        can_emulate = self._settings.allow_emulation and self._settings.driver in ("auto", "qemu-emulated")
+        can_emulate = self._settings.driver in ("auto", "qemu-emulated") and not emulation.objection(
+            self._settings
+        )
         outcome = (
             "Guests are emulated, which is not a security boundary." if can_emulate else "No guest can run."
         )
@@ -112,7 +120,33 @@ class Doctor:
         if unified is None:
             remedy = "Boot with systemd.unified_cgroup_hierarchy=1."
             return Finding("cgroups", "warn", "This is cgroup v1, on which restores are slower.", remedy)
+        if self._moves_between_cgroups_slowly():
+            detail = "cgroup v2 is mounted without favordynmods, so each guest is slow to start."
+            remedy = "Run `mount -o remount,favordynmods /sys/fs/cgroup` at each boot."
+            return Finding("cgroups", "warn", detail, remedy)
         return Finding("cgroups", "ok", "This is cgroup v2, with the cpu, memory and pids controllers.")
+
+    def _moves_between_cgroups_slowly(self) -> bool:
+        """From Linux 6.0 a move waits for every processor, and starting a guest makes one or two."""
+        if (self._read("proc/sys/kernel/osrelease") or "").startswith("5."):
+            return False
+        mounts = (line.split() for line in (self._read("proc/mounts") or "").splitlines())
+        return not any(mount[2] == "cgroup2" and "favordynmods" in mount[3].split(",") for mount in mounts)
+
+    def nested_virtualization(self) -> Finding:
+        for module in ("kvm_intel", "kvm_amd"):
+            loaded = (self._root / "sys/module" / module).is_dir()
+            if loaded and self._read(f"sys/module/{module}/parameters/nested") not in ("N", "0"):
+                return Finding(
+                    "nested",
+                    "warn",
+                    f"{module} may allow nested virtualization. It is hidden from new guests, "
+                    "but a guest that Firecracker saved with it still has it.",
+                    f"Add {module}.nested=0 to the kernel's command line.",
+                )
+        if not (self._root / "sys/module").is_dir():
+            return Finding("nested", "warn", "/sys/module cannot be read.", "Mount sysfs at /sys.")
+        return Finding("nested", "ok", "KVM offers guests no virtualization of their own.")
 
     def swap(self) -> Finding:
         table = self._read("proc/swaps")

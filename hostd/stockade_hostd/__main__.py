@@ -64,7 +64,8 @@ async def teardown(settings: HostdSettings) -> AsyncIterator[None]:
     try:
         if layout.database.exists():
             layout.prepare()
-            async with Components.open(settings, layout, await _driver(settings)) as components:
+            driver = await _driver(settings, starts_guests=False)
+            async with Components.open(settings, layout, driver) as components:
                 counts = await components.shutdown.clear()
                 log.info("no machine is left", **counts)
                 layout.teardown_report.write_text(json.dumps(counts))
@@ -76,9 +77,9 @@ async def teardown(settings: HostdSettings) -> AsyncIterator[None]:
     yield
 
 
-async def _driver(settings: HostdSettings) -> Driver:
+async def _driver(settings: HostdSettings, *, starts_guests: bool = True) -> Driver:
     try:
-        return await choose_driver(settings, settings.home)
+        return await choose_driver(settings, settings.home, starts_guests=starts_guests)
     except StockadeError as error:
         raise ConfigError(error.message) from None
 

@@ -96,6 +96,11 @@ async def test_the_vmm_is_confined(bench, baked):
         assert str(running.machine.pid) in (directory / "cgroup.procs").read_text().split()
 
 
+async def test_the_guest_is_offered_no_virtualization(bench, baked):
+    running = await bench.restore(baked)
+    await running.run("grep -qw sse2 /proc/cpuinfo && ! grep -qwE 'vmx|svm' /proc/cpuinfo")
+
+
 async def test_pause_stops_the_guest_and_new_connections_work_after_it(bench, baked):
     running = await bench.restore(baked)
     machine, scratch = running.machine, running.spec.workspace.directory / "scratch"

@@ -1,9 +1,11 @@
 """Which driver is chosen. The trial boot itself is in the conformance suite."""
 
+import os
+
 import pytest
 
 from stockade_hostd.settings import HostdSettings
-from stockade_hostd.vmm import choice, kvm
+from stockade_hostd.vmm import choice, emulation, kvm
 from stockade_hostd.vmm.firecracker import release
 from stockade_services.config import ConfigError
 from stockade_services.errors import NotSupported
@@ -15,7 +17,18 @@ FIRECRACKER, KVM, EMULATED = "firecracker-microvm", "qemu-kvm-microvm", "qemu-em
 
 @pytest.fixture
 def choose(tmp_path, monkeypatch):
-    async def run(*, hardware=True, boots=(FIRECRACKER, KVM), version="1.15.1", driver="auto", **settings):
+    for name in ("SYSTEMD_EXEC_PID", "KUBERNETES_SERVICE_HOST"):
+        monkeypatch.delenv(name, raising=False)
+
+    async def run(
+        *,
+        hardware=True,
+        boots=(FIRECRACKER, KVM),
+        version="1.15.1",
+        driver="auto",
+        starts_guests=True,
+        **settings,
+    ):
         async def trial_boot(tried, *_):
             if tried.identity.boundary not in boots:
                 raise NotSupported("A trial guest had not booted.")
@@ -24,7 +37,7 @@ def choose(tmp_path, monkeypatch):
         monkeypatch.setattr(kvm, "objection", lambda: None if hardware else "there is none")
         home, programs = Home(tmp_path / "home"), write_programs(tmp_path / "programs", version)
         chosen = HostdSettings.model_construct(home=home, driver=driver, firecracker_dir=programs, **settings)
-        return (await choice.choose_driver(chosen, home)).identity.boundary
+        return (await choice.choose_driver(chosen, home, starts_guests=starts_guests)).identity.boundary
 
     return run
 
@@ -63,6 +76,45 @@ async def test_nothing_weaker_than_what_was_asked_for_is_used(choose, machine, r
 async def test_a_restart_keeps_a_driver_that_has_passed_its_trial(choose):
     assert await choose() == FIRECRACKER
     assert await choose(boots=[]) == FIRECRACKER
+
+
+async def test_a_home_that_has_run_on_kvm_emulates_only_when_told_to(choose):
+    assert await choose() == FIRECRACKER
+    with pytest.raises(ConfigError, match=r"has run on KVM.*qemu-emulated"):
+        await choose(hardware=False)
+    assert await choose(hardware=False, starts_guests=False) == EMULATED
+    assert await choose(hardware=False, driver="qemu-emulated") == EMULATED
+
+
+@pytest.mark.parametrize(
+    ("variables", "pid", "parent", "apart", "manager"),
+    [
+        ({"SYSTEMD_EXEC_PID": "70"}, 70, 1, True, "systemd"),
+        ({"SYSTEMD_EXEC_PID": "60"}, 70, 60, False, "systemd"),
+        ({"KUBERNETES_SERVICE_HOST": "192.0.2.1"}, 1, 0, False, "Kubernetes"),
+        ({"KUBERNETES_SERVICE_HOST": "192.0.2.1"}, 70, 60, True, "Kubernetes"),
+        (
+            {"SYSTEMD_EXEC_PID": "9", "INVOCATION_ID": "a1", "KUBERNETES_SERVICE_HOST": "b"},
+            70,
+            60,
+            False,
+            None,
+        ),
+        ({}, 1, 0, True, None),
+    ],
+    ids=["unit", "up in a unit", "pod", "pod with the node's processes", "CI job", "plain container"],
+)
+def test_a_managed_service_does_not_fall_back(
+    choose, tmp_path, monkeypatch, variables, pid, parent, apart, manager
+):
+    with monkeypatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        patch.setattr(os, "getpid", lambda: pid)
+        patch.setattr(os, "getppid", lambda: parent)
+        patch.setattr(emulation, "_is_apart_from_parent", lambda: apart)
+        reason = emulation.objection(HostdSettings.model_construct(home=Home(tmp_path)))
+    assert f"under {manager} " in reason if manager else reason is None
 
 
 def test_a_kvm_device_without_hardware_behind_it_is_not_trusted(tmp_path):

@@ -84,13 +84,25 @@ def test_on_cgroup_v1_the_jailer_joins_every_controller_and_loosens_none(tmp_pat
 def test_a_boot_names_only_paths_in_the_jail_and_starts_nothing(tmp_path):
     sent = {request.path: request.body for request in requests.boot(spec_in(tmp_path), "quiet", LIMITS)}
     assert list(sent) == [
-        *("/machine-config", "/boot-source", "/drives/rootfs", "/drives/scratch"),
+        *("/machine-config", "/cpu-config", "/boot-source", "/drives/rootfs", "/drives/scratch"),
         *("/network-interfaces/eth0", "/vsock", "/entropy"),
     ]
     assert str(tmp_path) not in json.dumps(sent)
     assert sent["/machine-config"] == {"vcpu_count": 2, "mem_size_mib": 512}
     assert {"reboot=k", "console=ttyS0", "quiet"} < set(sent["/boot-source"]["boot_args"].split())
     assert (sent["/drives/rootfs"]["is_read_only"], sent["/drives/scratch"]["is_read_only"]) == (True, False)
+
+
+def test_a_boot_hides_vmx_and_svm_and_nothing_else(tmp_path):
+    sent = {request.path: request.body for request in requests.boot(spec_in(tmp_path), "", LIMITS)}
+    assert {
+        (leaf["leaf"], change["register"], change["bitmap"])
+        for leaf in sent["/cpu-config"]["cpuid_modifiers"]
+        for change in leaf["modifiers"]
+    } == {
+        ("0x1", "ecx", "0bxxxxxxxxxxxxxxxxxxxxxxxxxx0xxxxx"),
+        ("0x80000001", "ecx", "0bxxxxxxxxxxxxxxxxxxxxxxxxxxxxx0xx"),
+    }
 
 
 def test_a_restore_stays_paused_and_sets_todays_limits(tmp_path):

@@ -11,6 +11,8 @@ from stockade_services.home import Home
 from stockade_services.ids import new_id
 
 _MS_NOSUID, _MNT_DETACH = 2, 2
+# The default size, half of RAM, is less than admission lets one bake have.
+_TMPFS = "mode=700,size=100%"
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -34,7 +36,7 @@ class Layout:
         """Makes what is missing, and drops the captures that an earlier hostd left unfinished."""
         self.run.mkdir(parents=True, exist_ok=True)
         # `noswap` came with Linux 6.4.
-        if not os.path.ismount(self.run) and not (self._mount("mode=700,noswap") or self._mount("mode=700")):
+        if not os.path.ismount(self.run) and not (self._mount(f"{_TMPFS},noswap") or self._mount(_TMPFS)):
             raise OSError(ctypes.get_errno(), f"Cannot mount a tmpfs on {self.run}; hostd must run as root")
         for directory in (self.captures, self.run_captures):
             remove_tree(directory)

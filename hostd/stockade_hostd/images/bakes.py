@@ -37,7 +37,7 @@ from stockade_services.outbox import Outbox
 from stockade_services.tasks import Tasks
 
 # Raise it when a bake is made differently, such as with another kind of scratch disk.
-_RECIPE = 2
+_RECIPE = 3
 FILES = ("memory", "state", "scratch", "agent")
 _INDEX = "bake.json"
 _BAKES_AT_ONCE = 2

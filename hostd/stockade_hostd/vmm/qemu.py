@@ -125,16 +125,18 @@ class QemuMachine:
         self._process.send_kill()
         await self.wait()
 
-    async def load_state(self, descriptor: int) -> None:
-        """QEMU exits if the state does not fit."""
+    async def load_state(self, state: bytes, channel: socket.socket, descriptor: int) -> None:
+        """`descriptor` is QEMU's end of `channel`. QEMU exits if the state does not fit."""
         events = {"capabilities": [{"capability": "events", "state": True}]}
         await asyncio.gather(
             self.monitor.execute("migrate-set-capabilities", events),
             self.monitor.execute("migrate-incoming", {"uri": f"fd:{descriptor}"}),
         )
-        await asyncio.wait(
-            [self._loaded, self._end], timeout=_LOAD_SECONDS, return_when=asyncio.FIRST_COMPLETED
-        )
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            async with asyncio.timeout(_LOAD_SECONDS):
+                await asyncio.get_running_loop().sock_sendall(channel, state)
+                channel.shutdown(socket.SHUT_WR)
+                await asyncio.wait([self._loaded, self._end], return_when=asyncio.FIRST_COMPLETED)
         if not self._loaded.done():
             raise VmmError("QEMU did not load the saved state.")
 
@@ -229,6 +231,16 @@ class QemuDriver:
         return machine
 
     async def restore(self, spec: MachineSpec, source: RestoreSource) -> QemuMachine:
+        # From version 11, QEMU takes state from a descriptor only if that is a socket or a pipe.
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            ours.setblocking(False)
+            return await self._restore(spec, source, ours, theirs)
+
+    async def _restore(
+        self, spec: MachineSpec, source: RestoreSource, ours: socket.socket, theirs: socket.socket
+    ) -> QemuMachine:
+        state = await asyncio.to_thread(source.state.read_bytes)
         with QemuCommand(self._binary, self._kvm) as command:
             # The page server refuses writes by itself.
             memory = (
@@ -236,7 +248,7 @@ class QemuDriver:
             )
             command.add_memory(fd_path(command.give(memory)), spec.memory_mib, shared=False)
             (spec.workspace.run_directory / _MEMORY_DESCRIPTOR).write_text(str(memory))
-            state = command.give(os.open(source.state, os.O_RDONLY))
+            descriptor = command.give(theirs.detach())
             command.add("-incoming", "defer")
             machine = _launch(command, spec)
         async with _killed_on_failure(machine, spec.workspace):
@@ -244,7 +256,7 @@ class QemuDriver:
             if patch := source.patch:
                 # Before the state, whose loading checks the virtio queues in guest memory.
                 await in_thread(pages.copy_in, machine.pid, machine.ram(), patch.pages, patch.path)
-            await machine.load_state(state)
+            await machine.load_state(state, ours, descriptor)
         return machine
 
     async def adopt(self, workspace: Workspace) -> QemuMachine | None:

@@ -14,6 +14,8 @@ TRANSLATION_CACHE_MIB = 128
 # x86-64-v2, which current libraries expect, and nothing that is slower emulated than done without.
 # Without `arat` an idle guest keeps its periodic tick, which costs 4% of a core.
 EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand,+arat"
+# Nested virtualization would open a large part of KVM to the guest.
+KVM_CPU = "host,vmx=off,svm=off"
 # The guest finds the transports from the last to the first.
 _LAST_TRANSPORT = 23
 _SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
@@ -34,7 +36,7 @@ class QemuCommand(ExitStack):
         self.add("-action", "reboot=shutdown,shutdown=pause")
         self.add("-global", "migration.send-configuration=off")
         if kvm:
-            self.add("-accel", "kvm", "-cpu", "host")
+            self.add("-accel", "kvm", "-cpu", KVM_CPU)
         else:
             self.add("-accel", f"tcg,tb-size={TRANSLATION_CACHE_MIB}", "-cpu", EMULATED_CPU)
             self.add("-machine", "pit=off")  # The guest does not use it, and it wakes QEMU 36 times a second.

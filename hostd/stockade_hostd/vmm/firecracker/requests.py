@@ -13,6 +13,8 @@ _KERNEL_ARGUMENTS = (
     "console=ttyS0 8250.nr_uarts=1 reboot=k i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
 )
 _INTERFACE = "eth0"
+# VMX and SVM, as a CPUID leaf and a bit of its ECX. With them, a guest could reach KVM's nested code.
+_NESTED_VIRTUALIZATION = ((0x1, 5), (0x80000001, 2))
 
 
 class Request(NamedTuple):
@@ -29,6 +31,7 @@ RESUME = Request("PATCH", "/vm", {"state": "Resumed"})
 
 def boot(spec: MachineSpec, arguments: str, limits: RateLimits) -> Iterator[Request]:
     yield Request("PUT", "/machine-config", {"vcpu_count": spec.vcpus, "mem_size_mib": spec.memory_mib})
+    yield Request("PUT", "/cpu-config", {"cpuid_modifiers": [_hide(*bit) for bit in _NESTED_VIRTUALIZATION]})
     source = {"kernel_image_path": jail.KERNEL, "initrd_path": jail.INITRAMFS}
     yield Request("PUT", "/boot-source", source | {"boot_args": f"{_KERNEL_ARGUMENTS} {arguments}"})
     for disk in spec.disks:
@@ -71,6 +74,12 @@ def save(memory_path: str) -> Request:
 
 def reopen_disk(name: str) -> Request:
     return Request("PATCH", f"/drives/{name}", {"drive_id": name, "path_on_host": jail.disk(name)})
+
+
+def _hide(leaf: int, bit: int) -> dict[str, Any]:
+    bitmap = f"0b{'x' * (31 - bit)}0{'x' * bit}"
+    modifiers = [{"register": "ecx", "bitmap": bitmap}]
+    return {"leaf": hex(leaf), "subleaf": "0x0", "flags": 0, "modifiers": modifiers}
 
 
 def _drive_limits(name: str, limits: RateLimits) -> dict[str, Any]:
