@@ -12,6 +12,7 @@ _PANELS = {
         "env": ("install:env", "Print the variables that point the SDKs here."),
         "firecracker": ("firecracker:app", "Install the Firecracker release."),
         "doctor": ("install:doctor", "Check this host, with a remedy for each finding."),
+        "selftest": ("selftest:selftest", "Test this host with real guests, and record the result."),
         "bench": ("bench:bench", "Measure what the services add to the bare VMM."),
         "backup": ("backup:app", "Back up, test and restore the databases and keys."),
         "archive": ("archive:app", "Hold an export to the checkpoints in the log's archive."),
