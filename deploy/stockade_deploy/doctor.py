@@ -6,6 +6,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +17,7 @@ from stockade_hostd.vmm import emulation, kvm
 from stockade_hostd.vmm.firecracker import release
 from stockade_services.errors import NotSupported
 
-_VALIDATED_KERNELS = ("5.10", "6.1")
+_VALIDATED_KERNELS: tuple[str, ...] = ("5.10", "6.1")
 _LOW_DISK_BYTES = 5 << 30
 
 
@@ -46,7 +47,8 @@ def _requirements() -> Iterator[Finding]:
 class Doctor:
     """Reads /proc, /sys and /dev under `root`. What it cannot read is a warning, never a pass."""
 
-    def __init__(self, settings: HostdSettings, root: Path = Path("/")) -> None:
+    def __init__(self, settings: HostdSettings, root: Path = Path("/"), today: date | None = None) -> None:
+        self._today = today or datetime.now(UTC).date()
         self._settings = settings
         self._root = root
         # The home may not exist yet, and then it will be on the filesystem of its nearest ancestor.
@@ -93,18 +95,29 @@ class Doctor:
         except NotSupported as refusal:
             detail, _, remedy = refusal.message.rpartition(". ")
             return Finding("firecracker", "fail" if driver == "firecracker" else "warn", f"{detail}.", remedy)
-        return Finding("firecracker", "ok", f"Version {found.version} is at {found.firecracker}.")
+        where = f"Version {found.version} is at {found.firecracker}."
+        if found.support_ends < self._today:
+            detail = f"{where} Its support ended on {found.support_ends}, so its flaws may go unpatched."
+            remedy = (
+                "Run `stockade firecracker install --from ARCHIVE --sha256 SUM` with a supported release."
+            )
+            return Finding("firecracker", "warn", detail, remedy)
+        return Finding("firecracker", "ok", f"{where} It is supported until {found.support_ends}.")
 
     def kernel(self) -> Finding:
         version = self._read("proc/sys/kernel/osrelease") or "unknown"
-        if ".".join(version.split(".")[:2]) in _VALIDATED_KERNELS:
+        kernels = _VALIDATED_KERNELS
+        with contextlib.suppress(NotSupported):
+            if not release.find(self._settings.firecracker_dir).version.startswith("1.15."):
+                kernels = (*kernels, "6.18")
+        if ".".join(version.split(".")[:2]) in kernels:
             return Finding("kernel", "ok", f"Linux {version} is of a series that Firecracker validates.")
-        validated = " and ".join(_VALIDATED_KERNELS)
+        validated = ", ".join(kernels)
         return Finding(
             "kernel",
             "warn",
-            f"Firecracker {release.VERSION} is validated on Linux {validated}, not {version}.",
-            "Use one of those, or run `make test-firecracker` on this host.",
+            f"This Firecracker is validated on Linux {validated}, not {version}.",
+            "Use one of those, or run `stockade selftest` on this host.",
         )
 
     def cgroups(self) -> Finding:

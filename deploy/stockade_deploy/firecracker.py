@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -37,17 +38,26 @@ def install(source: str, directory: Path, progress: Progress, sha256: str | None
 
     An archive must have the official checksum, unless another is given. A failure changes nothing.
     """
+    with staged(source, directory, progress, sha256) as new:
+        _keep_replaced(directory, release.find(new, qualified_in=directory).version)
+        for program in PROGRAMS:
+            (new / program).replace(directory / program)
+    return release.find(directory)
+
+
+@contextmanager
+def staged(source: str, directory: Path, progress: Progress, sha256: str | None) -> Iterator[Path]:
+    """A temporary directory in `directory`, with the two programs."""
     directory.mkdir(parents=True, exist_ok=True, mode=0o755)
-    with tempfile.TemporaryDirectory(prefix=".new-", dir=directory) as name:
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=directory.resolve()) as name:
         staged = Path(name)
         if Path(source).is_dir():
             if sha256:
                 raise DeployError(
                     f"{source} is a directory, and a checksum can only be checked on an archive."
                 )
-            found = release.find(Path(source))
             for program in PROGRAMS:
-                shutil.copyfile(getattr(found, program), staged / program)
+                shutil.copyfile(release.locate(program, Path(source)), staged / program)
         else:
             with tempfile.TemporaryFile(dir=staged) as archive:
                 _fetch(source, archive, progress)
@@ -57,10 +67,7 @@ def install(source: str, directory: Path, progress: Progress, sha256: str | None
             (staged / program).chmod(0o755)
             with (staged / program).open("rb") as file:
                 os.fsync(file.fileno())
-        _keep_replaced(directory, release.find(staged).version)
-        for program in PROGRAMS:
-            (staged / program).replace(directory / program)
-    return release.find(directory)
+        yield staged
 
 
 def install_if_useful(
@@ -116,7 +123,7 @@ def _fetch(source: str, archive: IO[bytes], progress: Progress) -> None:
             while chunk := file.read(1 << 20):
                 keep(chunk)
         return
-    progress(f"Downloading Firecracker {VERSION}")
+    progress("Downloading Firecracker")
     try:
         with httpx.stream(
             "GET", source, follow_redirects=True, timeout=_TIMEOUT, headers=_AS_STORED
@@ -150,12 +157,13 @@ def _unpack(source: str, archive: IO[bytes], directory: Path) -> None:
     try:
         with tarfile.open(fileobj=archive) as members:
             for program in PROGRAMS:
-                member = members.getmember(f"release-{_NAME}/{program}-{_NAME}")
+                name = rf"release-(v[\d.]+-x86_64)/{program}-\1"
+                member = next((each for each in members if re.fullmatch(name, each.name)), None)
+                if member is None:
+                    raise tarfile.TarError(f"it has no {program}")
                 content = members.extractfile(member) if member.isfile() else None
                 if content is None or member.size > LIMIT_BYTES:
                     raise tarfile.TarError(f"{member.name} is not a program")
                 (directory / program).write_bytes(content.read())
-    except (tarfile.TarError, KeyError, EOFError) as error:
-        raise DeployError(
-            f"{source} is not the archive of Firecracker {VERSION} for x86-64: {error}"
-        ) from None
+    except (tarfile.TarError, EOFError) as error:
+        raise DeployError(f"{source} is not the archive of Firecracker for x86-64: {error}") from None

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from datetime import date
 
 import pytest
 
@@ -35,7 +36,7 @@ def examine(tmp_path):
     write_programs(tmp_path / "programs")
     (tmp_path / "home").mkdir(mode=0o711)
 
-    def run(files=(), **settings):
+    def run(files=(), today=date(2026, 9, 9), **settings):
         for name, content in (WELL_KEPT | dict(files)).items():
             if content is not None:
                 (tmp_path / "root" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +49,7 @@ def examine(tmp_path):
             ),
         }
         chosen = HostdSettings.model_construct(home=Home(tmp_path / "home"), **usual | settings)
-        findings = Doctor(chosen, tmp_path / "root").findings()
+        findings = Doctor(chosen, tmp_path / "root", today).findings()
         assert all(bool(finding.remedy) == (finding.status != "ok") for finding in findings)
         return {each.check: each for each in findings if each.status != "ok" and each.check != "disk-space"}
 
@@ -69,6 +70,7 @@ def test_a_well_kept_host_has_no_findings(examine):
         ({"sys/module/kvm_intel/parameters/nested": "Y\n"}, {}, "nested", "warn", "kvm_intel"),
         ({"sys/module/kvm_amd/parameters/nested": "1\n"}, {}, "nested", "warn", "kvm_amd"),
         ({"proc/mounts": "cgroup2 /sys/fs/cgroup cgroup2 rw 0 0\n"}, {}, "cgroups", "warn", "favordynmods"),
+        ({}, {"today": date(2026, 9, 10)}, "firecracker", "warn", "support ended on 2026-09-09"),
         ({}, {"driver": "qemu-kvm"}, "firecracker", "warn", "pinned"),
         ({"proc/sys/kernel/osrelease": "6.12.1\n"}, {}, "kernel", "warn", "6.12.1"),
         ({"sys/fs/cgroup/cgroup.controllers": "cpuset pids"}, {}, "cgroups", "fail", "cpu, memory"),
@@ -87,6 +89,13 @@ def test_each_fault_is_found_and_no_other(examine, files, settings, check, statu
     (finding,) = examine(files, **settings).values()
     assert (finding.check, finding.status) == (check, status)
     assert named in finding.detail
+
+
+def test_linux_6_18_needs_firecracker_1_16(examine, tmp_path):
+    kernel = {"proc/sys/kernel/osrelease": "6.18.3\n"}
+    assert list(examine(kernel)) == ["kernel"]
+    write_programs(tmp_path / "programs", "1.16.2")
+    assert examine(kernel) == {}
 
 
 def test_a_refused_version_says_why_and_is_fatal_only_when_pinned(examine, tmp_path):

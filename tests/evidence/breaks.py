@@ -84,7 +84,14 @@ FINDING = {"advisory": "DSA-1", "package": "glibc", "due_at": (NOON - DAY / 2).i
 AS_OPERATOR = put("exec", "actor.type", "operator")
 RETIRED = platform("template.retired", "gen1", NOON - DAY)
 
+
+def vmm_supported_until(day):
+    ends = {"1.15.1": day.date().isoformat(), "1.2.0": "2023-07-20"}
+    return both(alter("created", vmm_version="1.15.1"), alter("host", vmm_support_ends=ends))
+
+
 BREAKS = {
+    "VMM past its support": ("isolation", "sbx1", vmm_supported_until(NOON - DAY)),
     "emulated": ("isolation", "sbx1", put("created", "isolation.boundary", "qemu-emulated")),
     "no boundary": ("isolation", "sbx1", put("created", "isolation.boundary", "")),
     "shared network": ("isolation", "sbx1", put("created", "isolation.network", "host")),
@@ -217,6 +224,7 @@ BREAKS = {
 }
 LAWFUL = {
     "as it is": both(),
+    "a VMM's last day of support": vmm_supported_until(NOON),
     "extended in time": both(
         alter("created", expires_at=at(100).isoformat()),
         add(on_sandbox("sandbox.deadline_changed", 90, expires_at=at(900).isoformat())),

@@ -6,7 +6,7 @@ import pytest
 
 from stockade_deploy import firecracker
 from stockade_hostd.vmm import compatibility
-from stockade_hostd.vmm.firecracker import release
+from stockade_hostd.vmm.firecracker import release, support
 from stockade_hostd.vmm.firecracker.driver import FirecrackerDriver
 from stockade_hostd.vmm.firecracker.limits import RateLimits
 from stockade_hostd.vmm.protocol import VmmIdentity
@@ -81,9 +81,8 @@ async def test_a_replaced_firecracker_serves_its_snapshots_while_it_is_accepted(
         saved = replace(driver.identity, version="1.15.1")
         return compatibility.restorer(saved, (driver.identity, *driver.earlier))
 
-    monkeypatch.setattr(release, "KNOWN_GOOD", ("1.15.1", "1.17.0"))
-    for version in release.KNOWN_GOOD:
+    for version in ("1.15.1", "1.17.0"):
         firecracker.install(str(write_programs(tmp_path / version, version)), tmp_path / "installed", print)
     assert (await restorer()).version == "1.15.1"
-    monkeypatch.setattr(release, "KNOWN_GOOD", ("1.17.0",))
+    monkeypatch.delitem(support.SERIES, (1, 15))
     assert await restorer() is None

@@ -133,7 +133,7 @@ def test_a_kvm_device_without_hardware_behind_it_is_not_trusted(tmp_path):
     [
         (("1.16.0",), "lose vsock after a restore"),
         (("1.16.1",), "hang after a pause"),
-        (("1.14.4",), "has not passed"),
+        (("1.14.4",), "too old"),
         (("1.15.1-dev",), "not a release"),
         (("1.15.1", "1.15.0"), "jailer is version 1.15.0"),
         (("",), "does not report"),

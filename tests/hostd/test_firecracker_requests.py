@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import subprocess
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ from stockade_hostd.vmm.process import VmmProcess
 from stockade_hostd.vmm.protocol import Disk, MachineSpec, Network, Workspace
 from stockade_hostd.vmm.qmp import VmmError
 
-RELEASE = Release(Path("/opt/firecracker"), Path("/opt/jailer"), "1.15.1")
+RELEASE = Release(Path("/opt/firecracker"), Path("/opt/jailer"), "1.15.1", date(2026, 9, 9))
 NETWORK = Network(Path("/run/slot7"), "tap0", "06:00:00:00:00:02")
 LIMITS = RateLimits(disk_mib_per_second=3, disk_operations_per_second=4, network_mib_per_second=5)
 

@@ -10,7 +10,7 @@ _PANELS = {
         "status": ("install:status", "Show which services run."),
         "logs": ("install:logs", "Print the services' logs."),
         "env": ("install:env", "Print the variables that point the SDKs here."),
-        "firecracker": ("firecracker:app", "Install the Firecracker release."),
+        "firecracker": ("firecracker:app", "Install or qualify a Firecracker release."),
         "doctor": ("install:doctor", "Check this host, with a remedy for each finding."),
         "selftest": ("selftest:selftest", "Test this host with real guests, and record the result."),
         "bench": ("bench:bench", "Measure what the services add to the bare VMM."),

@@ -44,7 +44,7 @@ _STATES = {
     "template.retired": "retired",
     "template.revoked": "revoked",
 }
-_HOST_FACTS = ("disk_encryption", "clock_synchronized", "boundary")
+_HOST_FACTS = ("disk_encryption", "clock_synchronized", "boundary", "vmm_support_ends")
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 

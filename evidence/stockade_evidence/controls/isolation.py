@@ -1,7 +1,7 @@
 """The control over the boundary around each guest."""
 
 from stockade_evidence.controls.control import Control, Definition
-from stockade_evidence.controls.executions import Execution
+from stockade_evidence.controls.executions import Execution, Run
 from stockade_evidence.controls.record import Record
 
 HARDWARE_BOUNDARIES = ("firecracker-microvm", "qemu-kvm-microvm")
@@ -22,7 +22,11 @@ class Isolation(Control):
         runs = execution.runs(self.window)
         self.population += bool(runs)
         for run in runs:
-            if fault := _fault(run.start.isolation) or self._contradiction(run.start):
+            if (
+                fault := _fault(run.start.isolation)
+                or self._contradiction(run.start)
+                or self._unsupported(run)
+            ):
                 self.exception(run.start, fault)
                 return
 
@@ -31,6 +35,15 @@ class Isolation(Control):
         said = host and host.details.get("boundary")
         if said and said not in HARDWARE_BOUNDARIES:
             return f"ran on a host that had recorded its boundary as {said}"
+        return None
+
+    def _unsupported(self, run: Run) -> str | None:
+        """A guest keeps the VMM that it started on, even if its host then installs another."""
+        version, (_, until) = run.start.details.get("vmm_version"), run.within(self.window)
+        for host in self.history.host(run.start.host, run.start.at, until):
+            ends = host and (host.details.get("vmm_support_ends") or {}).get(version)
+            if ends and ends < until.date().isoformat():
+                return f"ran on version {version} of its VMM, whose support ended on {ends}"
         return None
 
 

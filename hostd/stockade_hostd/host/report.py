@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from datetime import UTC, datetime
 from importlib import metadata
 
 from stockade_hostd.host import facts
@@ -38,11 +39,14 @@ class Host:
         self._identity = identity = driver.identity
         names = (compatibility.family, compatibility.exact)
         self._restores = [name(vmm) for vmm in (identity, *driver.earlier) for name in names]
+        self._support_ends = {version: day.isoformat() for version, day in driver.support_ends.items()}
         self._admission = admission
         self._bakes = bakes
         self._outbox = outbox
         self._encryption = facts.disk_encryption(layout.state, settings.disk_encryption_attestation)
         self.warnings = [EMULATION_WARNING] if identity.boundary == "qemu-emulated" else []
+        if (ends := driver.support_ends.get(identity.version)) and ends < datetime.now(UTC).date():
+            self.warnings.append(f"Support for Firecracker {identity.version} ended on {ends}.")
         if facts.swap() == "unencrypted":
             self.warnings.append("This host has unencrypted swap, which guest memory in transit could reach.")
 
@@ -69,6 +73,7 @@ class Host:
             "version": _version(),
             "boundary": self._identity.boundary,
             "vmm_version": self._identity.version,
+            "vmm_support_ends": self._support_ends,
             "cpu": self._identity.cpu,
             "host_kernel": os.uname().release,
             "cgroup_version": CgroupTree(self._layout.cgroup_parent).version,

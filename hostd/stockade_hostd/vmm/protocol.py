@@ -7,8 +7,9 @@ the VMM process and whatever that needs besides, such as a jail.
 from __future__ import annotations
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -152,6 +153,10 @@ class Driver(Protocol):
     @property
     def earlier(self) -> Sequence[VmmIdentity]:
         """Earlier versions of the VMM that are still here and safe to run, for the state that they saved."""
+
+    @property
+    def support_ends(self) -> Mapping[str, date]:
+        """By version, for those that have one: the last day on which its makers promise to patch it."""
 
     @property
     def accepts_patch(self) -> bool:

@@ -11,6 +11,7 @@ import shutil
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Sequence
+from datetime import date
 from pathlib import Path
 
 from stockade_hostd.host import sparse
@@ -190,6 +191,7 @@ class QemuDriver:
 
     def __init__(self, binary: str, identity: VmmIdentity) -> None:
         self.identity = identity
+        self.support_ends: dict[str, date] = {}  # The host's distribution patches QEMU.
         self._binary = binary
         self._kvm = identity.boundary == "qemu-kvm-microvm"
         self._sealed = SealedMemory()

@@ -39,10 +39,11 @@ class FirecrackerDriver:
         host = (kvm.cpu_identity(), os.uname().release, kvm.cpu_features())
         self.identity = VmmIdentity("firecracker-microvm", programs.version, *host)
         self.earlier = [replace(self.identity, version=version) for version in self._earlier]
+        self.support_ends = {each.version: each.support_ends for each in (*earlier, programs)}
 
     @classmethod
     async def probe(cls, directory: Path | None, limits: RateLimits) -> Self:
-        """Raises NotSupported unless a known-good release is there. Whether KVM works takes a trial boot."""
+        """Raises NotSupported unless an accepted release is there. Whether KVM works takes a trial boot."""
         programs = await asyncio.to_thread(release.find, directory)
         return cls(programs, limits, await asyncio.to_thread(release.earlier, programs))
 

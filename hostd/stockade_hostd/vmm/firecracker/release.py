@@ -1,21 +1,21 @@
-"""Finds `firecracker` and `jailer`, and accepts them only at a version that is known to work."""
+"""Finds `firecracker` and `jailer`, and accepts them only at a version that `support` allows."""
 
 import re
 import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
+from stockade_hostd.vmm.firecracker import support
 from stockade_services.errors import NotSupported
 
 VERSION = "1.15.1"
 """The release that set-up installs."""
 
-KNOWN_GOOD: tuple[str, ...] = (VERSION,)
-"""The releases that are safe to run. One that leaves this list is no longer used for old snapshots either."""
 STATE_FORMATS = {"1.15.1": (9, 0)}
-"""What `firecracker --snapshot-version` says, for each release that has ever been accepted."""
+"""What `firecracker --snapshot-version` says. Any other release restores only its own snapshots."""
 EARLIER = "earlier"
 """Beside the installed pair: a directory for each release that it replaced."""
 DEFAULT_DIRECTORY = Path("/usr/local/lib/stockade/firecracker")
@@ -29,49 +29,52 @@ class Release:
     firecracker: Path
     jailer: Path
     version: str
+    support_ends: date
 
 
-def objection(version: str) -> str | None:
-    """Why that version is refused, or None if it is accepted."""
-    if version in KNOWN_GOOD:
-        return None
-    numbers = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", version)
-    if numbers is None:
-        return "it is not a release"
-    parsed = tuple(map(int, numbers.groups()))
-    if parsed == (1, 16, 0):
-        return "it can lose vsock after a restore, and new vsock connections hang after a pause and resume"
-    if parsed == (1, 16, 1):
-        return "new vsock connections hang after a pause and resume, which cuts the guest's agent off"
-    return "it has not passed Stockade's conformance suite"
+def find(directory: Path | None = None, *, qualified_in: Path | None = None) -> Release:
+    """The pair in `directory`; with none given, the installed pair, or else the pair on PATH.
+
+    `qualified_in` is the directory that has the records of qualifications, if not that one.
+    """
+    firecracker, jailer, version = identify(directory)
+    if ends := support.listed_end(version):
+        return Release(firecracker, jailer, version, ends)
+    record = support.qualification(qualified_in or directory or DEFAULT_DIRECTORY, (firecracker, jailer))
+    if record is None or record.result == "failed":
+        raise NotSupported(
+            f"Firecracker {version} at {firecracker} is newer than any that Stockade lists, "
+            "and has not passed a qualification. Run `stockade firecracker qualify`."
+        )
+    return Release(firecracker, jailer, version, record.support_ends)
 
 
-def find(directory: Path | None = None) -> Release:
-    """The pair in `directory`; with none given, the installed pair, or else the pair on PATH."""
+def identify(directory: Path | None) -> tuple[Path, Path, str]:
+    """The two programs and their version, unless nothing could make that acceptable."""
     if directory is None and (DEFAULT_DIRECTORY / "firecracker").exists():
         directory = DEFAULT_DIRECTORY
-    firecracker, jailer = (_locate(name, directory) for name in PROGRAMS)
+    firecracker, jailer = (locate(name, directory) for name in PROGRAMS)
     version, jailer_version = _version(firecracker), _version(jailer)
-    if reason := objection(version):
+    if reason := support.objection(version):
         raise NotSupported(
             f"Firecracker {version} at {firecracker} is refused: {reason}. "
-            f"Stockade accepts {', '.join(KNOWN_GOOD)}. {_INSTALL}"
+            f"Stockade accepts {support.ACCEPTED} and their later patches. {_INSTALL}"
         )
     if jailer_version != version:
         raise NotSupported(f"{jailer} is version {jailer_version}, but Firecracker is {version}. {_INSTALL}")
-    return Release(firecracker, jailer, version)
+    return firecracker, jailer, version
 
 
 def earlier(current: Release) -> list[Release]:
     """The replaced releases that are still accepted."""
-    found = []
-    for directory in sorted((current.firecracker.parent / EARLIER).glob("*")):
+    found, installed = [], current.firecracker.parent
+    for directory in sorted((installed / EARLIER).glob("*")):
         with suppress(NotSupported):
-            found.append(find(directory))
+            found.append(find(directory, qualified_in=installed))
     return found
 
 
-def _locate(name: str, directory: Path | None) -> Path:
+def locate(name: str, directory: Path | None) -> Path:
     if directory is None:
         found = shutil.which(name)
         if found is None:
