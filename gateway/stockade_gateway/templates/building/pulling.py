@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from stockade_gateway.templates.building import confined
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.layers import Workspace
 from stockade_gateway.templates.programs import Finished, run_program
@@ -80,15 +81,24 @@ class _Proxy:
         self.refusal = ""
 
     async def confine(self, command: Sequence[str], environment: dict[str, str]) -> Finished:
-        """A namespace, and not only a proxy variable, because skopeo would skip the proxy for loopback."""
-        unshare = [find("unshare"), "--net", *(["--map-root-user"] if os.geteuid() else [])]
+        """A proxy variable is not enough, because skopeo would skip the proxy for loopback."""
+        script = [sys.executable, "-I", "-S", confined.__file__]
+        if confined.has_landlock():
+            start = [*script, "landlock"]
+        else:
+            start = [
+                find("unshare"),
+                "--net",
+                *(["--map-root-user"] if os.geteuid() else []),
+                *script,
+                "namespace",
+            ]
         ours, theirs = socket.socketpair()
         with ours, theirs:
             async with Tasks() as tasks:
                 tasks.spawn(self._serve(ours, tasks), name="pull-proxy")
-                script = [sys.executable, "-I", "-S", str(Path(__file__).with_name("confined.py"))]
-                confined = [*unshare, *script, str(theirs.fileno()), *command]
-                return await run_program(confined, environment, pass_fds=[theirs.fileno()])
+                whole = [*start, str(theirs.fileno()), *command]
+                return await run_program(whole, environment, pass_fds=[theirs.fileno()])
 
     async def _serve(self, channel: socket.socket, tasks: Tasks) -> None:
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
