@@ -42,11 +42,19 @@ def without_firewall(stack, vmm):
             os.kill(netd, signal.SIGCONT)
 
 
-def test_it_passes_records_that_and_leaves_nothing(stack):
+@pytest.fixture
+def host_address(stack):
+    subprocess.run(["ip", "address", "add", "198.18.78.1/32", "dev", "lo"], check=True)
+    yield
+    subprocess.run(["ip", "address", "del", "198.18.78.1/32", "dev", "lo"], check=True)
+
+
+def test_it_passes_records_that_and_leaves_nothing(stack, host_address):
     done = stack.cli("selftest", "--json", timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads(done.stdout)
     assert report["result"] == "passed"
+    assert " 0 other addresses" not in done.stdout
     assert [each["check"] for each in report["checks"]] == [*run.CHECKS, "delete"]
     assert json.loads(max(stack.home.path.glob("selftest/*Z.json")).read_text()) == report
     recorded = stack.wait_for_event("selftest.finished", stack.access.operator_key)["details"]
@@ -55,12 +63,15 @@ def test_it_passes_records_that_and_leaves_nothing(stack):
     assert not [each.name for each in made if each.name.startswith("selftest-")]
 
 
-def test_a_missing_firewall_fails_each_network_check(stack, subject):
+def test_a_missing_firewall_fails_each_network_check(stack, subject, monkeypatch):
+    monkeypatch.setattr(network, "_PROBE", network._PROBE.replace("timeout=10", "timeout=3"))
     assert subject.second.exec("true").exit_code == subject.first.exec("true").exit_code == 0
     with without_firewall(stack, jail.process(subject, subject.first)):
-        for check in (network.denied_egress, network.no_path_to_host, network.no_path_to_guest):
+        for check in (network.denied_egress, network.no_path_to_host):
             with pytest.raises(Failed, match=r"did not refuse.*connected"):
                 check(subject)
+        with pytest.raises(Failed, match="did not refuse"):  # The hub still forwards nothing.
+            network.no_path_to_guest(subject)
 
 
 def test_a_lifted_limit_fails_the_jail_and_the_run(stack, subject, monkeypatch):

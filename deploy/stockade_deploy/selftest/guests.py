@@ -66,10 +66,7 @@ def hibernate(subject: Subject) -> str:
 def volume(subject: Subject) -> str:
     volumes, name, mark = subject.client.volumes, subject.name, secrets.token_hex(8)
     volumes.create(name, size_mb=16)
-    # Last of all, since a volume that is still attached cannot be deleted.
-    later = subject.pop_all()
-    subject.callback(discard, volumes.delete, name)
-    subject.enter_context(later)
+    subject.last.callback(discard, volumes.delete, name)
     volumes.attach(name, subject.first.id, mount_path="/mnt/selftest")
     output(subject.first, f"echo {mark} > /mnt/selftest/mark")
     volumes.detach(name, subject.first.id)

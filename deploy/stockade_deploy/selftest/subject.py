@@ -35,6 +35,8 @@ class Subject(ExitStack):
         self.client = client
         self.boundary = boundary
         self.made: list[Sandbox] = []
+        # Unwound once every sandbox has gone, and with them their hold on a volume.
+        self.last = self.enter_context(ExitStack())
         self.name = f"selftest-{secrets.token_hex(4)}"
 
     @cached_property

@@ -1,5 +1,7 @@
 """The control over the boundary around each guest."""
 
+from datetime import timedelta
+
 from stockade_evidence.controls.control import Control, Definition
 from stockade_evidence.controls.executions import Execution, Run
 from stockade_evidence.controls.record import Record
@@ -42,7 +44,7 @@ class Isolation(Control):
         version, (_, until) = run.start.details.get("vmm_version"), run.within(self.window)
         for host in self.history.host(run.start.host, run.start.at, until):
             ends = host and (host.details.get("vmm_support_ends") or {}).get(version)
-            if ends and ends < until.date().isoformat():
+            if ends and ends < (until - timedelta.resolution).date().isoformat():
                 return f"ran on version {version} of its VMM, whose support ended on {ends}"
         return None
 

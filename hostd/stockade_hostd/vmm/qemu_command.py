@@ -13,7 +13,7 @@ AGENT_PORT_NAME = "org.stockade.agent"
 TRANSLATION_CACHE_MIB = 128
 # x86-64-v2, which current libraries expect, and nothing that is slower emulated than done without.
 # Without `arat` an idle guest keeps its periodic tick, which costs 4% of a core.
-EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand,+arat"
+EMULATED_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+aes,+pclmulqdq,+rdrand,+arat,-svm"
 # Nested virtualization would open a large part of KVM to the guest.
 KVM_CPU = "host,vmx=off,svm=off"
 # The guest finds the transports from the last to the first.
