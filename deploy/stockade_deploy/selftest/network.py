@@ -16,8 +16,8 @@ from stockade_deploy.selftest.subject import Failed, Subject, expect, output
 from stockade_netd.topology import UPLINK
 from stockade_services.guest_network import GATEWAY_ADDRESS, entered
 
-# It is for documentation, so no fixed rule covers it and only the sandbox's policy decides.
-_STAND_IN = "192.0.2.1"
+# These are for documentation, so unless the host has one, only the sandbox's policy decides on it.
+_STAND_INS = [f"192.0.2.{number}" for number in range(254, 0, -1)]
 _LOOPBACK_INDEX = 1
 _GUEST_PORT = 8123
 _RECORD_SECONDS = 60
@@ -36,8 +36,9 @@ print(json.dumps([outcome(*target) for target in json.loads(sys.argv[1])]))
 
 def denied_egress(subject: Subject) -> str:
     sandbox = subject.first
-    with _stand_in(_namespace(subject, sandbox)) as port:
-        _expect_refusal(sandbox, [(_STAND_IN, port)])
+    address = next(each for each in _STAND_INS if each not in _addresses())
+    with _stand_in(_namespace(subject, sandbox), address) as port:
+        _expect_refusal(sandbox, [(address, port)])
     deadline = time.monotonic() + _RECORD_SECONDS
     while not any(
         (event["details"].get("rule"), event["details"].get("port")) == ("deny-all", port)
@@ -78,17 +79,17 @@ def _namespace(subject: Subject, sandbox: Sandbox) -> Path:
 
 
 @contextmanager
-def _stand_in(namespace: Path) -> Iterator[int]:
+def _stand_in(namespace: Path, address: str) -> Iterator[int]:
     """The port of a server just behind the firewall, so that nothing leaves even if that is broken."""
 
     def change(verb: str) -> None:
         with entered(namespace), IPRoute() as routes:
-            routes.addr(verb, index=_LOOPBACK_INDEX, address=_STAND_IN, prefixlen=32)
+            routes.addr(verb, index=_LOOPBACK_INDEX, address=address, prefixlen=32)
 
     change("add")
     try:
         with entered(namespace):
-            server = socket.create_server((_STAND_IN, 0))
+            server = socket.create_server((address, 0))
         with server:
             yield server.getsockname()[1]
     finally:

@@ -34,7 +34,7 @@ def _service_manager() -> str | None:
     Its variables alone say nothing: a CI job or a desktop's terminal inherits them too.
     """
     near = (os.getpid(), os.getppid())
-    if os.environ.get("SYSTEMD_EXEC_PID") in map(str, near):
+    if os.environ.get("SYSTEMD_EXEC_PID") in [str(pid) for pid in near]:
         return "systemd"
     if "KUBERNETES_SERVICE_HOST" in os.environ and (1 in near or _is_apart_from_parent()):
         return "Kubernetes"
