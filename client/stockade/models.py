@@ -174,6 +174,21 @@ class Key(Model):
     api_key: str | None = None
 
 
+class Use(Model):
+    used: int
+    limit: int
+
+
+class Usage(Model):
+    """What an org uses, against its limits."""
+
+    sandboxes: Use
+    vcpus: Use
+    memory_mb: Use
+    disk_mb: Use
+    stored_mb: Use
+
+
 class Org(Model):
     """`api_key` is there only in the reply that made the org."""
 
@@ -183,6 +198,10 @@ class Org(Model):
     created_at: datetime
     max_ttl_seconds: int
     max_sandboxes: int
+    max_vcpus: int | None = None
+    max_memory_mb: int | None = None
+    max_disk_mb: int | None = None
+    max_stored_mb: int | None = None
     allow_persistent: bool
     requests_per_second: float
     region: str

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
 from stockade.aio.transport import AsyncTransport, segment
-from stockade.models import Key, Org
+from stockade.models import Key, Org, Usage
 
 
 class OrgLimits(TypedDict, total=False):
     max_ttl_seconds: int | None
     max_sandboxes: int | None
+    max_vcpus: int | None
+    max_memory_mb: int | None
+    max_disk_mb: int | None
+    max_stored_mb: int | None
     allow_persistent: bool | None
     requests_per_second: float | None
     region: str | None
@@ -60,6 +64,11 @@ class AsyncOrgs:
 
     async def list(self) -> builtins.list[Org]:
         return [Org.model_validate(item) for item in await self._transport.json("GET", "/v1/orgs")]
+
+    async def usage(self, org: str | None = None) -> Usage:
+        """Without `org`, any key of an org reads its own."""
+        path = f"/v1/orgs/{segment(org)}/usage" if org else "/v1/usage"
+        return Usage.model_validate(await self._transport.json("GET", path))
 
     async def update(self, org: str, **limits: Unpack[OrgLimits]) -> Org:
         return Org.model_validate(

@@ -14,6 +14,10 @@ ORG_COLUMNS = (
     "name",
     "max_ttl_seconds",
     "max_sandboxes",
+    "max_vcpus",
+    "max_memory_mb",
+    "max_disk_mb",
+    "max_stored_mb",
     "allow_persistent",
     "requests_per_second",
     "region",
@@ -23,6 +27,10 @@ SHOWN_ONCE = "Store the key now: it is not shown again."
 
 MaxTtl = Annotated[int | None, typer.Option("--max-ttl", help="The longest TTL, in seconds.")]
 MaxSandboxes = Annotated[int | None, typer.Option(help="The most sandboxes alive at once.")]
+MaxVcpus = Annotated[int | None, typer.Option(help="The most vCPUs of its running sandboxes together.")]
+MaxMemory = Annotated[int | None, typer.Option(help="The most memory of its running sandboxes together.")]
+MaxDisk = Annotated[int | None, typer.Option(help="The most that its disks and volumes can hold.")]
+MaxStored = Annotated[int | None, typer.Option(help="The most in snapshots, volumes, images and backups.")]
 AllowPersistent = Annotated[bool | None, typer.Option(help="Whether a sandbox may have no deadline.")]
 Rate = Annotated[float | None, typer.Option(help="The most requests a second, over all gateways.")]
 Region = Annotated[str | None, typer.Option(help="Start its sandboxes only there. Empty for anywhere.")]
@@ -38,6 +46,10 @@ def create_org(
     name: str,
     max_ttl: MaxTtl = None,
     max_sandboxes: MaxSandboxes = None,
+    max_vcpus: MaxVcpus = None,
+    max_memory_mb: MaxMemory = None,
+    max_disk_mb: MaxDisk = None,
+    max_stored_mb: MaxStored = None,
     allow_persistent: AllowPersistent = None,
     rate: Rate = None,
     region: Region = None,
@@ -49,6 +61,10 @@ def create_org(
             name,
             max_ttl_seconds=max_ttl,
             max_sandboxes=max_sandboxes,
+            max_vcpus=max_vcpus,
+            max_memory_mb=max_memory_mb,
+            max_disk_mb=max_disk_mb,
+            max_stored_mb=max_stored_mb,
             allow_persistent=allow_persistent,
             requests_per_second=rate,
             region=region,
@@ -70,6 +86,10 @@ def update_org(
     org: Annotated[str, typer.Argument(help="Its id or slug.")],
     max_ttl: MaxTtl = None,
     max_sandboxes: MaxSandboxes = None,
+    max_vcpus: MaxVcpus = None,
+    max_memory_mb: MaxMemory = None,
+    max_disk_mb: MaxDisk = None,
+    max_stored_mb: MaxStored = None,
     allow_persistent: AllowPersistent = None,
     rate: Rate = None,
     region: Region = None,
@@ -81,11 +101,27 @@ def update_org(
             org,
             max_ttl_seconds=max_ttl,
             max_sandboxes=max_sandboxes,
+            max_vcpus=max_vcpus,
+            max_memory_mb=max_memory_mb,
+            max_disk_mb=max_disk_mb,
+            max_stored_mb=max_stored_mb,
             allow_persistent=allow_persistent,
             requests_per_second=rate,
             region=region,
         )
     print_record(updated, ORG_COLUMNS, as_json)
+
+
+@orgs.command("usage")
+def show_usage(
+    org: Annotated[str | None, typer.Argument(help="As an operator. By default, your key's org.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what an org uses, against its limits."""
+    with Client(operator=org is not None) as client:
+        usage = client.orgs.usage(org)
+    rows = [{"resource": name, **use} for name, use in usage.model_dump().items()]
+    print_table(rows, ("resource", "used", "limit"), as_json)
 
 
 orgs.command("terminate")(storage.terminate_org)

@@ -5,13 +5,17 @@ import builtins
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
-from stockade.models import Key, Org
+from stockade.models import Key, Org, Usage
 from stockade.sync.transport import Transport, segment
 
 
 class OrgLimits(TypedDict, total=False):
     max_ttl_seconds: int | None
     max_sandboxes: int | None
+    max_vcpus: int | None
+    max_memory_mb: int | None
+    max_disk_mb: int | None
+    max_stored_mb: int | None
     allow_persistent: bool | None
     requests_per_second: float | None
     region: str | None
@@ -59,6 +63,11 @@ class Orgs:
 
     def list(self) -> builtins.list[Org]:
         return [Org.model_validate(item) for item in self._transport.json("GET", "/v1/orgs")]
+
+    def usage(self, org: str | None = None) -> Usage:
+        """Without `org`, any key of an org reads its own."""
+        path = f"/v1/orgs/{segment(org)}/usage" if org else "/v1/usage"
+        return Usage.model_validate(self._transport.json("GET", path))
 
     def update(self, org: str, **limits: Unpack[OrgLimits]) -> Org:
         return Org.model_validate(self._transport.json("PATCH", f"/v1/orgs/{segment(org)}", json=limits))

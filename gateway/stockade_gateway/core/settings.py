@@ -50,6 +50,14 @@ class GatewaySettings(ServiceSettings):
     """For a new org."""
     max_sandboxes: int = Field(1000, ge=0)
     """For a new org."""
+    max_vcpus: int = Field(256, ge=0)
+    """For a new org."""
+    max_memory_mb: int = Field(128 << 10, ge=0)
+    """For a new org."""
+    max_disk_mb: int = Field(1 << 20, ge=0)
+    """For a new org."""
+    max_stored_mb: int = Field(256 << 10, ge=0)
+    """For a new org."""
     requests_per_second: float = Field(1000, ge=0.1)
     """For a new org."""
 

@@ -35,6 +35,7 @@ from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.model import Status
 from stockade_gateway.templates.registry import Registry, manifest_of
 from stockade_gateway.volumes.lifecycle import Volumes
+from stockade_gateway.volumes.usage import Room
 from stockade_services.errors import Conflict, Exhausted, InvalidArgument, PermissionDenied
 
 _FAILOVER_WAIT_SECONDS = 270.0
@@ -55,6 +56,7 @@ class Databases:
     _listener: Listener
     _restore_tests: RestoreTests
     _removal: DatabaseRemoval
+    _room: Room
 
     async def create(self, principal: Principal, request: NewDatabase) -> Database:
         """Returns at once, with the status `provisioning`."""
@@ -194,12 +196,14 @@ class Databases:
 
     async def _enrol(self, principal: Principal, row: DatabaseRow) -> Database:
         held = select(func.count()).where(DatabaseRow.org_id == row.org_id, ~DatabaseRow.is_restore_test)
+        free = await self._room.free_disk(row.org_id)
         async with self._store.change(principal, lock=f"databases of {row.org_id}") as change:
             if (await change.scalar(held) or 0) >= self._settings.max_per_org:
                 raise Exhausted(
                     f"An org can have {self._settings.max_per_org} databases. Delete some.",
                     code="database_quota",
                 )
+            await self._room.require(change, free, row.storage_mb)
             change.add(row)
             change.record(
                 DatabaseCreated(

@@ -19,6 +19,7 @@ from stockade_gateway.e2b.events import FilesUploaded
 from stockade_gateway.e2b.tables import GrantRow, UploadRow
 from stockade_gateway.e2b.tokens import Purpose, Tokens, grant
 from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.usage import Usage
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage, blob_ref
@@ -46,6 +47,7 @@ class TemplateFiles:
     _storage: ImageStorage
     _builds: Builds
     _settings: Settings
+    _usage: Usage
 
     @property
     def _limit(self) -> int:
@@ -59,6 +61,7 @@ class TemplateFiles:
         async with self._store.change(principal, lock=f"uploads {row.org_id}") as change:
             if (await change.execute(waiting)).scalar_one() >= _MAX_WAITING:
                 raise Exhausted(f"An org can have {_MAX_WAITING} uploads that wait for a build.")
+            await self._usage.require_storage(change, row.org_id)
             row.stored, row.created_at = False, change.now
             change.add(row)
             await grant(change, _LABEL, row.id)

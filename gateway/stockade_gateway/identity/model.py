@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import JSON, Float, ForeignKey
+from sqlalchemy import JSON, BigInteger, Float, ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
 
@@ -12,6 +12,10 @@ class OrgInfo:
     name: Mapped[str]
     max_ttl_seconds: Mapped[int]
     max_sandboxes: Mapped[int]
+    max_vcpus: Mapped[int] = mapped_column(BigInteger)
+    max_memory_mb: Mapped[int] = mapped_column(BigInteger)
+    max_disk_mb: Mapped[int] = mapped_column(BigInteger)
+    max_stored_mb: Mapped[int] = mapped_column(BigInteger)
     allow_persistent: Mapped[bool]
     region: Mapped[str]
     """Its machines run only on hosts of this region. Empty for any."""

@@ -22,6 +22,7 @@ from stockade_services.errors import AlreadyExists, NotFound
 from stockade_services.ids import new_id
 
 LONGEST_TTL_SECONDS = 366 * 86_400
+Amount = Annotated[int, Field(ge=0, le=1 << 40, strict=True)]
 Region = Annotated[str, Field(pattern=r"^([a-z0-9][a-z0-9-]{0,62})?$")]
 
 
@@ -30,6 +31,10 @@ class OrgLimits(Body):
 
     max_ttl_seconds: Annotated[int, Field(ge=1, le=LONGEST_TTL_SECONDS, strict=True)] | None = None
     max_sandboxes: Annotated[int, Field(ge=0, le=1_000_000, strict=True)] | None = None
+    max_vcpus: Amount | None = Field(None, description="Of all its sandboxes that are on a host.")
+    max_memory_mb: Amount | None = Field(None, description="Of all its sandboxes that are on a host.")
+    max_disk_mb: Amount | None = Field(None, description="The sizes of all its disks and volumes.")
+    max_stored_mb: Amount | None = Field(None, description="Its snapshots, volumes, images and backups.")
     allow_persistent: Annotated[bool, Field(strict=True)] | None = None
     requests_per_second: Annotated[float, Field(ge=0.1, le=1_000_000, strict=True)] | None = None
     region: Region | None = Field(None, description="Its machines start only there. Empty for anywhere.")
@@ -60,17 +65,14 @@ class Orgs:
 
     async def add(self, change: Change, request: NewOrg) -> tuple[OrgInfo, MintedKey]:
         """An org and its first key."""
-        settings = self._settings
+        defaults = self._settings.model_dump(include=set(OrgLimits.model_fields))
+        defaults |= {"allow_persistent": False, "region": ""}
         org = OrgRow(
             id=new_id("org_"),
             slug=_slug(request.name),
             name=request.name,
-            max_ttl_seconds=request.max_ttl_seconds or settings.max_ttl_seconds,
-            max_sandboxes=settings.max_sandboxes if request.max_sandboxes is None else request.max_sandboxes,
-            allow_persistent=bool(request.allow_persistent),
-            requests_per_second=request.requests_per_second or settings.requests_per_second,
-            region=request.region or "",
             created_at=change.now,
+            **defaults | request.model_dump(exclude={"name"}, exclude_none=True),
         )
         if await change.scalar(select(OrgRow.id).where(OrgRow.slug == org.slug)):
             raise AlreadyExists(f"An org is or was called '{org.slug}'. Choose another name.")

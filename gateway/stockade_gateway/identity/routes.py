@@ -73,6 +73,10 @@ class Org(View):
     created_at: datetime
     max_ttl_seconds: int
     max_sandboxes: int
+    max_vcpus: int
+    max_memory_mb: int
+    max_disk_mb: int
+    max_stored_mb: int
     allow_persistent: bool
     requests_per_second: float
     region: str

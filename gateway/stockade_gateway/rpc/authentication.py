@@ -29,6 +29,11 @@ class Callers:
         self._requests.add(principal, 0, {"method": "GRPC"})  # Or a key that only reads would look unused.
         return principal
 
+    async def member(self, context: Context) -> Principal:
+        """Any key of an org."""
+        principal = await self.identify(context)
+        return await self._authenticator.authorize(principal, min(principal.scopes, default=Scope.SANDBOXES))
+
     async def builder(self, context: Context) -> Principal:
         """An operator, who builds the official templates, or a key with the scope `sandboxes`."""
         principal = await self.identify(context)

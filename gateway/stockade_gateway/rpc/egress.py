@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from stockade_gateway.audit.routes import Id, Time
 from stockade_gateway.core.bodies import Body
-from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.principal import Scope
 from stockade_gateway.egress.advice import CheckRequest, EgressAdvice
 from stockade_gateway.egress.model import OrgEgress, PolicyRequest
 from stockade_gateway.egress.policies import Policies
@@ -47,7 +47,7 @@ class EgressServicer(EgressServiceServicer):
     async def ListEgressPolicies(
         self, request: pb.ListEgressPoliciesRequest, context: Context
     ) -> pb.ListEgressPoliciesResponse:
-        policies = await self._policies.latest(await self._member(context))
+        policies = await self._policies.latest(await self._callers.member(context))
         return pb.ListEgressPoliciesResponse(
             policies=[from_view(pb.NamedPolicy, policy) for policy in policies]
         )
@@ -67,7 +67,7 @@ class EgressServicer(EgressServiceServicer):
         return from_view(pb.ChangeSandboxEgressResponse, change)
 
     async def CheckEgress(self, request: pb.CheckEgressRequest, context: Context) -> pb.CheckEgressResponse:
-        principal = await self._member(context)
+        principal = await self._callers.member(context)
         asked = CheckRequest.parse(**as_json(request))
         return from_view(pb.CheckEgressResponse, await self._advice.check(principal, asked))
 
@@ -88,7 +88,7 @@ class EgressServicer(EgressServiceServicer):
         self, request: pb.GetEgressSettingsRequest, context: Context
     ) -> pb.GetEgressSettingsResponse:
         return pb.GetEgressSettingsResponse(
-            settings=_settings(await self._policies.settings(await self._member(context)))
+            settings=_settings(await self._policies.settings(await self._callers.member(context)))
         )
 
     async def SetDefaultEgress(
@@ -101,13 +101,13 @@ class EgressServicer(EgressServiceServicer):
     async def GetEgressPolicy(
         self, request: pb.GetEgressPolicyRequest, context: Context
     ) -> pb.GetEgressPolicyResponse:
-        policy = await self._policies.get(await self._member(context), request.name)
+        policy = await self._policies.get(await self._callers.member(context), request.name)
         return pb.GetEgressPolicyResponse(policy=from_view(pb.NamedPolicy, policy))
 
     async def ListEgressPolicyVersions(
         self, request: pb.ListEgressPolicyVersionsRequest, context: Context
     ) -> pb.ListEgressPolicyVersionsResponse:
-        found = await self._policies.versions(await self._member(context), request.name)
+        found = await self._policies.versions(await self._callers.member(context), request.name)
         return pb.ListEgressPolicyVersionsResponse(policies=[from_view(pb.NamedPolicy, one) for one in found])
 
     async def GetSandboxEgress(
@@ -120,7 +120,7 @@ class EgressServicer(EgressServiceServicer):
     async def SuggestEgressPolicy(
         self, request: pb.SuggestEgressPolicyRequest, context: Context
     ) -> pb.SuggestEgressPolicyResponse:
-        principal, asked = await self._member(context), _Observed.parse(**as_json(request))
+        principal, asked = await self._callers.member(context), _Observed.parse(**as_json(request))
         if not asked.sandbox_id and Scope.ADMIN not in principal.scopes:
             await self._authenticator.authorize(principal, Scope.AUDIT)
         found = await self._advice.suggest(
@@ -129,12 +129,8 @@ class EgressServicer(EgressServiceServicer):
         return from_view(pb.SuggestEgressPolicyResponse, found)
 
     async def ListSecrets(self, request: pb.ListSecretsRequest, context: Context) -> pb.ListSecretsResponse:
-        found = await self._vault.all(await self._member(context))
+        found = await self._vault.all(await self._callers.member(context))
         return pb.ListSecretsResponse(secrets=[from_view(pb.Secret, one) for one in found])
-
-    async def _member(self, context: Context) -> Principal:
-        principal = await self._callers.identify(context)
-        return await self._authenticator.authorize(principal, min(principal.scopes, default=Scope.SANDBOXES))
 
 
 def _draft(message: pb.PolicyDraft) -> PolicyRequest:

@@ -6,6 +6,7 @@ from stockade_gateway.core.principal import Scope
 from stockade_gateway.identity.api_keys import ApiKeys
 from stockade_gateway.identity.orgs import NewOrg, OrgLimits, Orgs
 from stockade_gateway.identity.routes import Claim, NewKey
+from stockade_gateway.identity.usage import Usage
 from stockade_gateway.rpc.authentication import Callers
 from stockade_gateway.rpc.messages import as_json, given, message_of
 from stockade_protos.gateway.v1 import identity_pb2 as pb
@@ -18,6 +19,7 @@ class IdentityServicer(IdentityServiceServicer):
     _callers: Callers
     _orgs: Orgs
     _keys: ApiKeys
+    _usage: Usage
 
     async def CreateOrg(self, request: pb.CreateOrgRequest, context: Context) -> pb.CreateOrgResponse:
         operator = await self._callers.require(context, None)
@@ -66,3 +68,13 @@ class IdentityServicer(IdentityServiceServicer):
         operator = await self._callers.require(context, None)
         org = await self._orgs.change(operator, request.org, OrgLimits.parse(**as_json(request.limits)))
         return pb.ChangeOrgResponse(org=message_of(pb.Org, org))
+
+    async def GetUsage(self, request: pb.GetUsageRequest, context: Context) -> pb.GetUsageResponse:
+        return pb.GetUsageResponse(usage=await self._uses((await self._callers.member(context)).org_id))
+
+    async def GetOrgUsage(self, request: pb.GetOrgUsageRequest, context: Context) -> pb.GetOrgUsageResponse:
+        await self._callers.require(context, None)
+        return pb.GetOrgUsageResponse(usage=await self._uses((await self._orgs.get(request.org)).id))
+
+    async def _uses(self, org_id: str) -> dict[str, pb.Use]:
+        return {str(name): message_of(pb.Use, use) for name, use in (await self._usage.of(org_id)).items()}

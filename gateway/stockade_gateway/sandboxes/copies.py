@@ -65,7 +65,8 @@ class Copies:
     ) -> SnapshotInfo:
         """The sandbox keeps running."""
         refuse_break_glass(principal)
-        return await self._locks.carry_out(self._snapshot(principal, sandbox_id, name, keep_memory))
+        async with self._removal.racing(principal, sandbox_id):
+            return await self._locks.carry_out(self._snapshot(principal, sandbox_id, name, keep_memory))
 
     @outlasts_hibernation
     async def fork(
@@ -73,7 +74,8 @@ class Copies:
     ) -> Sequence[SandboxInfo]:
         """All of the children, or none. `tree` labels them as rivals, of which one can be promoted."""
         refuse_break_glass(principal)
-        return await self._locks.carry_out(self._fork(principal, sandbox_id, request, tree))
+        async with self._removal.racing(principal, sandbox_id):
+            return await self._locks.carry_out(self._fork(principal, sandbox_id, request, tree))
 
     async def promote(
         self, principal: Principal, sandbox_id: str, tree_id: str | None, *, cleanup_siblings: bool

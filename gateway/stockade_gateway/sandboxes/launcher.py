@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
-from sqlalchemy import func, select
-
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
@@ -13,14 +11,16 @@ from stockade_gateway.core.tables import now
 from stockade_gateway.hosts.placement import Need
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.usage import Usage
 from stockade_gateway.sandboxes.catalog import gone
 from stockade_gateway.sandboxes.events import SandboxMoved, SandboxRefused
 from stockade_gateway.sandboxes.hooks import Hooks, Launch
 from stockade_gateway.sandboxes.ledger import Ledger
 from stockade_gateway.sandboxes.lifetime import Lifetime
-from stockade_gateway.sandboxes.model import ALIVE, SandboxInfo, SnapshotInfo, SnapshotStatus, Status
+from stockade_gateway.sandboxes.model import SandboxInfo, SnapshotInfo, SnapshotStatus, Status
 from stockade_gateway.sandboxes.removal import Removal
 from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
+from stockade_gateway.sandboxes.usage import to_create, to_run
 from stockade_protos.host.v1 import host_pb2
 from stockade_services import disk
 from stockade_services.errors import Exhausted, NotFound, PermissionDenied, StockadeError
@@ -93,6 +93,7 @@ class Launcher:
     _ledger: Ledger
     _removal: Removal
     _hooks: Hooks
+    _usage: Usage
 
     @asynccontextmanager
     async def admitting(self, launches: Sequence[Launch]) -> AsyncIterator[None]:
@@ -119,25 +120,21 @@ class Launcher:
     async def enrol(self, launches: Sequence[Launch], rows: Sequence[SandboxRow], host: Host) -> None:
         """The rows come first, so that no machine ever exists without one."""
         org_id = rows[0].org_id
-        alive = select(func.count()).where(SandboxRow.org_id == org_id, SandboxRow.status.in_(ALIVE))
         async with self._store.change(lock=f"sandboxes {org_id}") as change:
-            org = await self._orgs.within(change, org_id)
-            most, count = org.max_sandboxes, await change.scalar(alive) or 0
-            if org.terminated_at:
+            if (await self._orgs.within(change, org_id)).terminated_at:
                 raise PermissionDenied("This org has been terminated.", code="org_terminated")
-            if count + len(rows) > most:
-                raise Exhausted(
-                    f"This org has {count} sandboxes and may have {most}. "
-                    "Delete some, or ask an operator to raise max_sandboxes.",
-                    code="sandbox_quota",
-                    retry_after=1,
-                )
+            await self._usage.require(change, org_id, to_create(rows))
             dedicated = await self._hosts.claim(change, host, org_id)
             if launches[0].origin == "snapshot" and launches[0].from_snapshot:
                 await hand_over(change, launches[0].from_snapshot, host)
             change.add_all(rows)
         for launch in launches:
             launch.spec.dedicated_host = dedicated
+
+    async def readmit(self, change: Change, row: SandboxInfo) -> None:
+        """Before a sandbox that hibernates is given a host."""
+        if row.host_id is None:
+            await self._usage.require(change, row.org_id, to_run([row]))
 
     @asynccontextmanager
     async def starting(self, launches: Sequence[Launch], host: Host) -> AsyncIterator[None]:

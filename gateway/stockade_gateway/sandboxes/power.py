@@ -82,9 +82,10 @@ class Power:
     ) -> SandboxInfo:
         """Its deadline holds meanwhile, unless `stop_clock` or `on_expiry` says otherwise."""
         await self._catalog.get(principal, sandbox_id)
-        return await self._locks.carry_out(
-            self._hibernate(principal, sandbox_id, reason, stop_clock, only_on, keep_memory)
-        )
+        async with self._removal.racing(principal, sandbox_id):
+            return await self._locks.carry_out(
+                self._hibernate(principal, sandbox_id, reason, stop_clock, only_on, keep_memory)
+            )
 
     async def wake(
         self,
@@ -96,7 +97,8 @@ class Power:
     ) -> SandboxInfo:
         """Harmless when it is awake. `ttl_seconds` is the new deadline of one that was not."""
         await self._catalog.get(principal, sandbox_id)
-        return await self._locks.carry_out(self._wake(principal, sandbox_id, ttl_seconds, keep_memory))
+        async with self._removal.racing(principal, sandbox_id):
+            return await self._locks.carry_out(self._wake(principal, sandbox_id, ttl_seconds, keep_memory))
 
     async def expire(self, job: ExpireSandbox) -> float | None:
         """End a hibernated sandbox that is past its deadline. It has no host to do that."""
@@ -243,6 +245,7 @@ class Power:
                 async with self._ledger.editing(sandbox_id) as (change, row):
                     if row.ended:
                         raise gone(row)
+                    await self._launcher.readmit(change, row)
                     launch.spec.dedicated_host = await self._hosts.claim(change, host, row.org_id)
                     await hand_over(change, image.id, host)
                     row.host_id, row.settings = host.id, launch.settings

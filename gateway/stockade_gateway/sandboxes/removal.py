@@ -1,7 +1,8 @@
 """Ends sandboxes, and sees to all that they leave behind."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -36,6 +37,7 @@ from stockade_services.errors import StockadeError
 from stockade_services.logs import get_logger
 
 DESTROY_SECONDS = 120.0
+_RACE_SECONDS = 10.0
 log = get_logger()
 
 
@@ -84,6 +86,18 @@ class Removal:
         return await self._locks.carry_out(
             self._delete_all(principal, sandbox_id, keep_snapshots, forks, reason)
         )
+
+    @asynccontextmanager
+    async def racing(self, principal: Principal, sandbox_id: str) -> AsyncIterator[None]:
+        """Around work that a delete can cut short anywhere: whatever then fails, the cause is its end."""
+        try:
+            yield
+        except Exception:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RACE_SECONDS), self._locks.take(f"end {sandbox_id}"):
+                    pass  # A delete that is under way has not marked the row yet.
+            await self._catalog.get(principal, sandbox_id)
+            raise
 
     async def abandon(self, principal: Principal, sandbox_id: str, host: Host) -> None:
         """Close a sandbox that failed to start. Should its machine turn up, reconciliation destroys it."""

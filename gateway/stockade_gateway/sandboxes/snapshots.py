@@ -12,6 +12,7 @@ from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.deletions.requests import Deletions
 from stockade_gateway.hosts.registry import Host
+from stockade_gateway.identity.usage import Usage
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.catalog import gone, may_see
 from stockade_gateway.sandboxes.hooks import Hooks
@@ -36,6 +37,7 @@ class Snapshots:
     _deletions: Deletions
     _ledger: Ledger
     _hooks: Hooks
+    _usage: Usage
 
     async def row(self, snapshot_id: str) -> SnapshotInfo | None:
         """Whoever owns it. For the gateway's own work only."""
@@ -126,6 +128,7 @@ class Snapshots:
             if sandbox.ended:
                 raise gone(sandbox)
             if kind == SnapshotKind.SNAPSHOT:
+                await self._usage.require_storage(change, sandbox.org_id)
                 held = select(func.count()).where(
                     SnapshotRow.org_id == sandbox.org_id, SnapshotRow.status == SnapshotStatus.READY
                 )

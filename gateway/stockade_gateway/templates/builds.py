@@ -19,6 +19,7 @@ from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.usage import Usage
 from stockade_gateway.templates.building import dockerfile
 from stockade_gateway.templates.building.builder import ImageBuilder, RunningBuild
 from stockade_gateway.templates.building.failure import BuildFailed
@@ -34,6 +35,7 @@ from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import BuildLogRow, BuildRow
 from stockade_guest.images import ImageBuildError
 from stockade_guest.images.recipes import RECIPES
+from stockade_services import disk
 from stockade_services.errors import (
     Conflict,
     Exhausted,
@@ -66,6 +68,7 @@ class Builds:
     _builder: ImageBuilder
     _intake: Intake
     _rollout: Rollout
+    _usage: Usage
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(self._settings.concurrent_builds)
@@ -77,6 +80,7 @@ class Builds:
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """A directory in which to gather uploads before `start`."""
+        disk.require_space()
         with tempfile.TemporaryDirectory(dir=self._staging) as directory:
             yield Path(directory)
 
@@ -196,6 +200,7 @@ class Builds:
         async with self._store.change(principal, lock=registry_lock(row.org_id)) as change:
             if (await change.scalar(unfinished) or 0) >= (limit := self._settings.max_builds_per_org):
                 raise Exhausted(f"An org can have {limit} unfinished builds. Wait for one.", retry_after=30)
+            await self._usage.require_storage(change, row.org_id)
             change.add(row)
             started = BuildStarted(row.id, template=row.name, source=row.source, trigger=row.trigger)
             change.record(started, status="started")

@@ -123,6 +123,8 @@ class Intake:
                 return row
             row = GenerationRow(
                 id=manifest.generation,
+                stored_bytes=manifest.rootfs.size
+                + sum(path.stat().st_size for path in image.inputs.values()),
                 org_id=manifest.org_id,
                 template=manifest.template,
                 manifest=manifest.encode(),

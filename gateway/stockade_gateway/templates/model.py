@@ -33,6 +33,7 @@ class GenerationInfo:
     signature: Mapped[bytes]
     build_record: Mapped[dict[str, Any]] = mapped_column(JSON)
     inventory: Mapped[dict[str, Any]] = mapped_column(JSON, deferred=True)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger, default=0)
     built_at: Mapped[datetime]
     created_at: Mapped[datetime]
 

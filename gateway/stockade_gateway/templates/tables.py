@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, Index
+from sqlalchemy import JSON, BigInteger, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from stockade_gateway.core.tables import Base
@@ -42,5 +42,6 @@ class CachedStepRow(Base):
     org_id: Mapped[str]
     template: Mapped[str]
     key: Mapped[str] = mapped_column(index=True)
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)
     created_at: Mapped[datetime]
     used_at: Mapped[datetime]

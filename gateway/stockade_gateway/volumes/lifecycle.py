@@ -23,6 +23,7 @@ from stockade_gateway.volumes.model import State, VolumeInfo
 from stockade_gateway.volumes.requests import ID_PREFIX, Mount, NewVolume, Settings
 from stockade_gateway.volumes.states import hosts_given
 from stockade_gateway.volumes.tables import VolumeRow
+from stockade_gateway.volumes.usage import Room
 from stockade_protos.host.v1 import host_pb2
 from stockade_protos.snapshot.v1.store_pb2 import KIND_VOLUME
 from stockade_services.errors import (
@@ -50,6 +51,7 @@ class Volumes:
     _access: Access
     _catalog: VolumeCatalog
     _attachments: Attachments
+    _room: Room
 
     def check_size(self, size_mb: int) -> None:
         if size_mb > (most := self._settings.max_size_mb):
@@ -58,7 +60,7 @@ class Volumes:
     async def create(self, principal: Principal, request: NewVolume) -> VolumeInfo:
         self.check_size(request.size_mb)
         volume = _new_volume(principal.org_id, new_id(ID_PREFIX), request.name, request.size_mb)
-        most = self._settings.max_per_org
+        most, free = self._settings.max_per_org, await self._room.free_disk(principal.org_id)
         taken = select(VolumeRow.name).filter_by(org_id=principal.org_id, owner_id=None)
         async with self._store.change(principal, lock=f"volumes of {principal.org_id}") as change:
             names = list(await change.scalars(taken))
@@ -66,6 +68,7 @@ class Volumes:
                 raise AlreadyExists(f"A volume is called {request.name} already. Choose another name.")
             if len(names) >= most:
                 raise Exhausted(f"An org can have {most} volumes. Delete some.", code="volume_quota")
+            await self._room.require(change, free, volume.size_mb)
             change.add(volume)
             change.record(VolumeCreated(volume.id, name=volume.name, size_mb=volume.size_mb))
         return volume

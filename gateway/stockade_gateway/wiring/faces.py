@@ -40,6 +40,7 @@ from stockade_gateway.hosts import routes as hosts_routes
 from stockade_gateway.http import unsupported
 from stockade_gateway.http.app import build_app
 from stockade_gateway.identity import routes as identity_routes
+from stockade_gateway.identity import usage_routes as identity_usage_routes
 from stockade_gateway.identity.dependencies import any_key
 from stockade_gateway.identity.early_refusal import EarlyRefusal
 from stockade_gateway.ingress import routes as ingress_routes
@@ -158,6 +159,7 @@ def app_of(g: Gateway) -> FastAPI:
         volumes_routes.routes(g.volumes),
         sandboxes_routes.routes(g.sandboxes, g.reconciler, g.hooks, NewSandbox),
         identity_routes.routes(g.api_keys, g.orgs, g.operators),
+        identity_usage_routes.routes(g.orgs, g.usage),
         hosts_routes.routes(g.hosts, g.host_admin),
         hosts_health_routes.routes(g.hosts, g.jobs),
         keys_routes.routes(g.rotation),
@@ -221,7 +223,7 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
     )
     volume_pb2_grpc.add_VolumeServiceServicer_to_server(VolumeServicer(callers, g.volumes), server)
     identity_pb2_grpc.add_IdentityServiceServicer_to_server(
-        IdentityServicer(callers, g.orgs, g.api_keys), server
+        IdentityServicer(callers, g.orgs, g.api_keys, g.usage), server
     )
     encryption_pb2_grpc.add_EncryptionServiceServicer_to_server(
         EncryptionServicer(callers, g.rotation), server

@@ -33,6 +33,7 @@ from stockade_gateway.databases.restore_tests import RestoreTests
 from stockade_gateway.databases.server import Servers
 from stockade_gateway.databases.sessions import Sessions
 from stockade_gateway.databases.supervisor import DatabaseSupervisor
+from stockade_gateway.databases.usage import METER as DATABASE_METER
 from stockade_gateway.deletions.completion import Completion
 from stockade_gateway.deletions.receipts import Receipts
 from stockade_gateway.deletions.removers import Removers
@@ -66,6 +67,7 @@ from stockade_gateway.identity.operators import Operators
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.rates import Rates
 from stockade_gateway.identity.replay import IdentityReplay
+from stockade_gateway.identity.usage import Usage
 from stockade_gateway.ingress.forwarding import Forwarding
 from stockade_gateway.ingress.ports import Ports
 from stockade_gateway.ingress.proxy import PortProxy
@@ -94,6 +96,7 @@ from stockade_gateway.sandboxes.reports import Reports
 from stockade_gateway.sandboxes.sizes import SizeHook
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.sandboxes.termination import Termination
+from stockade_gateway.sandboxes.usage import METER as SANDBOX_METER
 from stockade_gateway.secrets.injection import Injection
 from stockade_gateway.secrets.replay import SecretReplay
 from stockade_gateway.secrets.vault import Vault
@@ -112,6 +115,7 @@ from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.storage import ImageStorage
+from stockade_gateway.templates.usage import METER as TEMPLATE_METER
 from stockade_gateway.volumes.attachments import Attachments
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_gateway.volumes.checkpoints import Checkpoints
@@ -120,6 +124,8 @@ from stockade_gateway.volumes.host_copies import HostCopies
 from stockade_gateway.volumes.lifecycle import HOST_COPIES, Volumes
 from stockade_gateway.volumes.replay import VolumeReplay
 from stockade_gateway.volumes.states import VolumeStates
+from stockade_gateway.volumes.usage import METER as VOLUME_METER
+from stockade_gateway.volumes.usage import Room
 from stockade_gateway.wiring.settings import Settings
 from stockade_services.tasks import Tasks
 
@@ -142,6 +148,7 @@ class Gateway:
 
         self.operators = Operators(store, self.relay, catalog)
         self.orgs = orgs = Orgs(store, settings)
+        self.usage = Usage(store, [SANDBOX_METER, VOLUME_METER, TEMPLATE_METER, DATABASE_METER])
         self.rates = Rates(store)
         self.authenticator = Authenticator(store, self.relay, self.rates)
         self.api_keys = ApiKeys(store)
@@ -162,10 +169,12 @@ class Gateway:
 
         self.ledger = Ledger(store, settings, orgs)
         self.sandbox_removal = Removal(store, locks, orgs, hosts, deletions, catalog, self.ledger, hooks)
-        self.snapshots = snapshots = Snapshots(store, locks, keyring, deletions, self.ledger, hooks)
+        self.snapshots = snapshots = Snapshots(
+            store, locks, keyring, deletions, self.ledger, hooks, self.usage
+        )
         self.sandbox_termination = Termination(store, catalog, self.sandbox_removal, snapshots)
         self.history = History(store)
-        self.launcher = Launcher(store, orgs, hosts, self.ledger, self.sandbox_removal, hooks)
+        self.launcher = Launcher(store, orgs, hosts, self.ledger, self.sandbox_removal, hooks, self.usage)
         self.power = Power(
             locks, orgs, hosts, catalog, self.ledger, self.sandbox_removal, self.launcher, snapshots
         )
@@ -209,6 +218,7 @@ class Gateway:
 
         self.injection = Injection(store, keyring)
 
+        self.volume_room = Room(orgs, hosts, self.usage)
         self.volume_catalog = VolumeCatalog(store)
         states = VolumeStates(deletions)
         self.attachments = Attachments(
@@ -224,6 +234,7 @@ class Gateway:
             access,
             self.volume_catalog,
             self.attachments,
+            self.volume_room,
         )
         self.checkpoints = Checkpoints(
             settings.volumes, orgs, hosts, keyring, self.volume_catalog, self.attachments, states
@@ -282,6 +293,7 @@ class Gateway:
             self.image_builder,
             self.intake,
             self.rollout,
+            self.usage,
         )
         self.template_removal = TemplateRemoval(
             store, settings.templates, orgs, hosts, deletions, self.history, registry
@@ -371,6 +383,7 @@ class Gateway:
             self.database_listener,
             self.restore_tests,
             self.database_removal,
+            self.volume_room,
         )
         self.database_relays = Relays(store, tasks, orgs, hosts, catalog, self.database_sessions)
         self.grants = Grants(
@@ -396,7 +409,14 @@ class Gateway:
         self.guest_sessions = GuestSessions(self.tokens, self.authenticator, access)
         self.volume_content = VolumeContent(locks, orgs, sandboxes, self.volumes, self.commands, self.files)
         self.template_files = TemplateFiles(
-            store, orgs, self.tokens, deletions, self.image_storage, self.builds, settings.templates
+            store,
+            orgs,
+            self.tokens,
+            deletions,
+            self.image_storage,
+            self.builds,
+            settings.templates,
+            self.usage,
         )
         self.port_names = PortNames(self.tokens, self.guest_sessions, self.forwarding, settings.ingress)
         self.e2b_hook = E2bHook(store, orgs, catalog, self.volumes)

@@ -138,3 +138,17 @@ def test_a_silent_command_keeps_its_connection_alive_and_a_late_failure_is_no_su
             time.sleep(1.5)
             sandbox.delete()
         assert doomed.result().json()["exit_code"] == -1 and sandbox.id in doomed.result().json()["error"]
+
+
+def test_work_that_races_a_delete_succeeds_or_says_that_the_sandbox_has_ended(stack, sandbox):
+    bodies = {"snapshots": {}, "fork": {"ttl_seconds": 1}, "hibernate": {}, "exec": {"cmd": "sleep 600"}}
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        racing = [
+            pool.submit(stack.request, "POST", f"{sandbox.path}/{verb}", json=body)
+            for verb, body in bodies.items()
+        ]
+        time.sleep(0.1)
+        sandbox.delete()
+    for reply in (one.result() for one in racing):
+        ended = ("sandbox_not_found", "sandbox_ended", "sandbox_interrupted")
+        assert reply.is_success or reply.json()["code"] in ended, reply.text

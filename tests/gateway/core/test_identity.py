@@ -91,3 +91,13 @@ def test_an_orgs_limits_refuse_a_create_and_the_refusal_is_recorded(stack):
         assert sandbox.info.persistent and sandbox.info.expires_at is None
         assert sandbox.set_lifecycle(persistent=False).ttl_seconds == 60
         assert stack.request("POST", f"{sandbox.path}/fork", org.api_key).json()["code"] == "sandbox_quota"
+
+
+def test_the_command_sets_limits_and_shows_use_against_them(stack):
+    org, client = stack.new_org()
+    assert stack.cli("org", "update", org.slug, "--max-disk-mb", 100).returncode == 0
+    client.volumes.create("data", size_mb=64)
+    rows = json.loads(stack.cli("org", "usage", org.slug, "--json").stdout)
+    assert {"resource": "disk_mb", "used": 64, "limit": 100} in rows
+    assert client.orgs.usage().disk_mb.used == 64
+    client.volumes.delete("data")

@@ -109,6 +109,8 @@ METHODS = {
     "POST /v1/orgs": "CreateOrg",
     "GET /v1/orgs": "ListOrgs",
     "GET /v1/orgs/{org}": "GetOrg",
+    "GET /v1/usage": "GetUsage",
+    "GET /v1/orgs/{org}/usage": "GetOrgUsage",
     "PATCH /v1/orgs/{org}": "ChangeOrg",
     "DELETE /v1/orgs/{org}": "TerminateOrg",
     "GET /v1/encryption": "GetEncryption",

@@ -41,6 +41,7 @@ class StepCache:
             org_id=self._org_id,
             template=self._template,
             key=key,
+            stored_bytes=layer.stat().st_size,
             created_at=now(),
             used_at=now(),
         )

@@ -35,6 +35,10 @@ class Org(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     REQUESTS_PER_SECOND_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
+    MAX_VCPUS_FIELD_NUMBER: _builtins.int
+    MAX_MEMORY_MB_FIELD_NUMBER: _builtins.int
+    MAX_DISK_MB_FIELD_NUMBER: _builtins.int
+    MAX_STORED_MB_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     slug: _builtins.str
     name: _builtins.str
@@ -44,6 +48,10 @@ class Org(_message.Message):
     requests_per_second: _builtins.float
     region: _builtins.str
     """Its machines start only on hosts of this region. Empty for any."""
+    max_vcpus: _builtins.int
+    max_memory_mb: _builtins.int
+    max_disk_mb: _builtins.int
+    max_stored_mb: _builtins.int
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -58,10 +66,14 @@ class Org(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         requests_per_second: _builtins.float = ...,
         region: _builtins.str = ...,
+        max_vcpus: _builtins.int = ...,
+        max_memory_mb: _builtins.int = ...,
+        max_disk_mb: _builtins.int = ...,
+        max_stored_mb: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_persistent", b"allow_persistent", "created_at", b"created_at", "id", b"id", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "name", b"name", "region", b"region", "requests_per_second", b"requests_per_second", "slug", b"slug"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_persistent", b"allow_persistent", "created_at", b"created_at", "id", b"id", "max_disk_mb", b"max_disk_mb", "max_memory_mb", b"max_memory_mb", "max_sandboxes", b"max_sandboxes", "max_stored_mb", b"max_stored_mb", "max_ttl_seconds", b"max_ttl_seconds", "max_vcpus", b"max_vcpus", "name", b"name", "region", b"region", "requests_per_second", b"requests_per_second", "slug", b"slug"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -126,12 +138,20 @@ class CreateOrgRequest(_message.Message):
     ALLOW_PERSISTENT_FIELD_NUMBER: _builtins.int
     REQUESTS_PER_SECOND_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
+    MAX_VCPUS_FIELD_NUMBER: _builtins.int
+    MAX_MEMORY_MB_FIELD_NUMBER: _builtins.int
+    MAX_DISK_MB_FIELD_NUMBER: _builtins.int
+    MAX_STORED_MB_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     max_ttl_seconds: _builtins.int
     max_sandboxes: _builtins.int
     allow_persistent: _builtins.bool
     requests_per_second: _builtins.float
     region: _builtins.str
+    max_vcpus: _builtins.int
+    max_memory_mb: _builtins.int
+    max_disk_mb: _builtins.int
+    max_stored_mb: _builtins.int
     def __init__(
         self,
         *,
@@ -141,25 +161,45 @@ class CreateOrgRequest(_message.Message):
         allow_persistent: _builtins.bool | None = ...,
         requests_per_second: _builtins.float | None = ...,
         region: _builtins.str = ...,
+        max_vcpus: _builtins.int | None = ...,
+        max_memory_mb: _builtins.int | None = ...,
+        max_disk_mb: _builtins.int | None = ...,
+        max_stored_mb: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_sandboxes", b"_max_sandboxes", "_max_ttl_seconds", b"_max_ttl_seconds", "_requests_per_second", b"_requests_per_second", "allow_persistent", b"allow_persistent", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "requests_per_second", b"requests_per_second"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_disk_mb", b"_max_disk_mb", "_max_memory_mb", b"_max_memory_mb", "_max_sandboxes", b"_max_sandboxes", "_max_stored_mb", b"_max_stored_mb", "_max_ttl_seconds", b"_max_ttl_seconds", "_max_vcpus", b"_max_vcpus", "_requests_per_second", b"_requests_per_second", "allow_persistent", b"allow_persistent", "max_disk_mb", b"max_disk_mb", "max_memory_mb", b"max_memory_mb", "max_sandboxes", b"max_sandboxes", "max_stored_mb", b"max_stored_mb", "max_ttl_seconds", b"max_ttl_seconds", "max_vcpus", b"max_vcpus", "requests_per_second", b"requests_per_second"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_sandboxes", b"_max_sandboxes", "_max_ttl_seconds", b"_max_ttl_seconds", "_requests_per_second", b"_requests_per_second", "allow_persistent", b"allow_persistent", "max_sandboxes", b"max_sandboxes", "max_ttl_seconds", b"max_ttl_seconds", "name", b"name", "region", b"region", "requests_per_second", b"requests_per_second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent", "_max_disk_mb", b"_max_disk_mb", "_max_memory_mb", b"_max_memory_mb", "_max_sandboxes", b"_max_sandboxes", "_max_stored_mb", b"_max_stored_mb", "_max_ttl_seconds", b"_max_ttl_seconds", "_max_vcpus", b"_max_vcpus", "_requests_per_second", b"_requests_per_second", "allow_persistent", b"allow_persistent", "max_disk_mb", b"max_disk_mb", "max_memory_mb", b"max_memory_mb", "max_sandboxes", b"max_sandboxes", "max_stored_mb", b"max_stored_mb", "max_ttl_seconds", b"max_ttl_seconds", "max_vcpus", b"max_vcpus", "name", b"name", "region", b"region", "requests_per_second", b"requests_per_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__allow_persistent: _TypeAlias = _typing.Literal["allow_persistent"]  # noqa: Y015
     _WhichOneofArgType__allow_persistent: _TypeAlias = _typing.Literal["_allow_persistent", b"_allow_persistent"]  # noqa: Y015
+    _WhichOneofReturnType__max_disk_mb: _TypeAlias = _typing.Literal["max_disk_mb"]  # noqa: Y015
+    _WhichOneofArgType__max_disk_mb: _TypeAlias = _typing.Literal["_max_disk_mb", b"_max_disk_mb"]  # noqa: Y015
+    _WhichOneofReturnType__max_memory_mb: _TypeAlias = _typing.Literal["max_memory_mb"]  # noqa: Y015
+    _WhichOneofArgType__max_memory_mb: _TypeAlias = _typing.Literal["_max_memory_mb", b"_max_memory_mb"]  # noqa: Y015
     _WhichOneofReturnType__max_sandboxes: _TypeAlias = _typing.Literal["max_sandboxes"]  # noqa: Y015
     _WhichOneofArgType__max_sandboxes: _TypeAlias = _typing.Literal["_max_sandboxes", b"_max_sandboxes"]  # noqa: Y015
+    _WhichOneofReturnType__max_stored_mb: _TypeAlias = _typing.Literal["max_stored_mb"]  # noqa: Y015
+    _WhichOneofArgType__max_stored_mb: _TypeAlias = _typing.Literal["_max_stored_mb", b"_max_stored_mb"]  # noqa: Y015
     _WhichOneofReturnType__max_ttl_seconds: _TypeAlias = _typing.Literal["max_ttl_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_ttl_seconds: _TypeAlias = _typing.Literal["_max_ttl_seconds", b"_max_ttl_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__max_vcpus: _TypeAlias = _typing.Literal["max_vcpus"]  # noqa: Y015
+    _WhichOneofArgType__max_vcpus: _TypeAlias = _typing.Literal["_max_vcpus", b"_max_vcpus"]  # noqa: Y015
     _WhichOneofReturnType__requests_per_second: _TypeAlias = _typing.Literal["requests_per_second"]  # noqa: Y015
     _WhichOneofArgType__requests_per_second: _TypeAlias = _typing.Literal["_requests_per_second", b"_requests_per_second"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__allow_persistent) -> _WhichOneofReturnType__allow_persistent | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_disk_mb) -> _WhichOneofReturnType__max_disk_mb | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_memory_mb) -> _WhichOneofReturnType__max_memory_mb | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_sandboxes) -> _WhichOneofReturnType__max_sandboxes | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_stored_mb) -> _WhichOneofReturnType__max_stored_mb | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_ttl_seconds) -> _WhichOneofReturnType__max_ttl_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_vcpus) -> _WhichOneofReturnType__max_vcpus | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__requests_per_second) -> _WhichOneofReturnType__requests_per_second | None: ...
 
@@ -559,3 +599,151 @@ class ClaimKeyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClaimKeyResponse: _TypeAlias = ClaimKeyResponse  # noqa: Y015
+
+@_typing.final
+class Use(_message.Message):
+    """How much of one resource an org has, and may have."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USED_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    used: _builtins.int
+    limit: _builtins.int
+    def __init__(
+        self,
+        *,
+        used: _builtins.int = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Use: _TypeAlias = Use  # noqa: Y015
+
+@_typing.final
+class GetUsageRequest(_message.Message):
+    """The org is the key's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUsageRequest: _TypeAlias = GetUsageRequest  # noqa: Y015
+
+@_typing.final
+class GetUsageResponse(_message.Message):
+    """By resource: sandboxes, vcpus, memory_mb, disk_mb and stored_mb."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UsageEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Use: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Use | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    USAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def usage(self) -> _containers.MessageMap[_builtins.str, Global___Use]: ...
+    def __init__(
+        self,
+        *,
+        usage: _abc.Mapping[_builtins.str, Global___Use] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUsageResponse: _TypeAlias = GetUsageResponse  # noqa: Y015
+
+@_typing.final
+class GetOrgUsageRequest(_message.Message):
+    """An org's id or slug."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORG_FIELD_NUMBER: _builtins.int
+    org: _builtins.str
+    def __init__(
+        self,
+        *,
+        org: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["org", b"org"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetOrgUsageRequest: _TypeAlias = GetOrgUsageRequest  # noqa: Y015
+
+@_typing.final
+class GetOrgUsageResponse(_message.Message):
+    """As GetUsageResponse."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UsageEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Use: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Use | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    USAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def usage(self) -> _containers.MessageMap[_builtins.str, Global___Use]: ...
+    def __init__(
+        self,
+        *,
+        usage: _abc.Mapping[_builtins.str, Global___Use] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetOrgUsageResponse: _TypeAlias = GetOrgUsageResponse  # noqa: Y015

@@ -80,6 +80,16 @@ class IdentityServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgResponse.FromString,
                 _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/stockade.gateway.v1.IdentityService/GetUsage',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetUsageResponse.FromString,
+                _registered_method=True)
+        self.GetOrgUsage = channel.unary_unary(
+                '/stockade.gateway.v1.IdentityService/GetOrgUsage',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgUsageRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgUsageResponse.FromString,
+                _registered_method=True)
 
 
 class IdentityServiceServicer:
@@ -149,6 +159,20 @@ class IdentityServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetUsage(self, request, context):
+        """What the caller's org uses, against its limits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOrgUsage(self, request, context):
+        """The same of any org, for an operator.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_IdentityServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -196,6 +220,16 @@ def add_IdentityServiceServicer_to_server(servicer, server):
                     servicer.ChangeOrg,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgResponse.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetUsageRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetUsageResponse.SerializeToString,
+            ),
+            'GetOrgUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOrgUsage,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgUsageRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgUsageResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -442,6 +476,60 @@ class IdentityService:
             '/stockade.gateway.v1.IdentityService/ChangeOrg',
             stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_identity__pb2.ChangeOrgResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.IdentityService/GetUsage',
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetUsageRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOrgUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.IdentityService/GetOrgUsage',
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgUsageRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_identity__pb2.GetOrgUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

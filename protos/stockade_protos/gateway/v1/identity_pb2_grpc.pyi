@@ -51,6 +51,10 @@ class IdentityServiceStub:
     """Describes an org."""
     ChangeOrg: _grpc.UnaryUnaryMultiCallable[_identity_pb2.ChangeOrgRequest, _identity_pb2.ChangeOrgResponse]
     """Changes an org's limits."""
+    GetUsage: _grpc.UnaryUnaryMultiCallable[_identity_pb2.GetUsageRequest, _identity_pb2.GetUsageResponse]
+    """What the caller's org uses, against its limits."""
+    GetOrgUsage: _grpc.UnaryUnaryMultiCallable[_identity_pb2.GetOrgUsageRequest, _identity_pb2.GetOrgUsageResponse]
+    """The same of any org, for an operator."""
 
 @_typing.type_check_only
 class IdentityServiceAsyncStub(IdentityServiceStub):
@@ -75,6 +79,10 @@ class IdentityServiceAsyncStub(IdentityServiceStub):
     """Describes an org."""
     ChangeOrg: _aio.UnaryUnaryMultiCallable[_identity_pb2.ChangeOrgRequest, _identity_pb2.ChangeOrgResponse]  # type: ignore[assignment]
     """Changes an org's limits."""
+    GetUsage: _aio.UnaryUnaryMultiCallable[_identity_pb2.GetUsageRequest, _identity_pb2.GetUsageResponse]  # type: ignore[assignment]
+    """What the caller's org uses, against its limits."""
+    GetOrgUsage: _aio.UnaryUnaryMultiCallable[_identity_pb2.GetOrgUsageRequest, _identity_pb2.GetOrgUsageResponse]  # type: ignore[assignment]
+    """The same of any org, for an operator."""
 
 class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
     """Orgs and their keys. Calls about orgs need an operator's key, and calls about keys the scope "admin"."""
@@ -150,5 +158,21 @@ class IdentityServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_identity_pb2.ChangeOrgResponse, _abc.Awaitable[_identity_pb2.ChangeOrgResponse]]:
         """Changes an org's limits."""
+
+    @_abc_1.abstractmethod
+    def GetUsage(
+        self,
+        request: _identity_pb2.GetUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_identity_pb2.GetUsageResponse, _abc.Awaitable[_identity_pb2.GetUsageResponse]]:
+        """What the caller's org uses, against its limits."""
+
+    @_abc_1.abstractmethod
+    def GetOrgUsage(
+        self,
+        request: _identity_pb2.GetOrgUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_identity_pb2.GetOrgUsageResponse, _abc.Awaitable[_identity_pb2.GetOrgUsageResponse]]:
+        """The same of any org, for an operator."""
 
 def add_IdentityServiceServicer_to_server(servicer: IdentityServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
