@@ -129,14 +129,16 @@ def test_a_volume_in_use_is_stored_as_what_changed_and_each_state_opens_whole(ri
     reader = rig.create()
     first_files = write("head -c 8M /dev/urandom > large; head -c 1M /dev/urandom > doomed")
     whole = store("1", "")
-    assert not store("2", "1").stored
+    idle = store("idle", "1")  # A new ext4 goes on writing its inode tables by itself for a while.
+    assert idle.stored_bytes < 1 << 20
+    latest = "idle" if idle.stored else "1"
     second_files = write("rm doomed; echo new > small")
-    difference = store("2", "1")
+    difference = store("2", latest)
     assert (whole.base_version, difference.base_version) == ("", "1")
     assert difference.stored_bytes < 1 << 20 < 9 << 20 < whole.stored_bytes
     write("echo later > small")
-    assert store("2", "1") == difference
+    assert store("2", latest) == difference
     assert (read("1"), read("2")) == (first_files, second_files)
     # The caller never heard of "2", so nothing may build on what the host remembers.
-    assert store("3", "1").base_version == ""
+    assert store("3", latest).base_version == ""
     rig.call("DetachVolume", sandbox_id=writer.id, volume_id="busy")
