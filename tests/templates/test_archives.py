@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stockade_gateway.templates.building import copying
-from stockade_gateway.templates.building.assembly import pack
 from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.images import read_archive
 from stockade_gateway.templates.building.layers import Workspace
+from stockade_gateway.templates.building.reader_process import pack
 from stockade_gateway.templates.building.tree import Tree, walk
 from stockade_guest.images.packages import take_inventory
 from stockade_guest.images.squashfs import unpacking

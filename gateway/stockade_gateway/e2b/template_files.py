@@ -1,8 +1,6 @@
 """The files of COPY steps. E2B's SDKs upload them ahead of the build, and perhaps to another gateway."""
 
 import asyncio
-import tarfile
-import zlib
 from collections.abc import AsyncIterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +18,7 @@ from stockade_gateway.e2b.tables import GrantRow, UploadRow
 from stockade_gateway.e2b.tokens import Purpose, Tokens, grant
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.usage import Usage
+from stockade_gateway.templates.building.reader import reading
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage, blob_ref
@@ -28,7 +27,6 @@ from stockade_services.errors import Conflict, Exhausted, InvalidArgument, TooLa
 from stockade_services.ids import new_id
 
 _MAX_WAITING = 1000
-_MAX_MEMBERS = 1_000_000
 KEPT_FOR = timedelta(hours=2)
 _NAME = "files"
 _LABEL = "build_input"
@@ -48,6 +46,9 @@ class TemplateFiles:
     _builds: Builds
     _settings: Settings
     _usage: Usage
+
+    def __post_init__(self) -> None:
+        self._readers = asyncio.Semaphore(self._settings.concurrent_builds)
 
     @property
     def _limit(self) -> int:
@@ -101,10 +102,11 @@ class TemplateFiles:
         if missing := [name for name, files_hash in hashes.items() if files_hash not in newest]:
             raise InvalidArgument(f"The files of {missing[0]} were not uploaded.")
         context, part = directory / "context", directory / "part"
-        with tarfile.open(context, "w") as merged:
+        async with self._readers, reading(directory, self._settings) as reader:
             for name, files_hash in hashes.items():
                 await self._storage.get(blob_ref(principal.org_id, newest[files_hash]), _NAME, part)
-                await asyncio.to_thread(self._append, merged, part, name)
+                await reader.append(context, part, name, self._limit)
+            await reader.flush()
         await self.shred(principal, UploadRow.id.in_([newest[files_hash] for files_hash in hashes.values()]))
         return context
 
@@ -127,19 +129,5 @@ class TemplateFiles:
             artifacts += bundle(KIND_BLOB, each, label=_LABEL, key_owner=each, hosts=())
         await self._deletions.begin(change, change.actor, resource=(_LABEL, ids[0]), artifacts=artifacts)
 
-    def _append(self, merged: tarfile.TarFile, part: Path, directory: str) -> None:
-        """Nothing is unpacked here. The build checks the names, as it does those of any context."""
-        try:
-            with tarfile.open(part) as upload:
-                for count, member in enumerate(upload):
-                    if merged.offset + member.size > self._limit or count > _MAX_MEMBERS:
-                        raise self._too_large()
-                    content = upload.extractfile(member) if member.isreg() else None
-                    member.name, member.pax_headers = f"{directory}/{member.name}", {}
-                    member.linkname = f"{directory}/{member.linkname}" if member.islnk() else member.linkname
-                    merged.addfile(member, content)
-        except (tarfile.TarError, EOFError, zlib.error):
-            raise InvalidArgument(f"The upload for {directory} is not a whole tar archive.") from None
-
     def _too_large(self) -> TooLarge:
-        return TooLarge(f"A build's files are at most {self._limit >> 20} MiB, in {_MAX_MEMBERS:,} entries.")
+        return TooLarge(f"A build's files are at most {self._limit >> 20} MiB.")

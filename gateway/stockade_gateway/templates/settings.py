@@ -48,6 +48,8 @@ class Settings(BaseModel):
     insecure_registries: list[str] = []
     max_upload_mb: PositiveInt = 8192
     max_image_mb: PositiveInt = 20480
+    archive_memory_mb: PositiveInt = 2048
+    archive_seconds: PositiveInt = 1800
     build_timeout_seconds: PositiveInt = 3600
     concurrent_builds: PositiveInt = 2
     max_builds_per_org: PositiveInt = 20

@@ -1,32 +1,29 @@
-"""Follows a Dockerfile's instructions, and packs the last stage as a root filesystem."""
+"""Follows a Dockerfile's instructions, stage by stage."""
 
 import asyncio
-import hashlib
 import posixpath
 import re
 import ssl
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from stockade_gateway.templates.building import copying
 from stockade_gateway.templates.building.bases import Bases
 from stockade_gateway.templates.building.dockerfile import Instruction, is_true, needed_stages
 from stockade_gateway.templates.building.failure import BuildFailed
-from stockade_gateway.templates.building.layers import Workspace
 from stockade_gateway.templates.building.log import BuildLog
 from stockade_gateway.templates.building.machine import BuildMachine
-from stockade_gateway.templates.building.modes import mode_changer
 from stockade_gateway.templates.building.mounts import mounts_of, secrets_of
+from stockade_gateway.templates.building.reader import OpenLayer, Reader
 from stockade_gateway.templates.building.request import BuildRequest
 from stockade_gateway.templates.building.stage import PROXY_ARGS, Stage, number
 from stockade_gateway.templates.building.step_cache import StepCache
-from stockade_gateway.templates.building.tree import Node, Tree, walk, write_tar
 from stockade_gateway.templates.building.words import expand_document
-from stockade_guest.images.squashfs import packing
 from stockade_services.errors import StockadeError
 
+_URL = re.compile(r"https?://")
+_GIT = re.compile(r"git@|(git|ssh)://|https?://.*\.git([#?].*)?$")
 _PLATFORM = "linux/amd64"
 _PLATFORM_NAMES = ("", _PLATFORM, f"{_PLATFORM}/v1", "linux/x86_64", "linux", "amd64", "x86_64")
 _PLATFORM_ARGS = {
@@ -40,14 +37,13 @@ class Assembly:
     def __init__(
         self,
         request: BuildRequest,
-        workspace: Workspace,
-        context: Tree,
+        reader: Reader,
         bases: Bases,
         machine: BuildMachine,
         cache: StepCache,
         log: BuildLog,
     ) -> None:
-        self._request, self._workspace, self._context = request, workspace, context
+        self._request, self._reader = request, reader
         self._bases, self._machine, self._cache, self._log = bases, machine, cache, log
         self._preamble = self._stage = Stage([], "", {}, "", "/", args=dict(_PLATFORM_ARGS))
         self._stages: dict[str, Stage] = {}
@@ -127,45 +123,38 @@ class Assembly:
         earlier = self._stages.get(name.lower())
         return earlier.successor() if earlier else Stage.on(await self._bases.get(name))
 
-    async def _tree_of(self, origin: str) -> tuple[Tree, str]:
+    async def _layers_of(self, origin: str) -> tuple[list[OpenLayer] | None, str]:
         """The files of a stage or an image, or else of the context, and what errors call them."""
         if not origin:
-            return self._context, "the build context"
-        return await asyncio.to_thread(Tree, (await self._named(origin)).layers), origin[:200]
+            return None, "the build context"
+        return (await self._named(origin)).layers, origin[:200]
 
     async def _run(self, instruction: Instruction) -> None:
         stage, given = self._stage, self._request.build_args
-        mounts, upload = mounts_of(stage, instruction), []
+        mounts, lent = mounts_of(stage, instruction), []
         for position, mount in enumerate(mounts):
             if mount.source is not None:
-                tree, where = await self._tree_of(mount.origin)
-                if not (node := tree.find(mount.source)):
-                    raise BuildFailed(f"{mount.source[:200]!r} is not in {where}.")
-                upload += await asyncio.to_thread(list, walk(str(position), node))
+                lent.append((str(position), mount.source, *await self._layers_of(mount.origin)))
         step = {**stage.run_step(instruction), "mounts": instruction.flags.get("mount")}
         if mounts:
             step["lent"] = [mount.described for mount in mounts]
-            step["content"] = await asyncio.to_thread(copying.Selection(upload, is_one_file=False).digest)
+            step["content"] = await self._reader.select_mounts(lent)
         env, files = secrets_of(stage, instruction, self._request.secrets)
         env = {name: given[name] for name in PROXY_ARGS if name in given} | stage.variables | env
-        await self._step(instruction, step, {"env": env, "secret_files": files}, upload if mounts else None)
+        await self._step(instruction, step, {"env": env, "secret_files": files}, upload=bool(mounts))
 
-    async def _fetch(self, instruction: Instruction, url: str) -> tuple[str, Node]:
+    async def _fetch(self, instruction: Instruction, url: str, *, unpack: bool) -> None:
         """The microVM fetches it, so the build's egress policy applies."""
         if instruction.keyword != "ADD":
             raise BuildFailed("Only ADD takes a URL.")
         trusted = (await asyncio.to_thread(ssl.create_default_context)).get_ca_certs(binary_form=True)
         step = {"kind": "fetch", "url": url, "authorities": "".join(map(ssl.DER_cert_to_PEM_cert, trusted))}
-        await self._perform(step, None, path := self._workspace.new_path())
+        await self._perform(step, False, path := self._reader.new_path())
         self._in_machine = self._stage.key
-        layer = await asyncio.to_thread(self._workspace.open_file, path, "The download")
-        node = (await asyncio.to_thread(Tree, [layer])).find("file")
-        if node is None or not node.info.isreg():
-            raise BuildFailed("The download did not arrive.")
-        if checksum := self._stage.expand(instruction, instruction.flag("checksum")):
-            await asyncio.to_thread(_verify, node, checksum)
+        checksum = self._stage.expand(instruction, instruction.flag("checksum"))
         name = unquote(re.split("[?#]", url)[0]).split("/", 3)[3:]
-        return posixpath.basename(posixpath.normpath("/" + "".join(name))) or "download", node
+        called = posixpath.basename(posixpath.normpath("/" + "".join(name))) or "download"
+        await self._reader.give_download(url, called, path, checksum, unpack=unpack)
 
     async def _copy(self, instruction: Instruction) -> None:
         stage = self._stage
@@ -176,94 +165,73 @@ class Assembly:
             stage.expand(instruction, instruction.flag(f)) for f in ("from", "chown", "chmod")
         )
         unpacks = is_true(instruction.flag("unpack")) if "unpack" in instruction.flags else None
-        given: dict[str, tuple[str, Node, bool]] = {}
         for document in instruction.documents:
             text = expand_document(document.text, stage.variables) if document.expands else document.text
-            node = await asyncio.to_thread(copying.file_of, self._workspace, text)
-            given[f"<<{document.name}"] = (document.name, node, False)
+            await self._reader.give_text(f"<<{document.name}", document.name, text)
         for source in sources:
-            copying.refuse_git(source)
-            if copying.URL.match(source):
-                given[source] = (*await self._fetch(instruction, source), bool(unpacks))
+            _refuse_git(source)
+            if _URL.match(source):
+                await self._fetch(instruction, source, unpack=bool(unpacks))
             elif "checksum" in instruction.flags:
                 raise BuildFailed("--checksum is for a URL.")
-        tree, where = await self._tree_of(origin)
-        selection = await asyncio.to_thread(
-            copying.select,
-            tree,
+        layers, where = await self._layers_of(origin)
+        selection = await self._reader.select(
+            layers,
             sources,
             where,
-            self._workspace if instruction.keyword == "ADD" and unpacks is not False else None,
-            given=given,
+            unpack=instruction.keyword == "ADD" and unpacks is not False,
+            mode="" if mode.isdecimal() else mode,
             parents="parents" in instruction.flags and is_true(instruction.flag("parents")),
             excluded=[stage.expand(instruction, each) for each in instruction.flags.get("exclude", ())],
         )
-        if not selection.entries and not destination.endswith("/") and re.search(r"[*?]", "".join(sources)):
+        if selection.is_empty and not destination.endswith("/") and re.search(r"[*?]", "".join(sources)):
             return  # It may have meant a file, which a directory must not stand in for.
-        if mode and not mode.isdecimal():
-            selection = await asyncio.to_thread(selection.with_modes, mode_changer(mode))
         step = {
             "kind": "copy",
             "path": stage.absolute(destination),
             "may_rename": selection.is_one_file and not destination.endswith(("/", "/.")),
             "user": f"{owner}:{owner}" if owner.isdecimal() else owner,
             "mode": number(mode, 8, "--chmod") if mode.isdecimal() else None,
-            "content": await asyncio.to_thread(selection.digest),
+            "content": selection.digest,
         }
-        await self._step(instruction, step, upload=selection.entries)
+        await self._step(instruction, step, upload=True)
 
     async def _step(
         self,
         instruction: Instruction,
         step: Mapping[str, object],
         secrets: Mapping[str, object] | None = None,
-        upload: Iterable[tuple[str, Node]] | None = None,
+        *,
+        upload: bool = False,
     ) -> None:
-        stage, path = self._stage, self._workspace.new_path()
+        stage, path = self._stage, self._reader.new_path()
         key = stage.key_after(step)
         may_reuse = instruction.line < (self._request.no_cache_from_line or instruction.line + 1)
         if is_cached := may_reuse and await self._cache.get(key, path):
             self._log.say("Unchanged, so taken from the cache.")
         else:
             await self._perform({**step, **(secrets or {})}, upload, path)
-        layer = await asyncio.to_thread(
-            self._workspace.open_file, path, "The step's result", has_whiteouts=True
-        )
-        stage.add(layer)
+        stage.add(await self._reader.read_step(path))
         if is_cached:
             self.steps_cached += 1
         else:
             self.steps_run += 1
             self._in_machine = stage.key
-            await self._cache.put(key, layer.path)
+            await self._cache.put(key, path)
+        path.unlink()
 
-    async def _perform(
-        self, step: Mapping[str, object], upload: Iterable[tuple[str, Node]] | None, layer: Path
-    ) -> None:
-        stage, scratch = self._stage, self._workspace.directory / "for-the-guest"
+    async def _perform(self, step: Mapping[str, object], upload: bool, layer: Path) -> None:
+        """With `upload`, the guest is given the reader's last selection."""
+        stage, scratch = self._stage, self._reader.directory / "for-the-guest"
         if self._in_machine != stage.key:
             if stage.key not in self._bases.packed:
-                await asyncio.to_thread(lambda: pack(Tree(stage.layers), scratch, self._workspace.max_bytes))
+                await self._reader.pack(stage.layers, scratch)
             await self._machine.load(self._bases.packed.get(stage.key, scratch))
-        if upload is not None:
-            with scratch.open("wb") as file:
-                await asyncio.to_thread(write_tar, upload, file, self._workspace.max_bytes)
-        await self._machine.perform(
-            step, None if upload is None else scratch, layer, self._workspace.max_bytes
-        )
+        if upload:
+            await self._reader.write_selection(scratch)
+        await self._machine.perform(step, scratch if upload else None, layer, self._reader.max_bytes)
 
 
-def _verify(node: Node, checksum: str) -> None:
-    algorithm, _, expected = checksum.partition(":")
-    if algorithm not in ("sha256", "sha384", "sha512"):
-        raise BuildFailed("--checksum takes sha256:HEX, sha384:HEX or sha512:HEX.")
-    digest, content = hashlib.new(algorithm), node.open()
-    while chunk := content.read(1 << 20):
-        digest.update(chunk)
-    if digest.hexdigest() != expected.lower():
-        raise BuildFailed(f"The download's checksum is {algorithm}:{digest.hexdigest()}, not the one given.")
-
-
-def pack(tree: Tree, rootfs: Path, max_bytes: int) -> None:
-    with packing(rootfs) as stream:
-        write_tar(walk(".", tree.root), stream, max_bytes)
+def _refuse_git(source: str) -> None:
+    if _GIT.match(source):
+        raise BuildFailed("A git repository as a source is not supported. Clone it in a RUN step.")

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,18 +19,15 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes, SandboxRequest
 from stockade_gateway.templates.building import dockerfile
-from stockade_gateway.templates.building.assembly import Assembly, pack
+from stockade_gateway.templates.building.assembly import Assembly
 from stockade_gateway.templates.building.bases import Bases
-from stockade_gateway.templates.building.copying import context_tree
 from stockade_gateway.templates.building.failure import BuildFailed
-from stockade_gateway.templates.building.images import read_archive
-from stockade_gateway.templates.building.layers import Workspace
 from stockade_gateway.templates.building.log import BuildLog
 from stockade_gateway.templates.building.machine import BuildMachine
+from stockade_gateway.templates.building.reader import Reader, reading
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.building.stage import Stage
 from stockade_gateway.templates.building.step_cache import StepCache
-from stockade_gateway.templates.building.tree import Tree
 from stockade_gateway.templates.intake import BuiltImage, built_official
 from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry
@@ -88,11 +86,12 @@ class ImageBuilder:
         if build.source == "official":
             return await self._official(build)
         inputs = _inputs(build)
-        with Workspace(build.directory, self._settings.max_image_mb << 20) as workspace:
-            stage, record = await self._stage(build, workspace)
+        async with reading(build.directory, self._settings) as reader:
+            stage, record = await self._stage(build, reader)
             build.log.say("Packing the root filesystem")
             rootfs = build.directory / "rootfs"
-            await asyncio.to_thread(_finish, stage, rootfs, workspace.max_bytes)
+            await _finish(reader, stage, rootfs)
+            inventory = await reader.take_inventory(rootfs)
         request = build.request
         manifest = Manifest(
             template=request.name,
@@ -106,16 +105,15 @@ class ImageBuilder:
                 include={"cpu", "memory_mb", "start_command", "ready_command", "ready_timeout_seconds"}
             ),
         )
-        inventory = await asyncio.to_thread(take_inventory, rootfs)
         rebuild = "never" if not inputs else "automatic" if request.auto_rebake else "on_request"
         record |= {"source": build.source, "build_id": build.id}
         return BuiltImage(manifest, rootfs, inventory, record, rebuild=rebuild, inputs=inputs)
 
-    async def _stage(self, build: RunningBuild, workspace: Workspace) -> tuple[Stage, dict[str, object]]:
+    async def _stage(self, build: RunningBuild, reader: Reader) -> tuple[Stage, dict[str, object]]:
         request = build.request
         if build.uploads.archive:
             build.log.say("Reading the archive")
-            image = await asyncio.to_thread(read_archive, workspace, build.uploads.archive)
+            image = await reader.read_archive(build.uploads.archive)
             return Stage.on(image), {"bases": [image.digest]}
         bases = Bases(
             self._settings,
@@ -124,23 +122,20 @@ class ImageBuilder:
             self._storage,
             build.principal,
             request,
-            workspace,
+            reader,
             build.log,
         )
         if request.dockerfile is None:
             image = await bases.get(request.image_ref or "")
             return Stage.on(image), {"bases": [image.digest]}
-        context = None
-        if build.uploads.context:
-            context = await asyncio.to_thread(workspace.open_file, build.uploads.context, "The build context")
+        context = await reader.read_context(build.uploads.context) if build.uploads.context else None
         org = await self._orgs.get(build.principal.org_id)
         seconds = min(self._settings.build_timeout_seconds, org.max_ttl_seconds)
         sandbox = SandboxRequest(template=BUILDER, ttl_seconds=seconds, metadata={BUILD_LABEL: build.id})
         options = self.sandbox_options(request)
         machine = BuildMachine(self._sandboxes, self._access, build.principal, sandbox, options, build.log)
         cache = StepCache(self._store, self._storage, org.id, request.name)
-        files = await asyncio.to_thread(context_tree, context)
-        assembly = Assembly(request, workspace, files, bases, machine, cache, build.log)
+        assembly = Assembly(request, reader, bases, machine, cache, build.log)
         try:
             stage = await assembly.follow(dockerfile.parse(request.dockerfile))
         finally:
@@ -148,7 +143,7 @@ class ImageBuilder:
         return stage, {
             "bases": [image.digest for image in bases.found.values()],
             "dockerfile_sha256": hashlib.sha256(request.dockerfile.encode()).hexdigest(),
-            "context_sha256": context.digest if context else None,
+            "context_sha256": context,
             "sandbox_id": machine.sandbox_id or None,
             "steps_run": assembly.steps_run,
             "steps_cached": assembly.steps_cached,
@@ -195,17 +190,8 @@ def _inputs(build: RunningBuild) -> dict[str, Path]:
     return inputs
 
 
-def _finish(stage: Stage, rootfs: Path, max_bytes: int) -> None:
-    tree = Tree(stage.layers)
-    user, _, group = stage.user.partition(":")
-    for what, name, table in (("user", user, "/etc/passwd"), ("group", group, "/etc/group")):
-        known = [
-            line.partition(":")[0] for line in (tree.read(table) or b"").decode(errors="replace").split("\n")
-        ]
-        if name not in ("", "root", *known) and not name.isdecimal():
-            raise BuildFailed(f"The image has no {what} {name[:100]!r}.", stage.user_line)
-    with suppress(UnicodeEncodeError):
-        if b"\0" not in "".join([*stage.env, *stage.env.values(), stage.user, stage.workdir]).encode():
-            tree.make_directory(stage.absolute("."))
-            return pack(tree, rootfs, max_bytes)
-    raise BuildFailed("The image's environment, user or working directory is not text.")
+async def _finish(reader: Reader, stage: Stage, rootfs: Path) -> None:
+    if re.search("[\0\ud800-\udfff]", "".join([*stage.env, *stage.env.values(), stage.user, stage.workdir])):
+        raise BuildFailed("The image's environment, user or working directory is not text.")
+    if missing := await reader.finish(stage.layers, stage.user, stage.absolute("."), rootfs):
+        raise BuildFailed(f"The image has no {missing}.", stage.user_line)

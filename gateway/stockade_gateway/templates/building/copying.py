@@ -16,9 +16,6 @@ from stockade_gateway.templates.building.failure import BuildFailed
 from stockade_gateway.templates.building.layers import Layer, Workspace, is_tar
 from stockade_gateway.templates.building.tree import Node, Tree, walk
 
-URL = re.compile(r"https?://")
-_GIT = re.compile(r"git@|(git|ssh)://|https?://.*\.git([#?].*)?$")
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -70,11 +67,6 @@ def file_of(workspace: Workspace, text: str) -> Node:
         archive.addfile(info, io.BytesIO(content))
     buffer.seek(0)
     return Tree([workspace.open(buffer, "The here-document")]).root.children["file"]
-
-
-def refuse_git(source: str) -> None:
-    if _GIT.match(source):
-        raise BuildFailed("A git repository as a source is not supported. Clone it in a RUN step.")
 
 
 def select(

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from stockade_gateway.templates.building import confined
 from stockade_gateway.templates.building.failure import BuildFailed
-from stockade_gateway.templates.building.layers import Workspace
+from stockade_gateway.templates.building.reader import Reader
 from stockade_gateway.templates.programs import Finished, run_program
 from stockade_guest.images.programs import SYSTEM_PATH, find
 from stockade_services.destinations import Destinations, DestinationSettings
@@ -33,7 +33,7 @@ def registry_of(reference: str) -> str:
 
 async def pull(
     reference: str,
-    workspace: Workspace,
+    reader: Reader,
     destinations: DestinationSettings,
     login: tuple[str, str] | None,
     *,
@@ -44,7 +44,7 @@ async def pull(
         raise BuildFailed(f"{reference[:200]!r} is not an image reference, such as HOST/NAME:TAG.")
     if "@" in reference:  # skopeo takes a tag or a digest, and the digest says more.
         reference = re.sub(r":[\w.-]+@", "@", reference)
-    home, target = workspace.new_path(), workspace.new_path()
+    home, target = reader.new_path(), reader.new_path()
     home.mkdir(mode=0o700)
     logins = (
         {registry_of(reference): {"auth": base64.b64encode(":".join(login).encode()).decode()}}
@@ -62,7 +62,7 @@ async def pull(
     environment["REGISTRIES_CONFIG_PATH"] = str(home / "registries.conf")
     if destinations.ca_file:
         environment["SSL_CERT_FILE"] = str(destinations.ca_file)
-    proxy = _Proxy(Destinations(destinations), workspace.max_bytes)
+    proxy = _Proxy(Destinations(destinations), reader.max_bytes)
     try:
         done = await (run_program(command, environment) if insecure else proxy.confine(command, environment))
     finally:

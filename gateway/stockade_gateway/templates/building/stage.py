@@ -10,8 +10,7 @@ from typing import Self
 
 from stockade_gateway.templates.building.dockerfile import Instruction, parse
 from stockade_gateway.templates.building.failure import BuildFailed
-from stockade_gateway.templates.building.images import BaseImage
-from stockade_gateway.templates.building.layers import Layer
+from stockade_gateway.templates.building.reader import OpenImage, OpenLayer
 from stockade_gateway.templates.building.words import MAX_LENGTH, expand, split_words
 from stockade_guest.images.manifest import DEFAULT_PATH
 
@@ -25,7 +24,7 @@ PROXY_ARGS = [
 
 @dataclass
 class Stage:
-    layers: list[Layer]
+    layers: list[OpenLayer]
     key: str
     """Stands for the content of the layers."""
     env: dict[str, str]
@@ -37,7 +36,7 @@ class Stage:
     triggers: list[Instruction] = field(default_factory=list)
 
     @classmethod
-    def on(cls, image: BaseImage) -> Self:
+    def on(cls, image: OpenImage) -> Self:
         stage = cls(
             image.layers[:], image.digest, {"PATH": DEFAULT_PATH} | image.env, image.user, image.workdir
         )
@@ -57,7 +56,7 @@ class Stage:
     def key_after(self, step: Mapping[str, object]) -> str:
         return hashlib.sha256(json.dumps([self.key, step], sort_keys=True).encode()).hexdigest()
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layer: OpenLayer) -> None:
         self.layers.append(layer)
         self.key = self.key_after({"layer": layer.digest})
 
