@@ -168,8 +168,7 @@ async def test_grants_are_recorded_once_and_go_with_their_resource(rig, org):
     ok(await org.delete(f"/volumes/{volumes[0]}"))
     await rig.settled()
     assert (sandboxes[0],) not in await rig.sql(GRANTS, org=org.id)
-    for prune in rig.gateway.pruners:
-        await prune(now())
+    await rig.gateway.e2b_hook.prune(now())
     assert set(await rig.sql(GRANTS, org=org.id)) == {(sandboxes[1],), (volumes[1],), (upload,)}
 
 
