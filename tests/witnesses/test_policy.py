@@ -39,11 +39,13 @@ LISTED = f"witness x {X.key}\nwitness y {Y.key} https://y.test\nwitness z {Z.key
         ("group g 0 x y\nquorum g", "from 1 to 2"),
         ("group g 2 x x\nquorum g", "count twice"),
         ("group g any x\ngroup h 2 g x\nquorum h", "count twice"),
-        (f"witness again {WitnessKey('again', X.key.material)}\nquorum x", "count twice"),
+        pytest.param(
+            f"witness again {WitnessKey('again', X.key.material)}\nquorum x", "count twice", id="one key"
+        ),
         ("group g any none\nquorum g", "no earlier line defines"),
         ("group x any y\nquorum x", "is taken"),
         ("quorum x y", "none of"),
-        (f"log {X.key}\nquorum x", "neither Ed25519"),
+        pytest.param(f"log {X.key}\nquorum x", "neither Ed25519", id="a witness as the log"),
     ],
 )
 def test_a_policy_that_is_wrong_is_refused_with_the_cause(rest, cause):
