@@ -17,7 +17,7 @@ from stockade_guest.images.interpreter import (
     compile_bytecode,
     interpreter_tree,
 )
-from stockade_guest.images.kernel import kernel_parts
+from stockade_guest.images.kernel import ON_DEMAND_MODULES, kernel_parts
 from stockade_guest.images.manifest import FileDigest
 from stockade_guest.images.packages import Inventory, dpkg_packages
 from stockade_guest.images.programs import Progress, silent
@@ -97,6 +97,8 @@ def _initramfs(parts: Path) -> Path:
         members = [
             ("init", stat.S_IFREG | 0o755, init.encode()),
             ("busybox", stat.S_IFREG | 0o755, (parts / "busybox").read_bytes()),
+            # Not on the agent's disk: a sandbox that boots again keeps that, and may get a newer kernel.
+            (ON_DEMAND_MODULES, stat.S_IFREG | 0o644, (parts / ON_DEMAND_MODULES).read_bytes()),
             ("modules", stat.S_IFDIR | 0o755, b""),
         ]
         for module in sorted((parts / "modules").iterdir()):

@@ -58,6 +58,23 @@ mkdir -p .stockade/agent .stockade/scratch
 mount -t ext4 -o ro "${agent:?no drive is the agent disk}" .stockade/agent
 mount -o bind /scratch .stockade/scratch
 
+# Links in the image are followed inside it. An odd image, or a full disk, boots without what follows.
+in_image() { chroot /new /.stockade/agent/busybox "$@"; }
+modules=/lib/modules/$(uname -r)
+stores="/var/lib/buildkit /var/lib/containerd /var/lib/containers /var/lib/docker /var/lib/rancher"
+in_image mkdir -p $modules $stores || true
+if target=$(in_image realpath $modules) && mount -t squashfs -o ro,loop /modules.squashfs "/new$target"; then
+    echo $modules/modprobe >/proc/sys/kernel/modprobe
+fi
+# Opening one of these loads its module.
+mkdir /dev/net
+mknod -m 666 /dev/net/tun c 10 200
+mknod -m 666 /dev/fuse c 10 229
+# An overlay cannot write to an overlay, so container engines get plain ext4, unless that would hide files.
+for store in $(in_image find $stores -maxdepth 0 -type d -empty -exec /.stockade/agent/busybox realpath {} +); do
+    { mkdir -p "/scratch/plain$store" && mount -o bind "/scratch/plain$store" "/new$store"; } || true
+done
+
 hostname sandbox
 # A later boot keeps what the user has made of these, and must work on a disk that is full.
 if [ -n "$first_boot" ]; then

@@ -3,11 +3,15 @@
 import re
 import shutil
 import struct
+import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from stockade_guest.images import debian
 from stockade_guest.images.cache import Entry
+from stockade_guest.images.interpreter import MOUNT_POINT
 from stockade_guest.images.programs import ImageBuildError, Progress, run
+from stockade_guest.images.squashfs import packing
 
 _PACKAGES = ("linux-image-cloud-amd64", "busybox-static")
 _MODULES = (
@@ -22,11 +26,34 @@ _MODULES = (
     "squashfs",
     "loop",
 )
+# What containers, VPN clients and FUSE need. The kernel loads each at its first use.
+_ON_DEMAND = (
+    "drivers/net/dummy.ko",
+    "drivers/net/*vlan.ko",
+    "drivers/net/ipvlan/ipvlan.ko",
+    "drivers/net/tun.ko",
+    "drivers/net/veth.ko",
+    "drivers/net/vxlan/*.ko",
+    "drivers/net/wireguard/*.ko",
+    "crypto/crc32c_generic.ko",
+    "fs/binfmt_misc.ko",
+    "fs/fuse/fuse.ko",
+    "net/*/*_diag.ko",
+    "net/bridge/*.ko",
+    "net/ipv[46]/netfilter/*.ko",
+    "net/netfilter/**/*.ko",
+    "net/sched/sch_netem.ko",
+    "net/xfrm/xfrm_user.ko",
+)
+ON_DEMAND_MODULES = "modules.squashfs"
 _LZ4_MAGIC = b"\x02\x21\x4c\x18"
 
 
 def kernel_parts(progress: Progress) -> Path:
-    """A directory of `vmlinux`, `version`, `busybox` and `modules/`, whose names sort in loading order."""
+    """A directory of `vmlinux`, `version`, `busybox`, ON_DEMAND_MODULES and the `modules/` of the boot.
+
+    The names in `modules/` sort in loading order.
+    """
 
     def build(out: Path) -> None:
         progress("Fetching the guest kernel")
@@ -37,12 +64,26 @@ def kernel_parts(progress: Progress) -> Path:
         (out / "version").write_text(packed.name.removeprefix("vmlinuz-"))
         shutil.copy(tree / "bin/busybox", out)
         (out / "modules").mkdir()
-        available = {_module_name(path.stem): path for path in tree.rglob("*.ko")}
-        for position, module in enumerate(_in_loading_order(available)):
+        (modules,) = tree.glob("lib/modules/*")
+        for position, module in enumerate(_in_loading_order(modules, _MODULES)):
             shutil.copy(module, out / "modules" / f"{position:02}-{module.name}")
+        _pack_on_demand(tree, modules, out / ON_DEMAND_MODULES)
         shutil.rmtree(tree)
 
-    return Entry("kernel", debian.SUITE, _PACKAGES, _MODULES).ensure(build)
+    return Entry("kernel", debian.SUITE, _PACKAGES, _MODULES, _ON_DEMAND).ensure(build)
+
+
+def _pack_on_demand(tree: Path, modules: Path, packed: Path) -> None:
+    """Makes the guest's /lib/modules/VERSION, with the indexes of both BusyBox's modprobe and kmod's."""
+    wanted = [path.stem for pattern in _ON_DEMAND for path in modules.glob(f"kernel/{pattern}")]
+    for unwanted in set(modules.rglob("*.ko")) - set(_in_loading_order(modules, (*_MODULES, *wanted))):
+        unwanted.unlink()
+    run("chroot", tree, "/sbin/depmod", modules.name)
+    (modules / "modprobe").symlink_to(f"{MOUNT_POINT}/busybox")
+    # It stays in the guest's memory, so its size counts for more than its speed.
+    with packing(packed, compressor="zstd") as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
+        for path in sorted(modules.iterdir()):
+            archive.add(path, path.name)
 
 
 def _decompress(bzimage: bytes) -> bytes:
@@ -59,7 +100,9 @@ def _module_name(name: str) -> str:
     return name.replace("-", "_")
 
 
-def _in_loading_order(available: dict[str, Path]) -> list[Path]:
+def _in_loading_order(modules: Path, names: Iterable[str]) -> list[Path]:
+    """These modules, each after those that it needs."""
+    available = {_module_name(path.stem): path for path in modules.rglob("*.ko")}
     ordered: list[Path] = []
 
     def add(name: str) -> None:
@@ -73,6 +116,6 @@ def _in_loading_order(available: dict[str, Path]) -> list[Path]:
             add(dependency)
         ordered.append(path)
 
-    for name in _MODULES:
+    for name in names:
         add(name)
     return ordered

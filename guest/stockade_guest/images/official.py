@@ -1,5 +1,6 @@
 """Builds the official images from their recipes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -44,9 +45,11 @@ class OfficialImage:
 def prepare(*names: str, progress: Progress = silent) -> None:
     """Build what is missing for guests of these templates to boot without a network."""
     recipes = [_recipe(name) for name in names]
-    boot_artifacts(progress)
-    for recipe in recipes:
-        official_image(recipe.name, progress).inventory()
+    with ThreadPoolExecutor(1) as beside:
+        booting = beside.submit(boot_artifacts, progress)
+        for recipe in recipes:
+            official_image(recipe.name, progress).inventory()
+        booting.result()
 
 
 def official_image(name: str, progress: Progress = silent) -> OfficialImage:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from stockade_guest.images.manifest import DEFAULT_PATH, FileDigest, Manifest
 
-_BASE_PACKAGES = (
+_SYSTEM_PACKAGES = (
     "ca-certificates",
     "curl",
     "git",
@@ -23,7 +23,8 @@ _BASE_PACKAGES = (
     "usrmerge",
     "xz-utils",
 )
-_BASE_SETUP = """
+_BASE_PACKAGES = (*_SYSTEM_PACKAGES, "openssh-server", "rsync")
+_SYSTEM_SETUP = """
 useradd --create-home --uid 1000 --shell /bin/bash --groups sudo user
 printf 'Defaults !fqdn\\nuser ALL=(ALL:ALL) NOPASSWD: ALL\\n' >/etc/sudoers.d/user
 chmod 440 /etc/sudoers.d/user
@@ -32,6 +33,12 @@ install -d -o user -g user /workspace
 printf '[global]\\nbreak-system-packages = true\\ndisable-pip-version-check = true\\n' >/etc/pip.conf
 # Nothing of the machine that built the image stays in it.
 rm -f /etc/hostname /etc/resolv.conf /var/log/*.log /var/log/apt/*
+"""
+_BASE_SETUP = f"""{_SYSTEM_SETUP}
+# Every sandbox would share the keys that the package made.
+rm /etc/ssh/ssh_host_*
+# The account still has no password, but sshd refuses one that is locked.
+usermod --password '*' user
 """
 _BASE_ENV = {"PATH": f"/home/user/.local/bin:{DEFAULT_PATH}", "LANG": "C.UTF-8"}
 _POSTGRES = 15
@@ -72,13 +79,13 @@ _ALL = (
         "Python with NumPy, pandas and Matplotlib",
         # Munkres is the light one of two packages that satisfy Matplotlib's font tools.
         packages=(
-            *_BASE_PACKAGES,
+            *_SYSTEM_PACKAGES,
             "python3-munkres",
             "python3-numpy",
             "python3-pandas",
             "python3-matplotlib",
         ),
-        setup=_BASE_SETUP + "runuser -u user -- env HOME=/home/user python -c 'import matplotlib.pyplot'\n",
+        setup=_SYSTEM_SETUP + "runuser -u user -- env HOME=/home/user python -c 'import matplotlib.pyplot'\n",
         memory_mb=1024,
         env={"MPLBACKEND": "Agg"},
     ),

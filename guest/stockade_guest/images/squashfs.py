@@ -11,11 +11,11 @@ from stockade_guest.images.programs import ImageBuildError, find
 
 
 @contextmanager
-def packing(rootfs: Path) -> Iterator[IO[bytes]]:
+def packing(rootfs: Path, compressor: str = "lz4") -> Iterator[IO[bytes]]:
     """Yield a pipe; the tar archive written to it becomes `rootfs`."""
     # LZ4 in small blocks, because a guest decompresses a whole block for each first read of a file.
     # Its high-compression mode would add up to a minute to each build.
-    command = [find("tar2sqfs"), "--quiet", "--force", "--compressor=lz4", "--block-size=32768"]
+    command = [find("tar2sqfs"), "--quiet", "--force", f"--compressor={compressor}", "--block-size=32768"]
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen([*command, rootfs], stdin=subprocess.PIPE, stderr=errors)
         assert process.stdin
