@@ -1,13 +1,13 @@
 """Who a request comes from."""
 
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Self
+from typing import Any, Self
 
 from stockade_protos.common.v1.common_pb2 import Actor, Caller, Tenant
 from stockade_services import logs
-from stockade_services.errors import PermissionDenied
+from stockade_services.errors import PermissionDenied, StockadeError
 
 
 class Scope(StrEnum):
@@ -84,6 +84,9 @@ class Requester:
     """Who the request in hand turned out to be."""
 
     principal: Principal
+    conditions: set[tuple[Any, Any]] = field(default_factory=set)
+    """What it was admitted on. See `cutoff`."""
+    cut_by: StockadeError | None = None
 
 
 requester: ContextVar[Requester | None] = ContextVar("requester", default=None)

@@ -13,6 +13,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from stockade_gateway.core.cutoff import Cutoff
 from stockade_gateway.http import errors
 from stockade_gateway.http.limits import Limits
 from stockade_gateway.http.requests import RequestLog, Requests
@@ -26,7 +27,10 @@ _EVENT = {"type": "object", "properties": {"event": _TEXT, "data": _TEXT}}
 
 
 def build_app(
-    routers: Iterable[APIRouter], middleware: Iterable[Callable[[ASGIApp], ASGIApp]], request_log: RequestLog
+    routers: Iterable[APIRouter],
+    middleware: Iterable[Callable[[ASGIApp], ASGIApp]],
+    request_log: RequestLog,
+    cutoff: Cutoff,
 ) -> FastAPI:
     """`middleware` sees each request before routing, and what it raises is answered like a route's error."""
     app = FastAPI(
@@ -37,7 +41,7 @@ def build_app(
         redoc_url=None,
         redirect_slashes=False,
         middleware=[
-            Middleware(Requests, request_log),
+            Middleware(Requests, request_log, cutoff),
             Middleware(Timed),
             *(Middleware(wrap) for wrap in middleware),
             Middleware(Limits),

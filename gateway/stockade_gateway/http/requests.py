@@ -1,17 +1,25 @@
 """Gives each request an id, answers whatever it raises, and records its metadata."""
 
+import asyncio
+import json
 import time
 from collections import Counter
+from contextlib import suppress
 
+from fastapi.routing import APIRoute
+from fastapi.sse import format_sse_event
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stockade_gateway.core.principal import Principal, Requester, requester
+from stockade_gateway.core.cutoff import Cutoff
+from stockade_gateway.core.principal import Principal, Requester
 from stockade_gateway.core.store import Store
 from stockade_gateway.http.errors import error_response, explain
 from stockade_gateway.http.floods import PROMPT_REFUSALS, Floods
+from stockade_gateway.http.sse import late_error
 from stockade_protos.audit.v1.ingest_pb2 import Event
 from stockade_services import logs
+from stockade_services.errors import StockadeError
 from stockade_services.events import Retention, new_event
 
 FLUSH_SECONDS = 1.0
@@ -20,6 +28,7 @@ COUNT_SECONDS = 10.0
 REFUSALS_STORED_SINGLY = 10
 """For each log and status, between two counts."""
 PROBES = ("/healthz", "/readyz")
+_EVENT_STREAM, _POLICY_VIOLATION = "text/event-stream", 1008
 log = logs.get_logger()
 
 
@@ -80,9 +89,23 @@ def _event(principal: Principal, status: int, details: dict[str, object]) -> Eve
     )
 
 
+async def _say_why(refusal: StockadeError, scope: Scope, send: Send) -> None:
+    """The last words on a WebSocket or on one of the API's own event streams."""
+    if scope["type"] == "websocket":
+        message: Message = {"type": "websocket.close", "code": _POLICY_VIOLATION, "reason": refusal.code}
+    elif isinstance(scope.get("route"), APIRoute):
+        frame = format_sse_event(event="error", data_str=json.dumps(late_error(refusal)))
+        message = {"type": "http.response.body", "body": frame, "more_body": True}
+    else:
+        return
+    with suppress(OSError, RuntimeError):  # It may have gone, or stopped reading.
+        await asyncio.wait_for(send(message), 1)
+
+
 class Requests:
-    def __init__(self, app: ASGIApp, request_log: RequestLog) -> None:
+    def __init__(self, app: ASGIApp, request_log: RequestLog, cutoff: Cutoff) -> None:
         self._app = app
+        self._cutoff = cutoff
         self._log = request_log
         self._floods = Floods()
 
@@ -90,12 +113,11 @@ class Requests:
         # The id is always ours: it ties audit events together, so a caller must not be able to borrow one.
         request_id = logs.begin_request()
         who = Requester(Principal(source_ip=scope["client"][0] if scope.get("client") else ""))
-        requester.set(who)
         began = time.monotonic()
-        status = 0
+        status, events = 0, False
 
         async def watched(message: Message) -> None:
-            nonlocal status
+            nonlocal status, events
             if message["type"] in (
                 "http.response.start",
                 "websocket.http.response.start",
@@ -103,12 +125,16 @@ class Requests:
             ):
                 status = message.get("status", 101)
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id.encode())]
+                events = Headers(raw=message["headers"]).get("content-type", "").startswith(_EVENT_STREAM)
                 await self._floods.slow(who.principal, status)
             await send(message)
 
         try:
-            await self._app(scope, receive, watched)
+            async with self._cutoff.guarding(who):
+                await self._app(scope, receive, watched)
         except Exception as error:
+            if status and who.cut_by and (status == 101 or (events and scope["path"].startswith("/v1/"))):
+                await _say_why(who.cut_by, scope, send)
             if status:
                 # Leaving the response unfinished makes the server cut the connection, which the client sees.
                 log.info("response cut short", code=explain(error.__cause__ or error).code)

@@ -1,11 +1,13 @@
 """Turns a key into a principal, and records each refusal."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from sqlalchemy import Executable, Row, bindparam, func, select
 
+from stockade_gateway.core.cutoff import lasts_while
 from stockade_gateway.core.principal import BreakGlass, Principal, Scope, requester
 from stockade_gateway.core.relay import Relay
 from stockade_gateway.core.store import Store
@@ -15,7 +17,7 @@ from stockade_gateway.identity.events import AuthDenied, AuthFailed, BreakGlassU
 from stockade_gateway.identity.rates import Rates
 from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
 from stockade_services import logs
-from stockade_services.errors import PermissionDenied, Unauthenticated
+from stockade_services.errors import PermissionDenied, StockadeError, Unauthenticated
 
 REFUSALS_RECORDED_SINGLY = 100
 """For each log, between two summaries. More are only counted, so that a stranger cannot flood it."""
@@ -41,6 +43,32 @@ _KEYS = (
 )
 _BY_DIGEST = _KEYS.where(KeyRow.digest == bindparam("wanted"))
 _BY_ID = _KEYS.where(KeyRow.id == bindparam("wanted"))
+_IDS_PER_QUERY = 5000
+
+
+def _why_ended(key: Row[Any]) -> str | None:
+    """It decides for new requests and for those that are open alike."""
+    if key.terminated_at:
+        return "org_terminated"
+    if key.revoked_at:
+        return "key_revoked"
+    return "key_expired" if key.expires_at and key.expires_at <= now() else None
+
+
+@dataclass(frozen=True)
+class _Ended:
+    """Judges the keys of open requests."""
+
+    _store: Store
+
+    async def __call__(self, key_ids: Collection[str]) -> dict[str, StockadeError]:
+        ids = list(key_ids)
+        reasons: dict[str, str | None] = dict.fromkeys(ids, "invalid_key")
+        async with self._store.read() as session:
+            for start in range(0, len(ids), _IDS_PER_QUERY):
+                found = await session.execute(_KEYS.where(KeyRow.id.in_(ids[start : start + _IDS_PER_QUERY])))
+                reasons |= {key.id: _why_ended(key) for key in found}
+        return {key: Unauthenticated(_REFUSALS[why], code=why) for key, why in reasons.items() if why}
 
 
 @dataclass
@@ -61,6 +89,12 @@ class Authenticator:
     async def authenticate_key_id(self, key_id: str, source_ip: str) -> Principal:
         """For a face that has itself checked a token which stands in for that key."""
         return await self._admit(_BY_ID, key_id, source_ip, break_glass=False)
+
+    async def signer(self, key_id: str, source_ip: str) -> Principal | None:
+        """For a URL that this key signed, or None if the key has ended. It spends none of the org's rate."""
+        key, principal = await self._find(_BY_ID, key_id, source_ip)
+        lasts_while(_Ended(self._store), key.id)
+        return None if _why_ended(key) else principal
 
     async def holder_of(self, token: str, source_ip: str) -> Principal:
         """Whose key this is or was, for a record. It admits nobody."""
@@ -88,12 +122,9 @@ class Authenticator:
     async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:
         self._rates.refuse_if_spent(wanted, source_ip)
         key, principal = await self._find(query, wanted, source_ip)
-        if key.terminated_at:
-            await self.refuse(principal, "org_terminated")
-        if key.revoked_at:
-            await self.refuse(principal, "key_revoked")
-        if key.expires_at and key.expires_at <= now():
-            await self.refuse(principal, "key_expired")
+        if reason := _why_ended(key):
+            await self.refuse(principal, reason)
+        lasts_while(_Ended(self._store), key.id)
         if current := requester.get():
             current.principal = principal
         if key.org_id and not key.operator_id:

@@ -3,7 +3,8 @@
 import base64
 import hmac
 import time
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal
 from urllib.parse import urlsplit
@@ -11,16 +12,17 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import Body
+from stockade_gateway.core.cutoff import lasts_while
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.identity.api_keys import ApiKeys
+from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.ingress.events import UrlSigned
 from stockade_gateway.ingress.ports import Settings, check_port
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sandboxes.catalog import Catalog
-from stockade_services import logs
 from stockade_services.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated
 from stockade_services.tls import is_loopback
 
@@ -51,6 +53,7 @@ class SignedUrls:
     _catalog: Catalog
     _keyring: Keyring
     _api_keys: ApiKeys
+    _authenticator: Authenticator
     _orgs: Orgs
     _settings: Settings
     _keys: dict[str, tuple[bytes, float]] = field(default_factory=dict)
@@ -82,15 +85,13 @@ class SignedUrls:
         key = await self._key(org.id) if org else None
         if not (signer and org and key and hmac.compare_digest(signature, _signature(key, claims))):
             raise refusal
-        if int(parts[3]) <= time.time():
-            raise Unauthenticated("This URL has expired. Ask for a new one.", code="url_expired")
-        if org.terminated_at or signer.revoked_at or (signer.expires_at and signer.expires_at <= now()):
+        if expired := await _expired([expiry := int(parts[3])]):
+            raise expired[expiry]
+        lasts_while(_expired, expiry)
+        principal = await self._authenticator.signer(signer.id, source_ip)
+        if principal is None:
             raise Unauthenticated("The key that signed this URL is no longer valid.", code="url_revoked")
-        scopes = frozenset({Scope.SANDBOXES})
-        principal = Principal(
-            org.id, org.slug, "api_key", signer.id, signer.name, scopes, source_ip, logs.request_id.get()
-        )
-        return principal, parts[1], int(parts[2])
+        return replace(principal, scopes=frozenset({Scope.SANDBOXES})), parts[1], int(parts[2])
 
     def _url(self, base: str, style: str | None, label: str, token: str) -> str:
         parts, domain = urlsplit(base), self._settings.domain
@@ -114,6 +115,11 @@ class SignedUrls:
                 return None
             self._keys[org_id] = (key, time.monotonic() + _KEEP_KEY_SECONDS)
         return self._keys[org_id][0]
+
+
+async def _expired(expiries: Collection[int]) -> dict[int, Unauthenticated]:
+    message = "This URL has expired. Ask for a new one."
+    return {at: Unauthenticated(message, code="url_expired") for at in expiries if at <= time.time()}
 
 
 def _signature(key: bytes, claims: str) -> str:

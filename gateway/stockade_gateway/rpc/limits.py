@@ -1,4 +1,4 @@
-"""Bounds each gRPC request before it is parsed, and slows a caller who goes on being refused."""
+"""Bounds each gRPC request, slows a caller who goes on being refused, and cuts one whose access ends."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,7 +11,8 @@ from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from stockade_gateway.core.bodies import MAX_NESTING, MAX_VALUES, TOO_MANY_VALUES
-from stockade_gateway.core.principal import Principal, Requester, requester
+from stockade_gateway.core.cutoff import Cutoff
+from stockade_gateway.core.principal import Principal, Requester
 from stockade_gateway.http.floods import Floods
 from stockade_gateway.rpc.authentication import source_ip
 from stockade_services.errors import InvalidArgument, StockadeError
@@ -64,17 +65,18 @@ def check_values(data: bytes, kind: Descriptor) -> None:
 
 
 class RequestBounds(grpc.aio.ServerInterceptor):
-    def __init__(self) -> None:
+    def __init__(self, cutoff: Cutoff) -> None:
+        self._cutoff = cutoff
         self._floods = Floods()
 
     @asynccontextmanager
     async def _refusing(self, request: object, context: Context) -> AsyncIterator[None]:
         who = Requester(Principal(source_ip=source_ip(context)))
-        requester.set(who)
         try:
             if isinstance(request, StockadeError):
                 raise request
-            yield
+            async with self._cutoff.guarding(who):
+                yield
         except StockadeError as error:
             await self._floods.slow(who.principal, error.http_status)
             raise
@@ -102,10 +104,11 @@ class RequestBounds(grpc.aio.ServerInterceptor):
             async with self._refusing(request, context):
                 return await method(request, context)
 
-        async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
+        async def stream(request: Any, context: Context) -> None:
+            # Not a generator: a cut must reach it while a reply waits for a caller who does not read.
             async with self._refusing(request, context), aclosing(method(request, context)) as replies:
                 async for reply in replies:
-                    yield reply
+                    await context.write(reply)
 
         if details.method.startswith("/grpc."):
             return handler._replace(request_deserializer=parse)

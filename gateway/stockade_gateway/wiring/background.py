@@ -35,6 +35,7 @@ _HOUR = 3600
 def start(g: Gateway, tasks: Tasks) -> None:
     _name_workers(g)
     tasks.keep(g.jobs.run, name="jobs")
+    tasks.keep(g.cutoff.run, name="cutoff")
 
     def on_one_gateway(seconds: float, step: Step, name: str) -> None:
         """Another takes over when that one goes."""

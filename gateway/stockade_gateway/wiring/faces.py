@@ -169,13 +169,13 @@ def app_of(g: Gateway) -> FastAPI:
     ]
     apps = partial(AppProxy, g.app_traffic, g.settings.ingress)
     refusal = partial(EarlyRefusal, g.rates)
-    app = build_app(routers, [apps, g.port_names.wrap, g.port_proxy.wrap, refusal], g.request_log)
+    app = build_app(routers, [apps, g.port_names.wrap, g.port_proxy.wrap, refusal], g.request_log, g.cutoff)
     app.state.authenticator = g.authenticator
     return app
 
 
 def server_of(g: Gateway, url: str) -> Server:
-    server = Server([RequestBounds()])
+    server = Server([RequestBounds(g.cutoff)])
     _add_servicers(g, server.grpc, url)
     return server
 

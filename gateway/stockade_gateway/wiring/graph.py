@@ -14,6 +14,7 @@ from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.console.replay import ConsoleReplay
 from stockade_gateway.console.sessions import ConsoleSessions
 from stockade_gateway.core.advisory_locks import AdvisoryLocks
+from stockade_gateway.core.cutoff import Cutoff
 from stockade_gateway.core.jobs import Jobs
 from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.peers import Peers
@@ -143,6 +144,7 @@ class Gateway:
         self.locks = locks = Locks(self.advisory_locks, tasks)
 
         self.request_log = RequestLog(store)
+        self.cutoff = Cutoff()
 
         self.catalog = catalog = Catalog(store)
 
@@ -244,7 +246,9 @@ class Gateway:
 
         self.ports = Ports(store, access, settings.ingress)
         self.forwarding = Forwarding(self.ports, settings.ingress)
-        self.signed_urls = SignedUrls(store, catalog, keyring, self.api_keys, orgs, settings.ingress)
+        self.signed_urls = SignedUrls(
+            store, catalog, keyring, self.api_keys, self.authenticator, orgs, settings.ingress
+        )
         self.port_proxy = PortProxy(self.forwarding, self.signed_urls, self.authenticator, settings.ingress)
 
         self.contexts = Contexts(access)
