@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from stockade_evidence.controls.executions import Execution
 from stockade_evidence.controls.record import Record, Window, moment
 from stockade_evidence.entry import Json, format_time
+from stockade_evidence.grants import Grants
 
 USED, CARRIED = "key.used", "key.carried"
 MADE = {"key.created": "api key", "operator.created": "operator", "break_glass.opened": "break-glass key"}
@@ -43,10 +44,12 @@ class AccessReview:
         self._ended: dict[str, datetime] = {}
         self._used: dict[str, datetime] = {}
         self._orgs: dict[str, str] = {}
+        self._grants = Grants(window)
 
     def see(self, record: Record) -> None:
         if record.at >= self._window.end or not record.done:
             return
+        self._grants.see(record)
         name, actor = record.name, record.event["actor"]
         if name in MADE or name == CARRIED:
             self._made[record.resource] = as_made(record)
@@ -68,10 +71,9 @@ class AccessReview:
             self._orgs[who] = record.org
 
     def document(self) -> list[Json]:
-        rows = (self._row(who) for who in sorted({*self._made, *self._used}))
-        return sorted(
-            filter(None, rows), key=lambda row: (row["org"] or "", row["kind"], row["created_at"] or "")
-        )
+        rows = [row for who in sorted({*self._made, *self._used}) if (row := self._row(who))]
+        rows = self._grants.added_to(rows, dict.fromkeys([*(rows[0] if rows else ()), "created_at"]))
+        return sorted(rows, key=lambda row: (row["org"] or "", row["kind"], row["created_at"] or ""))
 
     def _row(self, who: str) -> Json | None:
         unknown = dict.fromkeys(

@@ -126,6 +126,41 @@ def request(actor_type, who, number, org=ORG):
     )
 
 
+async def test_the_access_review_shows_each_grant_of_the_period_after_its_record_has_expired(book):
+    def grant(what, number, resource, grantee):
+        details = {"resource": resource, "grantee": grantee, "grantee_name": "a name"}
+        return event(f"grant.{what}", f"grant_{resource}_{grantee}", at=day(number), details=details)
+
+    async def review(start, end):
+        rows = (await assessment(book, day(start), day(end), ORG))["access_review"]
+        return {row["id"]: row["grants"] for row in rows}
+
+    await book.live(
+        key("key_ci", 1),
+        key("key_gone", 1),
+        grant("added", 2, "secret:a", "key:key_ci"),
+        grant("added", 2, "secret:b", "key:key_ci"),
+        grant("added", 2, "secret:c", "key:key_ci"),
+        grant("added", 2, "app:x", "key:key_gone"),
+        grant("added", 2, "database:d", "everyone"),
+        grant("removed", 3, "secret:b", "key:key_ci"),
+        grant("removed", 3, "secret:c", "key:key_ci"),
+        grant("added", 4, "secret:c", "key:key_ci"),
+        key("key_gone", 4, "key.revoked"),
+    )
+    lasting = {"key_ci": ["secret:a", "secret:c"], "key_gone": ["app:x"], "everyone": ["database:d"]}
+    assert (await review(0, 30))["key_ci"] == ["secret:a", f"secret:b (until {on(3)})", "secret:c"]
+    assert await review(30, 60) == lasting
+    with today(350):
+        for _ in range(2):
+            await book.evidence.key_use.record(PLATFORM_LOG)
+    assert len(await book.events(events=["grant.carried"])) == 4
+    with today(400):
+        await book.drop_trigger("audit_bodies", "delete")  # It goes by the database's clock.
+        await book.sql("DELETE FROM audit_bodies WHERE event IN ('grant.added', 'grant.removed')")
+        assert await review(370, 399) == lasting
+
+
 async def test_the_access_review_has_every_key_and_operator_after_their_records_have_expired(book):
     async def review(start, end, log=ORG):
         return {

@@ -25,7 +25,7 @@ def write(home):
         sandbox.files.write("/tmp/state", sandbox.id)
     kept, doomed = running.snapshot(), running.snapshot()
     asleep.hibernate()
-    key = client.keys.create("revoked")
+    key, older = client.keys.create("revoked"), client.keys.create("older")
 
     # The deletion cannot finish without snapshotd, and neither event can leave without auditd.
     install.stop("snapshotd")
@@ -44,7 +44,7 @@ def write(home):
         "key": key,
         "receipt": receipt,
     }
-    return {name: thing.id for name, thing in made.items()} | {"token": key.api_key}
+    return {name: thing.id for name, thing in made.items()} | {"token": key.api_key, "older": older.api_key}
 
 
 def drive(home, made):
@@ -58,7 +58,10 @@ def drive(home, made):
     running, asleep = (client.sandboxes.get(made[name]) for name in ("running", "asleep"))
     copy = client.sandboxes.create(from_snapshot=made["kept"])
     client.volumes.attach("data", copy.id, mount_path="/data")
-    with client.sandboxes.create() as fresh:
+    with Client(access.url, made["older"], timeout=900).sandboxes.create(
+        egress={"secrets": ["token"]}
+    ) as fresh:
+        injected = fresh.egress.get().secrets
         fresh.files.write("job.py", "print(6 * 7)")
         answer = fresh.exec("python job.py").check().stdout
     found = {
@@ -68,6 +71,7 @@ def drive(home, made):
         "answer": answer,
         "snapshots": [one.id for one in client.snapshots.list()],
         "secrets": [one.name for one in client.secrets.list()],
+        "injected": injected,
         "receipt": client.deletions.wait(made["receipt"]).status,
         "traced": bool(client.audit.trace(fresh.id)["summary"]),
     }

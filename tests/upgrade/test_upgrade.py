@@ -74,10 +74,13 @@ def test_a_home_with_waiting_events_and_a_pending_deletion_is_upgraded(first_rel
                 "answer": "42\n",
                 "snapshots": [made["kept"]],
                 "secrets": ["token"],
+                "injected": ["token"],
                 "receipt": "complete",
                 "traced": True,
             }
             assert len(stack.events(event="key.revoked", resource=made["key"])) == 1
+            granted = [event["details"]["grantee_name"] for event in stack.events(event="grant.added")]
+            assert len(granted) == 2 and "older" in granted and "revoked" not in granted
             told = [event["event"] for event in stack.events(resource=made["doomed"])]
             assert sorted(told) == [
                 "deletion.completed",

@@ -1,6 +1,7 @@
 """Records again what the access review needs, since requests expire in a month and creations in a year."""
 
 import asyncio
+from collections.abc import Sequence
 
 from sqlalchemy import func, select
 
@@ -9,6 +10,7 @@ from stockade_auditd.auditd import Auditd
 from stockade_auditd.reading import Filter
 from stockade_auditd.records import tenant_of
 from stockade_auditd.tables import bodies
+from stockade_evidence import grants
 from stockade_evidence.access_review import CARRIED, ENDED, USED, as_made
 from stockade_evidence.controls.record import Record
 from stockade_evidence.entry import PLATFORM_LOG, Json
@@ -36,7 +38,11 @@ class KeyUse:
         """For `PLATFORM_LOG`, in every log."""
         for name, size in (await self._auditd.trees.sizes()).items():
             if log in (PLATFORM_LOG, name) and (
-                events := [*await self._uses(name, size), *await self._carried(name)]
+                events := [
+                    *await self._uses(name, size),
+                    *await self._carried(name),
+                    *await self._grants(name),
+                ]
             ):
                 await self._auditd.appender.record(*events)
 
@@ -62,17 +68,29 @@ class KeyUse:
             if who.startswith(prefix)
         ]
 
-    async def _carried(self, log: str) -> list[Event]:
-        reader, now, events = self._auditd.reader, clock.now_ms(), []
+    async def _expiring(self, log: str, names: Sequence[str]) -> list[tuple[int, str]]:
+        """The index and the resource of each."""
         period_ms = self._auditd.settings.retention_days.security_audit * 86_400_000
-        names = ("key.created", "operator.created", CARRIED)
-        expiring = bodies.c.expires_ms + 0 < now + int(min(CARRY_MS, period_ms / 10))
+        expiring = bodies.c.expires_ms + 0 < clock.now_ms() + int(min(CARRY_MS, period_ms / 10))
         query = select(bodies.c.idx, bodies.c.resource_id).where(
             bodies.c.log == log, bodies.c.event.in_(names), expiring
         )
         async with self._auditd.engine.connect() as connection:
-            rows = (await connection.execute(query)).all()
-        for index, who in rows:
+            return [(index, resource) for index, resource in await connection.execute(query)]
+
+    async def _grants(self, log: str) -> list[Event]:
+        events = []
+        for index, grant in await self._expiring(log, (grants.ADDED, grants.CARRIED)):
+            of_grant = Filter(resource_id=grant, events=(grants.ADDED, grants.CARRIED, grants.REMOVED))
+            last = await self._auditd.reader.first(log, of_grant, 1, newest=True)
+            if last and last[0].idx == index:
+                events.append(_event(grants.CARRIED, log, ("grant", grant), last[0].parsed()["details"]))
+        return events
+
+    async def _carried(self, log: str) -> list[Event]:
+        reader, now, events = self._auditd.reader, clock.now_ms(), []
+        names = ("key.created", "operator.created", CARRIED)
+        for index, who in await self._expiring(log, names):
             last = await reader.first(log, Filter(resource_id=who, events=names), 1, newest=True)
             ended = await reader.first(log, Filter(resource_id=who, events=ENDED), 1)
             if last and last[0].idx == index and not ended:

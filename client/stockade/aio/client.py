@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stockade.aio.egress import AsyncEgress, AsyncSecrets
     from stockade.aio.evidence import AsyncEvidence
     from stockade.aio.fleet import AsyncHosts, AsyncOperators
+    from stockade.aio.grants import AsyncGrants
     from stockade.aio.identity import AsyncKeys, AsyncOrgs
     from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
     from stockade.aio.storage import AsyncDeletions, AsyncEncryption, AsyncVolumes
@@ -117,6 +118,12 @@ class AsyncClient:
         from stockade.aio.egress import AsyncSecrets
 
         return AsyncSecrets(self.transport)
+
+    @cached_property
+    def grants(self) -> AsyncGrants:
+        from stockade.aio.grants import AsyncGrants
+
+        return AsyncGrants(self.transport)
 
     @cached_property
     def hosts(self) -> AsyncHosts:

@@ -131,7 +131,7 @@ def deviations(start: From = None, end: To = None, platform: Platform = False, a
 
 
 def access(start: From = None, end: To = None, platform: Platform = False, as_json: Json = False) -> None:
-    """List every key and operator, with its scopes, who made it and its last use."""
+    """List every key and operator, with its scopes and grants, who made it and its last use."""
     with Client(operator=platform) as client, progress("Reading the log"):
         rows = client.evidence.access_review(start, end)
     columns = (
@@ -140,6 +140,7 @@ def access(start: From = None, end: To = None, platform: Platform = False, as_js
         "name",
         *["org"] * platform,
         "scopes",
+        "grants",
         "created_by",
         "last_used_at",
         "status",

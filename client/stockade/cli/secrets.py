@@ -21,6 +21,9 @@ def set_secret(
     host: Annotated[str, typer.Option(help="The one host that gets it, over HTTPS.")],
     header: Annotated[str, typer.Option(help="The header that carries it.")] = "Authorization",
     prefix: Annotated[str, typer.Option(help="A word to put before it, such as Bearer.")] = "",
+    grant: Annotated[
+        list[str] | None, typer.Option(metavar="GRANTEE", help="Who else may use it, such as key:ci.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Seal a value, read from standard input so that it is in no shell's history."""
@@ -35,6 +38,8 @@ def set_secret(
         raise typer.BadParameter("The value on standard input is empty.")
     with Client() as client:
         secret = client.secrets.set(name, f"{prefix.strip()} {value.strip()}", host=host, header=header)
+        for grantee in grant or ():
+            client.grants.add(f"secret:{name}", grantee)
     print_record(secret, COLUMNS, as_json)
 
 

@@ -63,6 +63,7 @@ _PANELS = {
         "host": ("hosts:app", "Add, drain and remove hosts."),
     },
     "Access": {
+        "grant": ("grants:app", "Say who may use each secret, database and app."),
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),
         "operator": ("operators:app", "Manage operators, and break glass."),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stockade.sync.egress import Egress, Secrets
     from stockade.sync.evidence import Evidence
     from stockade.sync.fleet import Hosts, Operators
+    from stockade.sync.grants import Grants
     from stockade.sync.identity import Keys, Orgs
     from stockade.sync.sandboxes import Sandboxes, Snapshots
     from stockade.sync.storage import Deletions, Encryption, Volumes
@@ -118,6 +119,12 @@ class Client:
         from stockade.sync.egress import Secrets
 
         return Secrets(self.transport)
+
+    @cached_property
+    def grants(self) -> Grants:
+        from stockade.sync.grants import Grants
+
+        return Grants(self.transport)
 
     @cached_property
     def hosts(self) -> Hosts:

@@ -27,6 +27,7 @@ _FAMILIES = (
     "deviation.",
     "egress_",
     "finding.",
+    "grant.",
     "key.",
     "operator.",
     "org.",

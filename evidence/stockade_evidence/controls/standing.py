@@ -99,7 +99,7 @@ class Standing:
         self._put(kind, record.resource, slot, index)
         if "default_mode" in details:
             self._put("stance", "", "last", index)
-        if name in ("break_glass.opened", "template.removed") and record.done:
+        if name in ("break_glass.opened", "grant.removed", "template.removed") and record.done:
             self._finish(kind, record.resource)
 
     def _slots(self, kind: str, thing: str) -> dict[str, int]:

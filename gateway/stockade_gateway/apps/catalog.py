@@ -11,6 +11,7 @@ from stockade_gateway.apps.tables import AppRow, DeployRow, Status
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
+from stockade_gateway.grants.checks import GrantChecks
 from stockade_services.errors import NotFound
 
 
@@ -24,11 +25,24 @@ async def history(session: AsyncSession, app_id: str) -> Sequence[DeployRow]:
     return (await session.scalars(query)).all()
 
 
+async def apps_named(session: AsyncSession, org_id: str, text: str) -> dict[str, str]:
+    query = select(AppRow).where(AppRow.org_id == org_id, or_(AppRow.id == text, AppRow.name == text))
+    return {app.id: app.name for app in await session.scalars(query)}
+
+
 @dataclass
 class AppCatalog:
     _store: Store
+    _grants: GrantChecks
 
     async def get(self, principal: Principal, id_or_name: str) -> AppRow:
+        """Whoever can change an app can read its secrets, so this takes a grant."""
+        row = await self.see(principal, id_or_name)
+        await self._grants.require(principal, f"app:{row.id}")
+        return row
+
+    async def see(self, principal: Principal, id_or_name: str) -> AppRow:
+        """Only to describe it."""
         named = or_(AppRow.id == id_or_name, AppRow.name == id_or_name)
         query = select(AppRow).where(AppRow.org_id == principal.org_id, named)
         async with self._store.read() as session:

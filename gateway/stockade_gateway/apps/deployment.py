@@ -30,6 +30,7 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.ingress.ports import Ports
 from stockade_gateway.ingress.tunnel import until_first_ends
 from stockade_gateway.sandboxes.copies import Copies
+from stockade_gateway.sandboxes.entry import PART_OF
 from stockade_gateway.sandboxes.lifecycle import LifecycleChange, Sandboxes, SandboxRequest
 from stockade_gateway.sandboxes.model import SandboxInfo, SnapshotStatus
 from stockade_gateway.sandboxes.snapshots import Snapshots
@@ -149,9 +150,15 @@ class Deployment:
             egress, env = PolicyRequest.parse(allow=allowed, reason="To build an app."), mirrors.env
         seconds = min(self._settings.build_timeout_seconds + 60, run.org.max_ttl_seconds)
         request = SandboxRequest.parse(template=template, ttl_seconds=seconds, metadata=run.labels, env=env)
-        return (
-            await self._sandboxes.create(run.principal, request, options={"egress": egress}, purpose="build")
-        ).id
+        return (await self._create(run, request, egress, "build")).id
+
+    async def _create(
+        self, run: Progress, request: SandboxRequest, egress: object, purpose: str
+    ) -> SandboxInfo:
+        settings = {PART_OF: f"app:{run.app.id}"}
+        return await self._sandboxes.create(
+            run.principal, request, options={"egress": egress}, settings=settings, purpose=purpose
+        )
 
     async def _serve(self, run: Progress) -> str:
         deploy, config, principal = run.deploy, run.config, run.principal
@@ -164,7 +171,7 @@ class Deployment:
             on_expiry="hibernate",
             metadata={**run.labels, "app_id": run.app.id},
         )
-        sandbox = await self._sandboxes.create(principal, request, options={"egress": egress}, purpose="app")
+        sandbox = await self._create(run, request, egress, "app")
         run.log.say(f"Starting in {sandbox.id}: {deploy.start_command}")
         await self._guest(run, sandbox.id).serve(deploy.start_command or "", env)
         if config.idle_seconds:

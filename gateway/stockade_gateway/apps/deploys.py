@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 
 from stockade_gateway.apps.catalog import AppCatalog, history
+from stockade_gateway.apps.config import AppConfig
 from stockade_gateway.apps.events import DeployStarted
 from stockade_gateway.apps.jobs import RunDeploys
 from stockade_gateway.apps.tables import UNFINISHED, AppRow, DeployLogRow, DeployRow, Status
@@ -14,6 +15,7 @@ from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
+from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_services.errors import Conflict, Exhausted, NotFound
 from stockade_services.ids import new_id
 
@@ -26,6 +28,7 @@ _POLL_SECONDS = 0.2
 class Deploys:
     _store: Store
     _catalog: AppCatalog
+    _egress: SandboxEgress
 
     async def get(self, app: AppRow, deploy_id: str) -> DeployRow:
         async with self._store.read() as session:
@@ -35,6 +38,7 @@ class Deploys:
         return row
 
     async def deploy(self, principal: Principal, app: AppRow, git_ref: str | None) -> DeployRow:
+        await self._require_secrets(principal, app)
         async with self._catalog.editing(principal, app.id) as (change, app):
             return await _queue(
                 change, app, DeployRow(config=app.config, git_ref=git_ref or app.config["git_branch"])
@@ -42,6 +46,7 @@ class Deploys:
 
     async def roll_back(self, principal: Principal, app: AppRow) -> DeployRow:
         """Serve the build that the live one replaced. Another rollback goes further back."""
+        await self._require_secrets(principal, app)
         async with self._catalog.editing(principal, app.id) as (change, app):
             deploys = await history(change, app.id)
             if any(each.status in UNFINISHED for each in deploys):
@@ -75,6 +80,11 @@ class Deploys:
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def _require_secrets(self, principal: Principal, app: AppRow) -> None:
+        config = AppConfig.model_validate(app.config)
+        for choice in filter(None, (config.egress, config.build_egress)):
+            await self._egress.require_secrets(principal, choice)
+
 
 async def _queue(change: Change, app: AppRow, row: DeployRow) -> DeployRow:
     earlier = await history(change, app.id)
@@ -89,6 +99,7 @@ async def _queue(change: Change, app: AppRow, row: DeployRow) -> DeployRow:
         now(),
         0,
     )
+    row.grantee = change.actor.grantee
     change.add(row)
     change.record(DeployStarted(app.id, deploy_id=row.id, rollback_to=row.rollback_to), status="started")
     change.enqueue(RunDeploys(app_id=app.id))

@@ -18,6 +18,7 @@ from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.egress.sandboxes import SandboxEgress
+from stockade_gateway.grants.rows import give_to_maker
 from stockade_gateway.templates.registry import Registry, manifest_of
 from stockade_services.errors import AlreadyExists, Exhausted, InvalidArgument
 from stockade_services.ids import new_id
@@ -47,6 +48,7 @@ class Apps:
             await change.flush()
             await replace_plain(change, row, request.env)
             record(change, row, AppCreated(row.id, **_details(request)))
+            await give_to_maker(change, f"app:{row.id}")
         return row
 
     async def change(self, principal: Principal, row: AppRow, changes: Mapping[str, Any]) -> AppRow:

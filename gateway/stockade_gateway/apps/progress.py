@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 from sqlalchemy import func, insert, select
 
@@ -25,7 +26,7 @@ class Progress:
         self._catalog = catalog
         self._writing = asyncio.Lock()
         self.org, self.app, self.deploy = org, app, deploy
-        self.principal = Principal.system(org.id, org.slug)
+        self.principal = replace(Principal.system(org.id, org.slug), acting_for=deploy.grantee or "")
         self.config = AppConfig.model_validate(deploy.config)
         self.is_restart = deploy.status == Status.LIVE
         self.log = Lines(())

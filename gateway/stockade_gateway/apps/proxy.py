@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 from starlette.requests import HTTPConnection
@@ -49,7 +49,7 @@ class Traffic:
         app, deploy = await self._catalog.with_live_deploy(app_id)
         if app is None or (org := await self._orgs.get(app.org_id, terminated=True)).terminated_at:
             raise _no_such_app()
-        principal = await self._caller(HTTPConnection(scope), app, org)
+        principal = replace(await self._caller(HTTPConnection(scope), app, org), is_visitor=True)
         if deploy is None or deploy.sandbox_id is None:
             raise _not_running()
         proxied = ProxyRequest(principal, deploy.sandbox_id, deploy.config["port"], target, prefix, via="app")

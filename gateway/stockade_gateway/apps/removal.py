@@ -24,6 +24,7 @@ from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.artifacts import Artifact
 from stockade_gateway.deletions.receipts import Receipts
 from stockade_gateway.deletions.requests import Deletions
+from stockade_gateway.grants.rows import take
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes import model as sandboxes
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes
@@ -82,6 +83,7 @@ class AppRemoval:
             for job in jobs_of(app.id):
                 change.cancel(job)
             await erase_deploys(change, ids)
+            await take(change, "resource_deleted", resource=f"app:{app.id}")
             await change.delete(app)
             deletion_id = await self._deletions.begin(
                 change, principal, resource=("app", app.id), artifacts=parts

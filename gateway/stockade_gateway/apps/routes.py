@@ -83,8 +83,8 @@ def routes(
         return [await views.describe(row, str(request.base_url)) for row in rows]
 
     @router.get("/{app_id}")
-    async def get_app(app: OwnApp, request: Request) -> App:
-        return await views.describe(app, str(request.base_url))
+    async def get_app(principal: SandboxUser, app_id: str, request: Request) -> App:
+        return await views.describe(await catalog.see(principal, app_id), str(request.base_url))
 
     @router.patch("/{app_id}")
     async def change_app(

@@ -63,6 +63,8 @@ class DeployRow(Base):
     app_id: Mapped[str] = mapped_column(ForeignKey("apps.id"), index=True)
     status: Mapped[str] = mapped_column(index=True)
     config: Mapped[dict[str, Any]] = mapped_column(JSON)
+    grantee: Mapped[str | None]
+    """Who asked for it. Its machines have only the secrets that they are granted."""
     git_ref: Mapped[str | None]
     git_commit: Mapped[str | None]
     rollback_to: Mapped[str | None]

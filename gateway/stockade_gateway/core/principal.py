@@ -37,11 +37,24 @@ class Principal:
     break_glass: BreakGlass | None = None
     backer_id: str | None = None
     """The operator behind an org's key. It has the key's rights, and none of an operator's."""
+    acting_for: str = ""
+    """The grantee whose deploy or build the gateway is carrying out."""
+    is_visitor: bool = False
+    """It reaches only what an app or a database serves, which takes no grant."""
 
     @classmethod
     def system(cls, org_id: str = "", org_slug: str = "") -> Self:
         """The gateway acting by itself."""
         return cls(org_id, org_slug, "system", "gateway", "gateway", frozenset(Scope))
+
+    @property
+    def is_system(self) -> bool:
+        return self.actor_type == "system"
+
+    @property
+    def grantee(self) -> str:
+        """What a grant calls it."""
+        return self.acting_for if self.is_system else f"key:{self.actor_id}"
 
     @property
     def is_operator(self) -> bool:

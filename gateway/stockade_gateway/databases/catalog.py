@@ -5,11 +5,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.core.change import Change, Job
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import PLATFORM, Store
 from stockade_gateway.databases.tables import DatabaseRow
+from stockade_gateway.grants.checks import GrantChecks
 from stockade_services.errors import NotFound
 
 
@@ -23,9 +25,15 @@ def no_such_database() -> NotFound:
     )
 
 
+async def databases_named(session: AsyncSession, org_id: str, database_id: str) -> dict[str, str]:
+    found = await session.scalars(select(DatabaseRow.id).filter_by(org_id=org_id, id=database_id))
+    return {one: one for one in found}
+
+
 @dataclass
 class DatabaseCatalog:
     _store: Store
+    _grants: GrantChecks
 
     async def row(self, database_id: str) -> DatabaseRow:
         """Whoever owns it. For the gateway's own work only."""
@@ -40,6 +48,15 @@ class DatabaseCatalog:
         if row.org_id != org_id or row.is_restore_test:
             raise no_such_database()
         return row
+
+    async def use(self, principal: Principal, database_id: str) -> DatabaseRow:
+        """For all but describing it."""
+        row = await self.get(principal.org_id, database_id)
+        await self._grants.require(principal, row.resource)
+        return row
+
+    async def may_use(self, principal: Principal, row: DatabaseRow) -> bool:
+        return not await self._grants.lacking(principal, [row.resource])
 
     async def all(self, org_id: str) -> Sequence[DatabaseRow]:
         query = select(DatabaseRow).filter_by(org_id=org_id, is_restore_test=False)

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 
 from stockade_gateway.apps.catalog import AppCatalog
 from stockade_gateway.core.change import Change
+from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
@@ -18,6 +19,7 @@ from stockade_gateway.databases.tables import GrantRow
 from stockade_gateway.hosts.host import Host
 from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
+from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_services.errors import Conflict, Exhausted
 
@@ -27,7 +29,9 @@ MAX_PER_GRANTEE = 8
 @dataclass
 class Grants(SandboxHook):
     _store: Store
+    _locks: Locks
     _access: Access
+    _sandboxes: Sandboxes
     _apps: AppCatalog
     _catalog: DatabaseCatalog
     _credentials: Credentials
@@ -35,7 +39,7 @@ class Grants(SandboxHook):
 
     async def give(self, principal: Principal, database_id: str, request: NewGrant) -> Grant:
         """When it returns, a running grantee can connect. A repeat is harmless."""
-        database = await self._catalog.get(principal.org_id, database_id)
+        database = await self._catalog.use(principal, database_id)
         password = await self._credentials.password(database)
         if password is None:
             raise Conflict("The database has no password yet. Try again when it runs.", code="not_ready")
@@ -47,7 +51,11 @@ class Grants(SandboxHook):
             created_at=now(),
         )
         await self._relays.install_everywhere(principal, grant)
-        async with self._catalog.editing(database.id, principal) as (change, _):
+        # Under the sandbox's lock, since a wake writes back the settings that it read.
+        async with (
+            self._locks.take(grant.grantee_id),
+            self._catalog.editing(database.id, principal) as (change, _),
+        ):
             others = select(GrantRow).filter_by(grantee_id=grant.grantee_id)
             ports = [g.port for g in await change.scalars(others) if g.database_id != database.id]
             if grant.port in ports:
@@ -55,20 +63,21 @@ class Grants(SandboxHook):
             if len(ports) >= MAX_PER_GRANTEE:
                 raise Exhausted(f"A sandbox or app can reach {MAX_PER_GRANTEE} databases.")
             await change.merge(grant)
+            await self._sandboxes.note_password(change, grant.grantee_id, database.resource)
             change.record(Granted(database.id, grantee_id=grant.grantee_id, port=grant.port))
         await self._relays.step()
         url = f"postgresql://{ROLE}:{password}@127.0.0.1:{grant.port}/{DATABASE}?sslmode=disable"
         return Grant.model_validate(grant).model_copy(update={"connection_url": url})
 
     async def find(self, principal: Principal, database_id: str) -> list[Grant]:
-        database = await self._catalog.get(principal.org_id, database_id)
+        database = await self._catalog.use(principal, database_id)
         query = select(GrantRow).filter_by(database_id=database.id).order_by(GrantRow.created_at)
         async with self._store.read() as session:
             return [Grant.model_validate(grant) for grant in await session.scalars(query)]
 
     async def revoke(self, principal: Principal, database_id: str, grantee_id: str) -> None:
         """Its open connections are cut too. A repeat is harmless."""
-        database = await self._catalog.get(principal.org_id, database_id)
+        database = await self._catalog.use(principal, database_id)
         async with self._store.change(principal) as change:
             grant = None if "\0" in grantee_id else await change.get(GrantRow, (database.id, grantee_id))
             if grant is None:

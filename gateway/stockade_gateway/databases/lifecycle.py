@@ -30,6 +30,7 @@ from stockade_gateway.databases.restore_tests import RestoreTests
 from stockade_gateway.databases.server import Servers
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import DatabaseRow, Phase, new_database
+from stockade_gateway.grants.rows import give_to_maker
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.model import Status
@@ -86,14 +87,16 @@ class Databases:
         return await self._enrol(principal, row)
 
     async def get(self, principal: Principal, database_id: str) -> Database:
-        return await self._describe(await self._row(principal, database_id), with_password=True)
+        """With its password only for one who is granted it."""
+        row = await self._catalog.get(principal.org_id, database_id)
+        return await self._describe(row, with_password=await self._catalog.may_use(principal, row))
 
     async def find(self, principal: Principal) -> list[Database]:
         """Without their passwords."""
         return [await self._describe(row) for row in await self._catalog.all(principal.org_id)]
 
     async def connection(self, principal: Principal, database_id: str) -> Connection:
-        described = await self.get(principal, database_id)
+        described = await self._describe(await self._row(principal, database_id), with_password=True)
         if described.connection_url is None:
             raise Conflict(f"The database is {described.status}, and has no password yet.", code="not_ready")
         certificate = self._listener.own_certificate
@@ -154,7 +157,7 @@ class Databases:
         return await self._removal.delete(principal, database_id)
 
     async def _row(self, principal: Principal, database_id: str) -> DatabaseRow:
-        return await self._catalog.get(principal.org_id, database_id)
+        return await self._catalog.use(principal, database_id)
 
     @asynccontextmanager
     async def _editing(
@@ -214,6 +217,7 @@ class Databases:
                     target_time=row.target_time,
                 )
             )
+            await give_to_maker(change, row.resource)
             change.enqueue(SuperviseDatabase(database_id=row.id))
         return await self._describe(row)
 

@@ -13,6 +13,7 @@ from stockade_gateway.databases.server import MOUNT_PATH, Server, Servers
 from stockade_gateway.databases.settings import Settings
 from stockade_gateway.databases.tables import DatabaseRow, Phase
 from stockade_gateway.keys.keyring import Keyring
+from stockade_gateway.sandboxes.entry import PART_OF
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes, SandboxRequest
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_services.errors import TimedOut, Unavailable
@@ -46,6 +47,7 @@ class Machines:
                 template=database.template, persistent=True, metadata={"database_id": database.id}
             ),
             options={"egress": "deny-all", "owned_volume": (database.id, database.volume_id, MOUNT_PATH)},
+            settings={PART_OF: database.resource},
             purpose=PURPOSE,
         )
         await self._prepare(principal, database, self._servers.of(principal, sandbox.id))

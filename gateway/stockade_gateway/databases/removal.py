@@ -15,6 +15,7 @@ from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.artifacts import Artifact
 from stockade_gateway.deletions.receipts import Receipts
 from stockade_gateway.deletions.requests import Deletions
+from stockade_gateway.grants.rows import take
 from stockade_gateway.sandboxes.lifecycle import Filter, Sandboxes
 from stockade_gateway.sandboxes.model import Status
 from stockade_gateway.volumes.lifecycle import Volumes, owned_prefix
@@ -56,6 +57,7 @@ class DatabaseRemoval:
             deletion_id = await self._deletions.begin(
                 change, principal, resource=("database", database_id), artifacts=parts
             )
+            await take(change, "resource_deleted", resource=database.resource)
             change.record(DatabaseDeleted(database_id, deletion_id=deletion_id))
         return deletion_id
 

@@ -15,6 +15,7 @@ from stockade_gateway.databases.credentials import Credentials
 from stockade_gateway.databases.removal import DatabaseRemoval
 from stockade_gateway.databases.tables import DatabaseRow, GrantRow, Phase
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_services.errors import NotFound
 
 
@@ -22,6 +23,7 @@ from stockade_services.errors import NotFound
 class DatabaseReplay(Replayer):
     _store: Store
     _sandboxes: Catalog
+    _lifecycle: Sandboxes
     _catalog: DatabaseCatalog
     _credentials: Credentials
     _removal: DatabaseRemoval
@@ -30,6 +32,7 @@ class DatabaseReplay(Replayer):
         return {
             "database.deleted": self._deleted,
             "database.credentials_reset": self._credentials_reset,
+            "database.granted": self._granted,
             "database.grant_revoked": self._grant_revoked,
             "database.failed_over": self._failed_over,
         }
@@ -53,6 +56,13 @@ class DatabaseReplay(Replayer):
             if row.sealed_password and occurred_at(event) > (row.password_reset_at or row.created_at):
                 await self._credentials.renew(system, row)
                 return _lost(system, row, "had its password reset, and has a new one. Fetch its URL again.")
+        return False
+
+    async def _granted(self, system: Principal, event: Logged) -> bool:
+        """The way to the database is lost, but the guest still has the password."""
+        async with self._store.change() as change:
+            database = f"database:{event['resource']['id']}"
+            await self._lifecycle.note_password(change, event["details"]["grantee_id"], database)
         return False
 
     async def _grant_revoked(self, system: Principal, event: Logged) -> bool:

@@ -60,8 +60,8 @@ class Database(BaseModel):
     port: int
     database: str
     username: str
-    password: str | None = Field(description="Null in lists.")
-    connection_url: str | None = Field(description="Null in lists.")
+    password: str | None = Field(description="Null in lists, and without a grant.")
+    connection_url: str | None = Field(description="Null in lists, and without a grant.")
     failover_available: bool
     restorable_from: datetime | None = Field(description="The earliest `target_time` of a clone.")
     last_archived_at: datetime | None

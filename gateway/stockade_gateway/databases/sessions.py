@@ -94,6 +94,7 @@ class Sessions:
             raise Unavailable("The database is not running. `stockade database show` says why.")
         system = await self._orgs.system(database.org_id)
         peer = replace(system, actor_type="anonymous", actor_id="", subject="", source_ip=origin.source_ip)
+        peer = replace(peer, is_visitor=True)
         if now() - database.last_used_at > timedelta(seconds=1):
             async with self._catalog.editing(database.id, system) as (change, row):
                 row.last_used_at = now()

@@ -64,6 +64,11 @@ class DatabaseRow(Base):
     behind_alerted: Mapped[bool] = mapped_column(default=False)
 
     @property
+    def resource(self) -> str:
+        """What a grant calls it."""
+        return f"database:{self.id}"
+
+    @property
     def in_use(self) -> tuple[str | None, ...]:
         return self.sandbox_id, self.volume_id, self.fallback_volume_id
 

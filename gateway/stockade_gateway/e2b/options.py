@@ -127,9 +127,10 @@ async def egress_for(
         return name
     # A copy, which a later version of the default cannot widen to what was denied.
     allow = [*(entry.destination for entry in default.allow), *rules.allow_out]
-    if not (allow or default.secrets):
+    secrets = await policies.granted(principal, default.secrets)
+    if not (allow or secrets):
         return "deny-all"
-    return PolicyRequest.parse(allow=allow, secrets=default.secrets, limits=default.limits)
+    return PolicyRequest.parse(allow=allow, secrets=secrets, limits=default.limits)
 
 
 def _network(entry: str) -> IPv4Network | IPv6Network:

@@ -12,10 +12,10 @@ from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.peers import Peers
-from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.egress.bindings import binding_of
+from stockade_gateway.egress.bindings import GRANTEE, binding_of
 from stockade_gateway.egress.catalog import PolicyCatalog
 from stockade_gateway.egress.drafts import render_file
 from stockade_gateway.egress.model import DENY_ALL, Destination, Effective, EgressChoice, Policy
@@ -160,10 +160,12 @@ class EgressAdvice:
 
     async def _effective(self, principal: Principal, request: CheckRequest) -> Effective:
         binding: str | Policy
+        grantee = principal.grantee if Scope.SANDBOXES in principal.scopes else None
         if request.sandbox_id and request.egress is not None:
             raise InvalidArgument("Give egress or sandbox_id, not both.")
         if request.sandbox_id:
-            binding = binding_of((await self._sandboxes.get(principal, request.sandbox_id)).settings)
+            settings = (await self._sandboxes.get(principal, request.sandbox_id)).settings
+            binding, grantee = binding_of(settings), settings.get(GRANTEE)
         elif isinstance(request.egress, str):
             binding = await self._policies.get(principal, request.egress)
         elif request.egress:
@@ -171,7 +173,8 @@ class EgressAdvice:
         else:
             binding = (await self._policies.settings(principal)).default_policy
         async with self._store.read() as session:
-            return (await PolicyCatalog(session, principal.org_id).resolve_binding(binding)).effective
+            catalog = PolicyCatalog(session, principal.org_id)
+            return (await catalog.resolve_binding(binding, grantee)).effective
 
     async def _base(self, principal: Principal, sandbox_id: str | None, policy: str | None) -> Policy:
         """The policy that the suggestions add to. The sandbox may have ended."""

@@ -12,6 +12,7 @@ from stockade_evidence.breadth import Breadth
 from stockade_gateway.core.tables import now
 from stockade_gateway.egress.model import BUILT_IN, DENY_ALL, Effective, OrgEgress, Policy
 from stockade_gateway.egress.tables import OrgEgressRow, PolicyRow
+from stockade_gateway.grants.rows import granted
 from stockade_gateway.secrets.model import SecretInfo
 from stockade_gateway.secrets.vault import find_secrets
 from stockade_services.egress_rules import Mode
@@ -118,15 +119,14 @@ class PolicyCatalog:
         """A snapshot can outlive its policy, and then wakes with nothing allowed."""
         return (await self.find(binding) or DENY_ALL) if isinstance(binding, str) else binding
 
-    async def resolve_binding(self, binding: str | Policy) -> Resolved:
-        """Leaves out whatever the ceiling no longer permits, and any secret that is deleted or disabled."""
+    async def resolve_binding(self, binding: str | Policy, grantee: str | None = None) -> Resolved:
+        """Leaves out what is over the ceiling, and each secret that is gone, disabled or not granted."""
         policy, ceiling = await self.bound(binding), (await self.settings()).ceiling
         mode = ceiling.mode if policy.mode.exceeds(ceiling.mode) else policy.mode
         if mode is Mode.DENY_ALL:
             return Resolved(Effective(policy=policy.name, version=policy.version, mode=mode), [], [])
-        secrets = [
-            s for s in await find_secrets(self._session, self._org_id, policy.secrets) if not s.disabled
-        ]
+        names = await self.granted(policy.secrets, grantee)
+        secrets = [s for s in await find_secrets(self._session, self._org_id, names) if not s.disabled]
         destinations = _destinations(policy, secrets)
         outside = set(ceiling.outside(destinations))
         secrets = [secret for secret in secrets if secret.endpoint not in outside]
@@ -141,6 +141,14 @@ class PolicyCatalog:
         )
         listed = {approval.destination for approval in policy.allow}
         return Resolved(effective, secrets, [name for name in effective.allow if name not in listed])
+
+    async def granted(self, secrets: list[str], grantee: str | None) -> list[str]:
+        """What was started before there were grants has no grantee, and keeps all."""
+        if not (secrets and grantee):
+            return secrets
+        resources = {f"secret:{name}": name for name in secrets}
+        found = await self._session.scalars(granted(self._org_id, grantee, resources))
+        return sorted({resources[resource] for resource in found})
 
     async def stance(self) -> dict[str, Any]:
         """What each event about policy says of the org, so that controls need nothing but the log."""

@@ -13,7 +13,15 @@ from weakref import WeakValueDictionary
 from stockade_gateway.core.change import Change, Job
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
-from stockade_gateway.egress.bindings import APPLIED, BINDING, Applied, applied_of, binding_of, stored
+from stockade_gateway.egress.bindings import (
+    APPLIED,
+    BINDING,
+    GRANTEE,
+    Applied,
+    applied_of,
+    binding_of,
+    stored,
+)
 from stockade_gateway.egress.catalog import PolicyCatalog, Resolved
 from stockade_gateway.egress.events import EgressChanged
 from stockade_gateway.egress.model import Policy
@@ -90,15 +98,18 @@ class PolicyDelivery:
         """Records what a sandbox is to have, by a new binding or by the one that it has."""
         async with self._store.change(principal, lock=f"egress of {sandbox_id}") as change:
             for row in await self._catalog.alive(change, id=sandbox_id):
-                for name, value in (settings or {}).items():
+                grantee = principal.grantee if binding else row.settings.get(GRANTEE)
+                for name, value in {**(settings or {}), GRANTEE: grantee}.items():
                     await self._sandboxes.remember(change, row.id, name, value)
                 policies, applied = PolicyCatalog(change, row.org_id), applied_of(row.settings)
                 before = binding_of(row.settings)
-                resolved = await policies.resolve_binding(after := binding or before)
+                resolved = await policies.resolve_binding(after := binding or before, grantee)
                 if after == before and applied.fingerprint == resolved.fingerprint:
                     return
                 await self._sandboxes.remember(change, row.id, BINDING, stored(after))
-                await self._sandboxes.remember(change, row.id, APPLIED, Applied.of(resolved, in_force=False))
+                leaving = {*applied.leaving, *applied.effective.secrets} if row.host_id else ()
+                pending = Applied.of(resolved, in_force=False, leaving=leaving)
+                await self._sandboxes.remember(change, row.id, APPLIED, pending)
                 details = resolved.details(after) | await policies.stance()
                 change.record(EgressChanged(row.id, previous=applied.effective.label, cause=cause, **details))
                 change.enqueue(DeliverEgress(sandbox_id=row.id), at=change.now + _HEAD_START)
@@ -135,12 +146,16 @@ class PolicyDelivery:
 
     async def _resolve(self, row: SandboxInfo) -> Resolved:
         async with self._store.read() as session:
-            return await PolicyCatalog(session, row.org_id).resolve_binding(binding_of(row.settings))
+            catalog = PolicyCatalog(session, row.org_id)
+            return await catalog.resolve_binding(binding_of(row.settings), row.settings.get(GRANTEE))
 
     async def _stale(self, org_id: str) -> list[str]:
         stale, wanted = [], {}
         for row in await self._catalog.alive(org_id=org_id):
-            key, applied = str(row.settings.get(BINDING)), applied_of(row.settings)
+            key, applied = (
+                f"{row.settings.get(BINDING)} {row.settings.get(GRANTEE)}",
+                applied_of(row.settings),
+            )
             if key not in wanted:
                 wanted[key] = (await self._resolve(row)).fingerprint
             if applied.fingerprint != wanted[key] or (row.host_id and not applied.in_force):

@@ -67,6 +67,10 @@ class Policies:
         async with self._store.read() as session:
             return await PolicyCatalog(session, principal.org_id).get(reference)
 
+    async def granted(self, principal: Principal, secrets: list[str]) -> list[str]:
+        async with self._store.read() as session:
+            return await PolicyCatalog(session, principal.org_id).granted(secrets, principal.grantee)
+
     async def versions(self, principal: Principal, name: str) -> list[Policy]:
         latest = await self.get(principal, name)
         async with self._store.read() as session:

@@ -1,6 +1,6 @@
 """A sandbox's own policy: chosen when it starts, inherited by its copies, changed while it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,15 @@ from stockade_gateway.core.bodies import invalid
 from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
-from stockade_gateway.egress.bindings import APPLIED, BINDING, Applied, applied_of, binding_of, stored
+from stockade_gateway.egress.bindings import (
+    APPLIED,
+    BINDING,
+    GRANTEE,
+    Applied,
+    applied_of,
+    binding_of,
+    stored,
+)
 from stockade_gateway.egress.catalog import PolicyCatalog
 from stockade_gateway.egress.delivery import PolicyDelivery
 from stockade_gateway.egress.drafts import draft_policy
@@ -24,14 +32,20 @@ from stockade_gateway.egress.model import (
     PACKAGES,
     Effective,
     Policy,
+    PolicyRequest,
 )
 from stockade_gateway.egress.policies import Policies
+from stockade_gateway.grants.checks import GrantChecks
 from stockade_gateway.hosts.registry import Host
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.entry import Entry
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.secrets.injection import TRUST_ENV, Injection
+from stockade_gateway.secrets.vault import find_secrets
 from stockade_services.errors import Conflict, NotFound, TimedOut, Unavailable
+
+_REASON = "Given with the sandbox."
 
 
 class SandboxEgressView(Effective):
@@ -52,6 +66,8 @@ class SandboxEgress(SandboxHook):
     _store: Store
     _locks: Locks
     _sandboxes: Catalog
+    _entry: Entry
+    _grants: GrantChecks
     _policies: Policies
     _delivery: PolicyDelivery
     _injection: Injection
@@ -65,11 +81,28 @@ class SandboxEgress(SandboxHook):
         if isinstance(chosen, str):
             policy = await self._policies.get(principal, chosen)
         else:
-            chosen = chosen.model_copy(update={"reason": chosen.reason or "Given with the sandbox."})
+            chosen = chosen.model_copy(update={"reason": chosen.reason or _REASON})
             policy = draft_policy(principal, INLINE, version, chosen)
         async with self._store.read() as session:
             await PolicyCatalog(session, principal.org_id).admit(policy)
-        return chosen if isinstance(chosen, str) else policy
+        binding = chosen if isinstance(chosen, str) else policy
+        if policy.secrets:
+            await self.require_secrets(principal, binding)
+        return binding
+
+    async def require_secrets(
+        self, principal: Principal, choice: str | Policy | PolicyRequest, among: list[str] | None = None
+    ) -> None:
+        """Nobody is refused the org's default. It comes without the secrets that they are not granted."""
+        if isinstance(choice, PolicyRequest):
+            choice = draft_policy(principal, INLINE, 1, choice.model_copy(update={"reason": _REASON}))
+        async with self._store.read() as session:
+            catalog = PolicyCatalog(session, principal.org_id)
+            named = [name for name in (await catalog.bound(choice)).secrets if not among or name in among]
+            if not named or choice == (await catalog.settings()).default_policy:
+                return
+            secrets = await find_secrets(session, principal.org_id, named)
+        await self._grants.require(principal, *(f"secret:{secret.name}" for secret in secrets))
 
     async def change(
         self,
@@ -82,7 +115,7 @@ class SandboxEgress(SandboxHook):
 
         `settings` are another package's, and are stored with the sandbox in the same change.
         """
-        before = binding_of((await self._sandboxes.get(principal, sandbox_id)).settings)
+        before = binding_of((await self._entry.admit(principal, sandbox_id)).settings)
         binding = await self.choose(principal, choice, 1 if isinstance(before, str) else before.version + 1)
         async with self._locks.take(sandbox_id):  # A wake writes back the settings that it read.
             await self._delivery.assign(principal, sandbox_id, "request", binding, settings)
@@ -101,12 +134,16 @@ class SandboxEgress(SandboxHook):
         principal, choice = launch.principal, launch.options.get("egress")
         if choice is not None:
             launch.settings[BINDING] = stored(await self.choose(principal, choice))
+        elif launch.origin == "snapshot" and (had := applied_of(launch.settings).effective.secrets):
+            await self.require_secrets(principal, binding_of(launch.settings), had)
+        if launch.origin != "wake":
+            launch.settings[GRANTEE] = principal.grantee
         async with self._store.read() as session:
             catalog = PolicyCatalog(session, principal.org_id)
             if BINDING not in launch.settings:
                 launch.settings[BINDING] = (await catalog.settings()).default_policy
             binding = binding_of(launch.settings)
-            resolved = await catalog.resolve_binding(binding)
+            resolved = await catalog.resolve_binding(binding, launch.settings.get(GRANTEE))
         launch.spec.egress.CopyFrom(await self._delivery.message(principal.org_id, resolved))
         launch.settings[APPLIED] = Applied.of(resolved)
         # Any other launch inherits an environment, in which the caller may have set these otherwise.
@@ -131,11 +168,18 @@ class SandboxEgress(SandboxHook):
         """Unless they are exactly those of a saved policy, which has its own record."""
         async with self._store.read() as session:
             catalog = PolicyCatalog(session, launch.principal.org_id)
-            listed = [approval.destination for approval in (await catalog.bound(binding)).allow]
-            if isinstance(binding, str) and applied_of(launch.settings).effective.allow == listed:
+            policy, effective = await catalog.bound(binding), applied_of(launch.settings).effective
+            listed = [approval.destination for approval in policy.allow]
+            if isinstance(binding, str) and (effective.allow, effective.secrets) == (listed, policy.secrets):
                 return
-            details = (await catalog.resolve_binding(binding)).details(binding) | await catalog.stance()
+            resolved = await catalog.resolve_binding(binding, launch.settings[GRANTEE])
+            details = resolved.details(binding) | await catalog.stance()
         await self._store.record(launch.principal, EgressAssigned(launch.sandbox_id, **details))
+
+    def lends(self, sandbox: SandboxInfo) -> Iterable[str]:
+        applied = applied_of(sandbox.settings)
+        leaving = applied.leaving if sandbox.host_id else ()
+        return [f"secret:{name}" for name in (*applied.effective.secrets, *leaving)]
 
     def describe(self, sandbox: SandboxInfo) -> Mapping[str, Any]:
         return {"egress": view_of(sandbox.settings).model_dump(mode="json")}

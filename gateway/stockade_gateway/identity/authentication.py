@@ -152,6 +152,9 @@ class Authenticator:
             raise
         return principal
 
+    async def record_denial(self, principal: Principal, needed: str, reason: str) -> None:
+        await self._record_refusal(principal, AuthDenied(principal.actor_id, needed=needed), reason)
+
     async def summarize_refusals(self) -> None:
         counted, self._refusals = self._refusals, Counter()
         for org, count in counted.items():

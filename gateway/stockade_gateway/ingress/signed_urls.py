@@ -22,7 +22,7 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.ingress.events import UrlSigned
 from stockade_gateway.ingress.ports import Settings, check_port
 from stockade_gateway.keys.keyring import Keyring
-from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.entry import Entry
 from stockade_services.errors import InvalidArgument, NotFound, PermissionDenied, Unauthenticated
 from stockade_services.tls import is_loopback
 
@@ -50,7 +50,7 @@ class SignedUrl(BaseModel):
 @dataclass
 class SignedUrls:
     _store: Store
-    _catalog: Catalog
+    _entry: Entry
     _keyring: Keyring
     _api_keys: ApiKeys
     _authenticator: Authenticator
@@ -63,7 +63,7 @@ class SignedUrls:
     ) -> SignedUrl:
         """`base` is the gateway's URL as the caller knows it."""
         check_port(port)
-        row = await self._catalog.get(principal, sandbox_id)
+        row = await self._entry.admit(principal, sandbox_id)
         if principal.break_glass:
             raise PermissionDenied("A break-glass key signs no URLs.", code="break_glass_only")
         expires_at = now().replace(microsecond=0) + timedelta(seconds=request.expires_in_seconds + 1)

@@ -10,6 +10,7 @@ from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.entry import Entry
 from stockade_gateway.sandboxes.model import SandboxInfo, Status
 from stockade_gateway.sandboxes.power import Power
 from stockade_services.errors import Conflict
@@ -46,10 +47,11 @@ class Access:
     _locks: Locks
     _power: Power
     _hosts: Hosts
+    _entry: Entry
 
     async def reach(self, principal: Principal, sandbox_id: str) -> tuple[SandboxInfo, Host]:
-        """Check that it is the principal's, wake it if it hibernates, and say where it runs."""
-        row = await self._catalog.get(principal, sandbox_id)
+        """Check that the principal may go in, wake it if it hibernates, and say where it runs."""
+        row = await self._entry.admit(principal, sandbox_id)
         if row.status in (Status.HIBERNATED, Status.CREATING) or self._locks.is_taken(sandbox_id):
             row = await self._power.wake(principal, sandbox_id)
         return row, await self._hosts.wait_for(row.host_id)

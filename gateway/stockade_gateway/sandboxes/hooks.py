@@ -1,6 +1,6 @@
 """Where the packages above take part in a sandbox's life."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -66,6 +66,10 @@ class SandboxHook:
     async def image_key(self, sandbox: SandboxInfo) -> bytes:
         """The key of its image, if that is sealed."""
         return b""
+
+    def lends(self, sandbox: SandboxInfo) -> Iterable[str]:
+        """The resources, as grants name them, that it can use from outside its guest."""
+        return ()
 
     def describe(self, sandbox: SandboxInfo) -> Mapping[str, Any]:
         """More fields for the API's description of it."""

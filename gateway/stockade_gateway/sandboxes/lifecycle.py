@@ -18,6 +18,7 @@ from stockade_gateway.hosts.registry import Hosts
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.access import Access, outlasts_hibernation
 from stockade_gateway.sandboxes.catalog import Catalog
+from stockade_gateway.sandboxes.entry import HOLDS, Entry
 from stockade_gateway.sandboxes.hooks import Launch
 from stockade_gateway.sandboxes.launcher import START_SECONDS, Launcher, need_of, new_row, refuse_break_glass
 from stockade_gateway.sandboxes.ledger import Ledger
@@ -48,6 +49,7 @@ class Sandboxes:
     _launcher: Launcher
     _snapshots: Snapshots
     _access: Access
+    _entry: Entry
 
     def __post_init__(self) -> None:
         self.get, self.find, self.delete = self._catalog.get, self._catalog.find, self._removal.delete
@@ -88,6 +90,11 @@ class Sandboxes:
         row = await change.get_one(SandboxRow, sandbox_id, with_for_update=True)
         row.settings = {**row.settings, name: value}
         return row
+
+    async def note_password(self, change: Change, sandbox_id: str, database: str) -> None:
+        """From now on it and its copies open only to those who are granted that database."""
+        if row := await change.get(SandboxRow, sandbox_id, with_for_update=True):
+            row.settings = {**row.settings, HOLDS: sorted({*row.settings.get(HOLDS, ()), database})}
 
     async def _create_once(self, launch: Launch, request: SandboxRequest, key: str) -> SandboxInfo:
         if not 0 < len(key) <= MAX_IDEMPOTENCY_KEY or not key.isprintable():
@@ -144,6 +151,7 @@ class Sandboxes:
                 snapshot, source = None, None
                 if request.from_snapshot:
                     source = await self._snapshots.get(principal, request.from_snapshot)
+                    await self._entry.require(principal, source.settings)
                     launch.template, launch.generation = source.template, source.generation
                     launch.settings = source.settings | launch.settings
                     snapshot = await self._snapshots.access(source)

@@ -10,6 +10,7 @@ from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.identity.model import OrgInfo
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.catalog import Catalog, gone
+from stockade_gateway.sandboxes.entry import Entry
 from stockade_gateway.sandboxes.hooks import Launch
 from stockade_gateway.sandboxes.jobs import ExpireSandbox, RestartSandbox, UndoWake
 from stockade_gateway.sandboxes.launcher import (
@@ -48,6 +49,7 @@ class Power:
     _removal: Removal
     _launcher: Launcher
     _snapshots: Snapshots
+    _entry: Entry
 
     async def pause(self, principal: Principal, sandbox_id: str) -> SandboxInfo:
         """One that hibernates is left so: it does not run either."""
@@ -96,7 +98,7 @@ class Power:
         keep_memory: bool = True,
     ) -> SandboxInfo:
         """Harmless when it is awake. `ttl_seconds` is the new deadline of one that was not."""
-        await self._catalog.get(principal, sandbox_id)
+        await self._entry.admit(principal, sandbox_id)
         async with self._removal.racing(principal, sandbox_id):
             return await self._locks.carry_out(self._wake(principal, sandbox_id, ttl_seconds, keep_memory))
 

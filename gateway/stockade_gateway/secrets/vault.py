@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from ipaddress import IPv4Network
-from typing import Protocol
 
 from pydantic import Field, SecretStr
 from sqlalchemy import delete, func, select
@@ -18,6 +17,8 @@ from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.deletions import artifacts
 from stockade_gateway.deletions.requests import Deletions
+from stockade_gateway.grants.administration import Delivery
+from stockade_gateway.grants.rows import give_to_maker, take
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.secrets.events import SecretDeleted, SecretSaved
 from stockade_gateway.secrets.model import SecretInfo
@@ -50,14 +51,6 @@ class Secret(View):
     disabled: bool = Field(description="A restore lost its value. It is not used until it is set again.")
 
 
-class Delivery(Protocol):
-    """Tells an org's running sandboxes of a change: by a job that commits with it, and at once."""
-
-    def queue(self, change: Change) -> None: ...
-
-    async def deliver(self, principal: Principal, cause: str) -> None: ...
-
-
 @dataclass
 class Vault:
     _store: Store
@@ -76,7 +69,7 @@ class Vault:
         row.sealed = seal(await self._keyring.create(row.org_id, row.id), value, *row.context)
         count = select(func.count()).where(SecretRow.org_id == row.org_id)
         async with self._store.change(principal, lock=egress_lock(row.org_id)) as change:
-            for earlier in await find_secrets(change, row.org_id, [name]):
+            for earlier in (replaced := await find_secrets(change, row.org_id, [name])):
                 await self.destroy(change, earlier)
             if full := (await change.scalar(count) or 0) >= MAX_SECRETS:
                 await self._keyring.destroy(change, row.org_id, row.id)
@@ -84,6 +77,8 @@ class Vault:
                 row.created_at = now()
                 change.add(row)
                 change.record(SecretSaved(row.id, name=name, host=row.host, port=row.port, header=row.header))
+                if not replaced:
+                    await give_to_maker(change, f"secret:{name}")
                 self._delivery.queue(change)
         if full:
             raise Exhausted(f"An org can have {MAX_SECRETS} secrets. Delete one first.")
@@ -97,6 +92,7 @@ class Vault:
             if row is None:
                 raise NotFound(f"There is no secret {name[:80]!r}.", code="secret_not_found")
             change.record(SecretDeleted(row.id, name=name, host=row.host, port=row.port, header=row.header))
+            await take(change, "resource_deleted", resource=f"secret:{name}")
             deletion_id = await self.destroy(change, row)
         await self._delivery.deliver(principal, "secret_changed")
         return deletion_id
@@ -122,6 +118,11 @@ def egress_lock(org_id: str) -> str:
 async def find_secrets(session: AsyncSession, org_id: str, names: Collection[str]) -> list[SecretInfo]:
     query = select(SecretRow).where(SecretRow.org_id == org_id, SecretRow.name.in_(names))
     return list(await session.scalars(query.order_by(SecretRow.name))) if names else []
+
+
+async def secrets_named(session: AsyncSession, org_id: str, name: str) -> dict[str, str]:
+    """A grant names a secret by its name, and so outlasts a new value."""
+    return {secret.name: secret.name for secret in await find_secrets(session, org_id, [name])}
 
 
 def _draft(principal: Principal, name: str, request: NewSecret) -> tuple[SecretRow, bytes]:

@@ -96,6 +96,8 @@ class Builds:
         """Refuse what can be seen to be wrong, and return while the build runs."""
         uploads = uploads or Uploads()
         source = _source(principal, request, uploads)
+        if not principal.is_system:
+            request = request.model_copy(update={"grantee": principal.grantee})
         if request.dockerfile is not None:
             await asyncio.to_thread(dockerfile.parse, request.dockerfile)
         self._builder.sandbox_options(request)

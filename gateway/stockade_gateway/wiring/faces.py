@@ -32,6 +32,7 @@ from stockade_gateway.egress import routes as egress_routes
 from stockade_gateway.egress.model import EgressChoice
 from stockade_gateway.evidence import poam_routes as evidence_poam_routes
 from stockade_gateway.evidence import routes as evidence_routes
+from stockade_gateway.grants import routes as grants_routes
 from stockade_gateway.guests import command_routes as guests_command_routes
 from stockade_gateway.guests import console_routes as guests_console_routes
 from stockade_gateway.guests import file_routes as guests_file_routes
@@ -53,6 +54,7 @@ from stockade_gateway.rpc.deletions import DeletionServicer
 from stockade_gateway.rpc.egress import EgressServicer
 from stockade_gateway.rpc.evidence import EvidenceServicer
 from stockade_gateway.rpc.generations import GenerationServicer
+from stockade_gateway.rpc.grants import GrantServicer
 from stockade_gateway.rpc.guests import CommandServicer, FileServicer
 from stockade_gateway.rpc.identity import IdentityServicer
 from stockade_gateway.rpc.ingress import PortServicer
@@ -82,6 +84,7 @@ from stockade_protos.gateway.v1 import (
     encryption_pb2_grpc,
     evidence_pb2_grpc,
     generation_pb2_grpc,
+    grant_pb2_grpc,
     guest_pb2_grpc,
     identity_pb2_grpc,
     interpreter_pb2_grpc,
@@ -146,6 +149,7 @@ def app_of(g: Gateway) -> FastAPI:
         ),
         evidence_routes.routes(g.evidence_reports),
         evidence_poam_routes.routes(g.audit_log),
+        grants_routes.routes(g.access_grants),
         guests_command_routes.routes(g.commands, g.settings),
         guests_file_routes.routes(g.files, g.folders, g.settings),
         guests_console_routes.routes(g.access, g.metrics, g.settings),
@@ -199,6 +203,7 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
         GenerationServicer(callers, g.registry, g.approvals, g.rollout, g.scans, g.findings, g.exposure),
         server,
     )
+    grant_pb2_grpc.add_GrantServiceServicer_to_server(GrantServicer(callers, g.access_grants), server)
     guest_pb2_grpc.add_CommandServiceServicer_to_server(CommandServicer(callers, g.commands), server)
     guest_pb2_grpc.add_FileServiceServicer_to_server(FileServicer(callers, g.files), server)
     metrics_pb2_grpc.add_MetricsServiceServicer_to_server(MetricsServicer(callers, g.metrics), server)

@@ -1,6 +1,6 @@
 """Builds every use case of the gateway, from the lowest layer up."""
 
-from stockade_gateway.apps.catalog import AppCatalog
+from stockade_gateway.apps.catalog import AppCatalog, apps_named
 from stockade_gateway.apps.deployment import Deployment
 from stockade_gateway.apps.deploys import Deploys
 from stockade_gateway.apps.lifecycle import Apps
@@ -21,7 +21,7 @@ from stockade_gateway.core.peers import Peers
 from stockade_gateway.core.relay import Relay
 from stockade_gateway.core.store import Store
 from stockade_gateway.databases.archive import Archive
-from stockade_gateway.databases.catalog import DatabaseCatalog
+from stockade_gateway.databases.catalog import DatabaseCatalog, databases_named
 from stockade_gateway.databases.credentials import Credentials
 from stockade_gateway.databases.grants import Grants
 from stockade_gateway.databases.lifecycle import Databases
@@ -54,6 +54,9 @@ from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.replay import EgressReplay
 from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_gateway.evidence.reports import EvidenceReports
+from stockade_gateway.grants.administration import AccessGrants
+from stockade_gateway.grants.checks import GrantChecks
+from stockade_gateway.grants.directory import Directory
 from stockade_gateway.guests.commands import Commands
 from stockade_gateway.guests.files import Files
 from stockade_gateway.guests.folders import Folders
@@ -64,6 +67,7 @@ from stockade_gateway.hosts.replay import HostReplay
 from stockade_gateway.http.requests import RequestLog
 from stockade_gateway.identity.api_keys import ApiKeys
 from stockade_gateway.identity.authentication import Authenticator
+from stockade_gateway.identity.grantees import keys_named
 from stockade_gateway.identity.operators import Operators
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.rates import Rates
@@ -83,6 +87,7 @@ from stockade_gateway.sandboxes.access import Access
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.copies import Copies
 from stockade_gateway.sandboxes.draining import Draining
+from stockade_gateway.sandboxes.entry import Entry
 from stockade_gateway.sandboxes.expiry import Expiry
 from stockade_gateway.sandboxes.history import History
 from stockade_gateway.sandboxes.hooks import Hooks
@@ -100,7 +105,7 @@ from stockade_gateway.sandboxes.termination import Termination
 from stockade_gateway.sandboxes.usage import METER as SANDBOX_METER
 from stockade_gateway.secrets.injection import Injection
 from stockade_gateway.secrets.replay import SecretReplay
-from stockade_gateway.secrets.vault import Vault
+from stockade_gateway.secrets.vault import Vault, secrets_named
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.building.builder import ImageBuilder
 from stockade_gateway.templates.builds import Builds
@@ -155,6 +160,12 @@ class Gateway:
         self.authenticator = Authenticator(store, self.relay, self.rates)
         self.api_keys = ApiKeys(store)
 
+        directory = Directory(
+            {"secret": secrets_named, "database": databases_named, "app": apps_named}, {"key": keys_named}
+        )
+        self.grant_checks = checks = GrantChecks(store, self.authenticator, directory)
+        self.entry = entry = Entry(catalog, checks, hooks)
+
         self.audit_log = AuditLog(peers, self.relay, self.authenticator, orgs)
 
         self.evidence_reports = EvidenceReports(self.audit_log, peers)
@@ -178,11 +189,11 @@ class Gateway:
         self.history = History(store)
         self.launcher = Launcher(store, orgs, hosts, self.ledger, self.sandbox_removal, hooks, self.usage)
         self.power = Power(
-            locks, orgs, hosts, catalog, self.ledger, self.sandbox_removal, self.launcher, snapshots
+            locks, orgs, hosts, catalog, self.ledger, self.sandbox_removal, self.launcher, snapshots, entry
         )
         self.draining = Draining(settings, orgs, hosts, catalog, self.power)
         self.snapshot_expiry = Expiry(orgs, snapshots)
-        self.access = access = Access(catalog, locks, self.power, hosts)
+        self.access = access = Access(catalog, locks, self.power, hosts, entry)
         self.sandboxes = sandboxes = Sandboxes(
             store,
             locks,
@@ -194,6 +205,7 @@ class Gateway:
             self.launcher,
             snapshots,
             access,
+            entry,
         )
         self.copies = Copies(
             store, locks, orgs, hosts, catalog, self.sandbox_removal, self.launcher, snapshots, access
@@ -247,7 +259,7 @@ class Gateway:
         self.ports = Ports(store, access, settings.ingress)
         self.forwarding = Forwarding(self.ports, settings.ingress)
         self.signed_urls = SignedUrls(
-            store, catalog, keyring, self.api_keys, self.authenticator, orgs, settings.ingress
+            store, entry, keyring, self.api_keys, self.authenticator, orgs, settings.ingress
         )
         self.port_proxy = PortProxy(self.forwarding, self.signed_urls, self.authenticator, settings.ingress)
 
@@ -256,10 +268,11 @@ class Gateway:
         self.delivery = PolicyDelivery(store, orgs, hosts, catalog, sandboxes, self.injection)
         self.policies = Policies(store, catalog, self.delivery)
         self.sandbox_egress = SandboxEgress(
-            store, locks, catalog, self.policies, self.delivery, self.injection
+            store, locks, catalog, entry, checks, self.policies, self.delivery, self.injection
         )
 
         self.vault = Vault(store, keyring, deletions, self.delivery)
+        self.access_grants = AccessGrants(store, directory, self.delivery)
 
         self.egress_advice = EgressAdvice(
             store, settings.home, peers, catalog, self.policies, self.sandbox_egress
@@ -307,7 +320,7 @@ class Gateway:
         self.exposure = Exposure(store, self.history)
 
         app_deletion_steps = AppDeletionSteps()
-        self.app_catalog = AppCatalog(store)
+        self.app_catalog = AppCatalog(store, checks)
         self.app_traffic = Traffic(orgs, self.authenticator, self.forwarding, self.app_catalog, catalog)
         self.app_removal = AppRemoval(
             settings.apps,
@@ -324,7 +337,7 @@ class Gateway:
         self.apps = Apps(store, settings.apps, registry, self.sandbox_egress, self.app_catalog)
         self.variables = Variables(store, keyring, deletions, self.app_catalog)
         self.app_views = AppViews(settings.ingress, catalog, self.app_catalog, self.variables)
-        self.deploys = Deploys(store, self.app_catalog)
+        self.deploys = Deploys(store, self.app_catalog, self.sandbox_egress)
         self.deployment = Deployment(
             settings.apps,
             orgs,
@@ -343,7 +356,7 @@ class Gateway:
             store, settings.apps, orgs, hosts, catalog, sandboxes, self.app_catalog, self.deployment
         )
 
-        self.database_catalog = DatabaseCatalog(store)
+        self.database_catalog = DatabaseCatalog(store, checks)
         self.database_servers = Servers(self.commands, self.files)
         self.archive = Archive(
             store, settings.databases, locks, hosts, keyring, deletions, self.database_catalog
@@ -391,7 +404,14 @@ class Gateway:
         )
         self.database_relays = Relays(store, tasks, orgs, hosts, catalog, self.database_sessions)
         self.grants = Grants(
-            store, access, self.app_catalog, self.database_catalog, self.credentials, self.database_relays
+            store,
+            locks,
+            access,
+            sandboxes,
+            self.app_catalog,
+            self.database_catalog,
+            self.credentials,
+            self.database_relays,
         )
         app_deletion_steps.append(self.grants.forget)
         self.database_supervisor = DatabaseSupervisor(
@@ -441,6 +461,7 @@ class Gateway:
             self.template_files.shred,
             self.policies.forget_org,
             self.vault.forget_org,
+            self.access_grants.forget_org,
             self.template_removal.forget_org,
             self.volumes.delete_of,
         ]
@@ -460,10 +481,13 @@ class Gateway:
             SandboxReplay(store, self.ledger, snapshots),
             AppReplay(self.app_catalog, self.variables, self.app_removal),
             ConsoleReplay(store),
-            DatabaseReplay(store, catalog, self.database_catalog, self.credentials, self.database_removal),
+            DatabaseReplay(
+                store, catalog, sandboxes, self.database_catalog, self.credentials, self.database_removal
+            ),
             E2bReplay(orgs, self.template_files),
             EgressReplay(store, orgs, catalog, sandboxes, self.delivery),
             SecretReplay(store, orgs, self.vault),
+            self.access_grants,
             TemplateReplay(store, registry, self.approvals, self.template_removal),
             VolumeReplay(store, self.volume_catalog, self.volumes),
         ]

@@ -1,4 +1,4 @@
-"""Egress policies and secrets."""
+"""Egress policies, secrets and grants."""
 
 from tests.gateway.inprocess.cases import case, exempt
 from tests.gateway.inprocess.rig import ok
@@ -6,6 +6,7 @@ from tests.gateway.inprocess.rig import ok
 POLICIES = "SELECT name, version FROM egress_policies WHERE org_id = :org AND deleted_at IS NULL"
 SETTINGS_ROW = "SELECT org_id FROM egress_settings WHERE org_id = :org"
 SECRETS = "SELECT id FROM secrets WHERE org_id = :org"
+GRANTS = "SELECT id FROM access_grants WHERE org_id = :org"
 BINDINGS = "SELECT id FROM sandboxes WHERE org_id = :org AND CAST(settings AS TEXT) LIKE '%a.test%'"
 POLICY, SECRET = {"allow": ["a.test"], "reason": "needed"}, {"host": "api.test", "value": "Bearer one"}
 
@@ -50,3 +51,16 @@ async def replace_secret(rig, org):
 async def delete_secret(rig, org):
     ok(await org.put("/v1/secrets/token", json=SECRET))
     return lambda: org.delete("/v1/secrets/token")
+
+
+@case("POST /v1/grants", "grant.added", GRANTS)
+async def add_grant(rig, org):
+    ok(await org.put("/v1/secrets/token", json=SECRET))
+    return lambda: org.post("/v1/grants", json={"resource": "secret:token", "grantee": "everyone"})
+
+
+@case("DELETE /v1/grants/{grant_id}", "grant.removed", GRANTS)
+async def remove_grant(rig, org):
+    ok(await org.put("/v1/secrets/token", json=SECRET))
+    (grant,) = ok(await org.get("/v1/grants"))
+    return lambda: org.delete(f"/v1/grants/{grant['id']}")

@@ -128,6 +128,9 @@ METHODS = {
     "POST /v1/audit/samples": "DrawSample",
     "GET /v1/evidence/assessment": "AssessControls",
     "POST /v1/evidence/packs": "MakeEvidencePack",
+    "GET /v1/grants": "ListGrants",
+    "POST /v1/grants": "AddGrant",
+    "DELETE /v1/grants/{grant_id}": "RemoveGrant",
     "GET /v1/evidence/packs": "ListFiledPacks",
     "GET /v1/evidence/packs/{month}": "ReadFiledPack",
 }

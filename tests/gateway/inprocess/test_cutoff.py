@@ -20,11 +20,11 @@ from stockade_gateway.wiring.faces import app_of, server_of
 from stockade_protos.gateway.v1 import guest_pb2, guest_pb2_grpc
 from stockade_protos.host.v1 import guest_pb2 as pb
 from tests.gateway.inprocess.rig import URL, ok, running_rig, until
-from tests.gateway.inprocess.services import Hostd
+from tests.gateway.inprocess.test_grants import SECRET, WITH_SECRET, Files
 from tests.harness.programs import PATIENCE
 
 
-class EndlessHost(Hostd):
+class EndlessHost(Files):
     """Its commands and its server's answers never end, even with their sandbox."""
 
     def __init__(self, *arguments):
@@ -179,6 +179,17 @@ async def test_revocation_expiry_and_termination_each_cut_their_own_streams_and_
             assert "event: error" in told["command"] and code in told["command"]
             assert told["proxy"] == told["signed URL"] == "half"
         await until(lambda: len(rig.host.killed) >= 6, "the commands to be killed")
+
+
+async def test_streams_are_cut_when_their_sandbox_gains_a_secret_that_their_key_is_not_granted():
+    async with running_rig(EndlessHost) as rig, listening(rig.gateway) as faces:
+        org = await rig.new_org()
+        async with streams(faces, (await new_key(org))["api_key"]) as tasks:
+            (sandbox,) = ok(await org.get("/v1/sandboxes"))
+            ok(await org.put("/v1/secrets/token", json=SECRET))
+            ok(await org.put(f"/v1/sandboxes/{sandbox['id']}/egress", json={"egress": WITH_SECRET}))
+            told = await last_words(tasks)
+            assert (told["tunnel"], told["gRPC"]) == ("not_granted", "PERMISSION_DENIED")
 
 
 async def test_a_revocation_on_one_gateway_cuts_the_streams_of_another(postgres_url):

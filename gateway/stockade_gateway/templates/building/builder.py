@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +133,8 @@ class ImageBuilder:
         seconds = min(self._settings.build_timeout_seconds, org.max_ttl_seconds)
         sandbox = SandboxRequest(template=BUILDER, ttl_seconds=seconds, metadata={BUILD_LABEL: build.id})
         options = self.sandbox_options(request)
-        machine = BuildMachine(self._sandboxes, self._access, build.principal, sandbox, options, build.log)
+        principal = replace(build.principal, acting_for=request.grantee)
+        machine = BuildMachine(self._sandboxes, self._access, principal, sandbox, options, build.log)
         cache = StepCache(self._store, self._storage, org.id, request.name)
         assembly = Assembly(request, reader, bases, machine, cache, build.log)
         try:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, JsonValue
+from pydantic.json_schema import SkipJsonSchema
 
 from stockade_gateway.core.bodies import Body
 
@@ -35,6 +36,8 @@ class BuildRequest(Body):
     no_cache_from_line: int | None = Field(None, ge=1, description="Steps from this line on run again.")
     hold: bool = Field(False, description="Leave the generation pending, whatever the policy allows.")
     auto_rebake: bool = Field(False, description="Build it again on the cadence and on a critical finding.")
+    grantee: SkipJsonSchema[str] = ""
+    """Who started it, which the gateway fills in. A retry or a rebake has only their secrets."""
 
     @property
     def secret_values(self) -> list[str]:

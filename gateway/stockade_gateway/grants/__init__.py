@@ -1,0 +1,1 @@
+"""Who may use each secret, database and app."""
