@@ -557,7 +557,8 @@
   answer: >
     Each key has scopes, which an organisation's administrator chooses: running workloads, reading the
     log, or administration. No scope implies another, and each request is checked against them and against
-    the resource's owner. Operators' keys are separate, and are refused on sandboxes.
+    the resource's owner. Each secret, database and app also names who may use it, which at first is only
+    its maker. Operators' keys are separate, and are refused on sandboxes.
   caveats:
     - An administrator can make a key with any scope of that organisation, and an operator can make one
       for any organisation; both are logged.
@@ -703,11 +704,13 @@
     - Can a managed database's password be read back?
   short: "Yes"
   answer: >
-    A managed database's password is stored encrypted, but the API returns it in plain text to authorised
-    keys of its organisation. An API key is shown once, when it is made.
+    A managed database's password is stored encrypted. The API returns it in plain text only to whoever
+    made the database and to those whom an administrator has granted it; no scope is enough. Each grant is
+    logged and is in the access review. A stored secret is never returned, and an API key is shown once.
+  customer: Grant each database only to those who need it, and reset its password when you remove one.
   checks: [same-release]
-  evidence: [stockade_gateway/databases]
-  last_verified: 2026-12-30
+  evidence: [stockade_gateway/databases, stockade_gateway/grants]
+  last_verified: 2026-12-31
 
 - id: hard-coded-credentials
   asked_as:
