@@ -31,7 +31,7 @@ class Grants:
                 until = f" (until {format_time(removed)})" if removed else ""
                 held[org, details["grantee"]].append(details["resource"] + until)
                 names[org, details["grantee"]] = details["grantee_name"]
-        listed = {row["id"]: row | {"grants": []} for row in rows}
+        listed: dict[str, Json] = {row["id"]: row | {"grants": []} for row in rows}
         others = []
         for (org, grantee), resources in sorted(held.items()):
             kind, _, who = grantee.partition(":")
