@@ -38,7 +38,8 @@ def test_an_unknown_figure_is_refused_with_the_choices():
 
 
 @pytest.mark.parametrize(
-    "names", ["create", pytest.param("exec,fork,snapshot,wake,files,density,pack", marks=pytest.mark.soak)]
+    "names",
+    ["create,cpu,burst", pytest.param("exec,fork,snapshot,wake,files,density,pack", marks=pytest.mark.soak)],
 )
 def test_figures_are_measured_on_the_install_and_leave_nothing(stack, names):
     result = stack.cli("bench", "--json", "--quick", "--rounds", 2, "--only", names)
@@ -48,5 +49,10 @@ def test_figures_are_measured_on_the_install_and_leave_nothing(stack, names):
     assert ("emulated" in result.stderr) == (report["machine"]["boundary"] == "qemu-emulated")
     if create := report.get("create"):
         assert create["ratio"] == pytest.approx(create["stockade_ms"]["p50"] / create["bare_ms"]["p50"], 0.01)
-        assert create["stage_ms"]["vmm"] < create["stage_ms"]["total"] < create["stage_ms"]["create_call"]
+        cold = create["unprepared_stage_ms"]
+        assert cold["vmm"] < cold["total"] < cold["create_call"]
+        assert cold["vmm"] < create["unprepared_first_instruction_ms"] < cold["create_call"]
+        assert min(report["cpu"]["lifecycle_by_daemon_ms"][name] for name in ("hostd", "netd", "gateway")) > 0
+        for burst in (report["burst"]["stockade_ms"], report["burst"]["bare_ms"]):
+            assert 0 < burst["first"] < burst["median"] < burst["last"]
     assert list(stack.home.path.glob("bench-*")) == []

@@ -12,6 +12,8 @@ from stockade_deploy.errors import DeployError
 FIGURES = {
     "create": "create",
     "exec": "commands",
+    "cpu": "processor",
+    "burst": "burst",
     "fork": "fork",
     "snapshot": "snapshot",
     "wake": "wake",

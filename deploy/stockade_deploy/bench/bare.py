@@ -6,6 +6,7 @@ cgroup and namespace are made beforehand. Its guests reach no network and run on
 
 import asyncio
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -80,25 +81,47 @@ class Bare:
 
     @contextmanager
     def guest(self, to_first_answer: Series | None = None) -> Iterator[BareGuest]:
+        with ExitStack() as undo:
+            spec = self._surroundings(undo)
+            with (to_first_answer or Series()).timing():
+                guest = self._runner.run(self._first_answer(spec, undo))
+            yield BareGuest(self._runner, guest)
+
+    def burst(self, count: int) -> list[float]:
+        """Starts that many at once. Returns the milliseconds until each one's first answer."""
+
+        async def timed(spec: MachineSpec) -> float:
+            await self._first_answer(spec, undo)
+            return (time.perf_counter() - began) * 1000
+
+        async def all_at_once() -> list[float]:
+            async with asyncio.TaskGroup() as group:
+                starts = [group.create_task(timed(spec)) for spec in specs]
+            return [start.result() for start in starts]
+
+        with ExitStack() as undo:
+            specs = [self._surroundings(undo) for _ in range(count)]
+            began = time.perf_counter()
+            return self._runner.run(all_at_once())
+
+    def _surroundings(self, undo: ExitStack) -> MachineSpec:
         name, layout, info = new_id("bare"), self._layout, self._info
         group = CgroupTree(layout.cgroup_parent).group(name)
         workspace = Workspace(name, layout.workspaces / name, layout.run_workspaces / name, _UID, group)
-        with ExitStack() as undo:
-            for directory in (workspace.directory, workspace.run_directory):
-                directory.mkdir(mode=0o700)
-                undo.callback(remove_tree, directory)
-            undo.callback(lambda: self._runner.run(group.remove()))
-            group.create(Limits(os.cpu_count() or 1, self._driver.memory_limit_mib(info.memory_mb), 256))
-            sparse.blank(workspaces.placeholder(workspace), workspaces.PLACEHOLDER_BYTES)
-            disks = workspaces.disks(workspace, self._image / "rootfs", self._bake / "agent")
-            spec = MachineSpec(
-                workspace, info.cpu, info.memory_mb, disks, undo.enter_context(isolated_network())
-            )
-            with (to_first_answer or Series()).timing():
-                machine, guest = self._runner.run(self._restore(spec))
-                undo.callback(lambda: self._runner.run(_end(machine, guest)))
-                self._runner.run(_answer(guest, COMMAND))
-            yield BareGuest(self._runner, guest)
+        for directory in (workspace.directory, workspace.run_directory):
+            directory.mkdir(mode=0o700)
+            undo.callback(remove_tree, directory)
+        undo.callback(lambda: self._runner.run(group.remove()))
+        group.create(Limits(os.cpu_count() or 1, self._driver.memory_limit_mib(info.memory_mb), 256))
+        sparse.blank(workspaces.placeholder(workspace), workspaces.PLACEHOLDER_BYTES)
+        disks = workspaces.disks(workspace, self._image / "rootfs", self._bake / "agent")
+        return MachineSpec(workspace, info.cpu, info.memory_mb, disks, undo.enter_context(isolated_network()))
+
+    async def _first_answer(self, spec: MachineSpec, undo: ExitStack) -> Guest:
+        machine, guest = await self._restore(spec)
+        undo.callback(lambda: self._runner.run(_end(machine, guest)))
+        await _answer(guest, COMMAND)
+        return guest
 
     async def _restore(self, spec: MachineSpec) -> tuple[Machine, Guest]:
         sparse.clone(self._bake / "scratch", workspaces.scratch(spec.workspace))

@@ -20,5 +20,5 @@ def measure(bench: Bench) -> Figure:
     added = round(ours.median - theirs.median, 1)
     return Figure(
         {"stockade_ms": ours.summary(), "bare_ms": theirs.summary(), "added_ms": added},
-        [Target("added_ms", 8)],
+        [Target("added_ms", 4)],
     )

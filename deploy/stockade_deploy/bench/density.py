@@ -5,7 +5,8 @@ from contextlib import ExitStack
 import psutil
 
 from stockade_deploy.bench.figure import Bench, Figure, Series, Target, ratio
-from stockade_deploy.bench.user import create_to_first_answer, daemon_memory_mib, running
+from stockade_deploy.bench.user import create_to_first_answer, running
+from stockade_deploy.bench.watching import daemon_memory_mib
 
 
 def measure(bench: Bench) -> Figure:
@@ -38,4 +39,4 @@ def measure(bench: Bench) -> Figure:
         "daemon_mib": daemons,
         "largest_daemon_mib": max(daemons.values()),
     }
-    return Figure(values, [Target("ratio", 1.3), Target("largest_daemon_mib", 200)])
+    return Figure(values, [Target("ratio", 1.3), Target("largest_daemon_mib", 150)])

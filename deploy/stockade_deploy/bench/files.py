@@ -11,7 +11,8 @@ import psutil
 
 from stockade_deploy.bench.bare import bare_vmm
 from stockade_deploy.bench.figure import Bench, Figure, Series, Target, ratio
-from stockade_deploy.bench.user import daemon_memory_mib, running
+from stockade_deploy.bench.user import running
+from stockade_deploy.bench.watching import daemon_memory_mib
 from stockade_deploy.errors import DeployError
 
 _PATH = "/tmp/bench"
@@ -51,7 +52,7 @@ def measure(bench: Bench) -> Figure:
     # Flat: no process grows by a quarter of the file.
     flat = Target("most_growth_mib", 64)
     return Figure(
-        values, [Target("upload_ratio", at_least=0.7), Target("download_ratio", at_least=0.7), flat]
+        values, [Target("upload_ratio", at_least=0.7), Target("download_ratio", at_least=0.8), flat]
     )
 
 
