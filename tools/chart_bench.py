@@ -10,9 +10,7 @@ _OURS, _BASELINE, _STAGE = "#2f6f9f", "#7a7a7a", "#9cc3e0"
 _STAGES = {
     "gateway_admit": "gateway: checks and enrols",
     "network": "network slot",
-    "disk": "cgroup and disk (with the slot)",
-    "vmm": "VMM starts and loads",
-    "record": "audit record (with the three above)",
+    "record": "audit record (with the slot)",
     "prepare": "guest: clock, entropy, name",
     "first_command": "first command",
 }

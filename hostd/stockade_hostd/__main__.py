@@ -93,6 +93,11 @@ def _start_loops(settings: HostdSettings, components: Components) -> None:
         await asyncio.sleep(_CHECK_SECONDS)
         await components.host.report("host.checked")
 
+    async def sweep_bakes() -> None:
+        await components.bakes.drop_surplus(bakes_in_use())
+        await components.prepared.drop(lambda bake: not components.bakes.has(bake))
+
+    components.tasks.keep(components.prepared.keep_ready, name="prepare-machines")
     every = components.tasks.every
     every(TICK_SECONDS, components.reaper.tick, name="reap")
     every(disk_reserve.TICK_SECONDS, components.disk_reserve.tick, name="keep-disk-reserve")
@@ -100,7 +105,7 @@ def _start_loops(settings: HostdSettings, components: Components) -> None:
     every(_SWEEP_SECONDS, components.workspaces.sweep_network, name="sweep-network")
     every(_SWEEP_SECONDS, components.workspaces.sweep_bundles, name="sweep-bundles")
     every(_SWEEP_SECONDS, components.forks.evict_images, name="sweep-forks")
-    every(_SWEEP_SECONDS, lambda: components.bakes.drop_surplus(bakes_in_use()), name="sweep-bakes")
+    every(_SWEEP_SECONDS, sweep_bakes, name="sweep-bakes")
     every(settings.sample_seconds, components.metrics.sample_all, name="sample")
     every(settings.metrics_event_seconds, components.metrics.report, name="report-metrics")
     every(_SWEEP_SECONDS, check_host, name="check-host")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TypeVar
 
-from stockade_hostd.lifecycle.starter import check_lifetime
+from stockade_hostd.lifecycle.specs import check_lifetime
 from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.wiring import Components
 from stockade_protos.common.v1.common_pb2 import Caller
@@ -172,8 +172,15 @@ class HostServicer(HostServiceServicer):
         if any(sandbox.record.generation == generation for sandbox in self._components.registry.present()):
             raise Conflict(f"A sandbox still runs on generation {generation}.", code="generation_in_use")
         self._components.bakes.drop(generation)
+        await self._components.prepared.drop(lambda bake: bake.generation == generation)
         await self._components.images.remove(generation)
         return pb.RemoveImageResponse()
+
+    async def DropPrepared(
+        self, request: pb.DropPreparedRequest, context: Context
+    ) -> pb.DropPreparedResponse:
+        await to_completion(self._components.prepared.drop())
+        return pb.DropPreparedResponse()
 
     async def GetHost(self, request: pb.GetHostRequest, context: Context) -> pb.GetHostResponse:
         return pb.GetHostResponse(host=self._components.host.describe())

@@ -55,6 +55,12 @@ class HostdSettings(ServiceSettings):
     boot_timeout_seconds: float = Field(default_factory=lambda: 240 * _patience(), gt=0)
     start_timeout_seconds: float = Field(default_factory=lambda: 90 * _patience(), gt=0)
 
+    # How many machines wait, restored and paused, for each of the official bakes that creates used last, and
+    # for how long after such a create.
+    prepared_machines: int = Field(default=2, ge=0, le=8)
+    prepared_bakes: int = Field(default=4, ge=1, le=8)
+    prepared_seconds: float = Field(default=900, ge=1)
+
     reserved_memory_mib: int = Field(default=512, ge=0)
     reserved_disk_mib: int = Field(default=256, ge=0)
     memory_overcommit: float = Field(default=3, gt=0)

@@ -1,5 +1,6 @@
 """hostd's components, wired together."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Self
@@ -21,11 +22,13 @@ from stockade_hostd.lifecycle.controls import Controls
 from stockade_hostd.lifecycle.disk_boot import DiskBoot
 from stockade_hostd.lifecycle.disk_reserve import DiskReserve
 from stockade_hostd.lifecycle.metrics import Metrics
+from stockade_hostd.lifecycle.prepared import PreparedMachines
 from stockade_hostd.lifecycle.reaper import Reaper
 from stockade_hostd.lifecycle.recovery import Recovery
 from stockade_hostd.lifecycle.shutdown import Shutdown
 from stockade_hostd.lifecycle.starter import Starter
 from stockade_hostd.lifecycle.stopper import Stopper
+from stockade_hostd.lifecycle.turns import Turns
 from stockade_hostd.peers import Netd, Snapshotd
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.database import Database
@@ -69,6 +72,8 @@ class Components:
             layout, driver, registry, bakes, admission, controls, stopper, store, outbox, tasks
         )
         disk_boot = DiskBoot(settings.boot_timeout_seconds, driver, workspaces, bakes, snapshots)
+        turns = Turns(max(2, len(os.sched_getaffinity(0))))
+        self.prepared = PreparedMachines(settings, driver, workspaces, origins, admission, turns, tasks)
         self.starter = starter = Starter(
             settings,
             host_id,
@@ -79,6 +84,8 @@ class Components:
             origins,
             disk_boot,
             volumes,
+            self.prepared,
+            turns,
             stopper,
             tasks,
         )
@@ -111,4 +118,7 @@ class Components:
                 net, store = NetServiceStub(netd), StoreServiceStub(snapshotd)
                 components = cls(settings, layout, driver, database, net, store, outbox, tasks)
                 await components.recovery.take_over()
-                yield components
+                try:
+                    yield components
+                finally:
+                    await components.prepared.close()

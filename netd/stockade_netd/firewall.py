@@ -8,6 +8,10 @@ from stockade_netd import netfilter
 from stockade_netd.rulesets import TABLE
 from stockade_services.guest_network import entered
 
+_KEPT_DIGESTS = 64
+# By ruleset. The same rules list the same in every namespace, so most slots need no `nft list` of their own.
+_digests: dict[str, str] = {}
+
 
 class FirewallError(OSError):
     pass
@@ -23,11 +27,16 @@ class Firewall:
         self._checked_generation: int | None = None
         self.digest = digest
         """Of the table as netd last left it."""
+        self.ruleset = ""
+        """What this netd last replaced the table with."""
 
     def replace(self, ruleset: str) -> None:
         self.change(ruleset)
         self._checked_generation = netfilter.generation(self._channel)
-        self.digest = self._read_digest()
+        self.ruleset, self.digest = ruleset, _digests.get(ruleset) or self._read_digest()
+        if len(_digests) >= _KEPT_DIGESTS:
+            _digests.clear()
+        _digests[ruleset] = self.digest
 
     def change(self, script: str) -> None:
         result = self._nft("-f", "-", script=script)

@@ -35,8 +35,16 @@ class Connection:
 
 class Lease:
     def __init__(
-        self, request: LeaseRequest, policy: Policy, slot: Slot, firewall: Firewall, settings: Settings
+        self,
+        machine_id: str,
+        request: LeaseRequest,
+        policy: Policy,
+        slot: Slot,
+        firewall: Firewall,
+        settings: Settings,
     ) -> None:
+        self.id = machine_id
+        """What hostd names it by. Records name the request's sandbox, which differs once it is assigned."""
         self.request = request
         self.policy = policy
         self.slot = slot
@@ -51,6 +59,15 @@ class Lease:
         self.closed = False
         self._names: dict[IPv4Address, list[str]] = {}
         self._denials = DenialLog(slot.path, self._refused, self.records.note_unnamed)
+
+    async def assign(self, request: LeaseRequest, policy: Policy) -> None:
+        """Under the lock. Its guest has not run, so there is nothing to cut and nothing to record."""
+        if rulesets.slot_ruleset(policy.rules, policy.fixed) != self.firewall.ruleset:
+            await self.enforce(policy)
+        self.request, self.policy = request, policy
+        self.sending.rate = self.receiving.rate = policy.bytes_per_second
+        self.records.follow(policy)
+        self.records.attribute(request.sandbox_id, request.caller.tenant)
 
     def decide(self, target: Target) -> Decision:
         """The fixed rules, and then the policy."""

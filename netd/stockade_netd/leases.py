@@ -18,7 +18,7 @@ from stockade_netd.topology import Topology
 from stockade_protos.net.v1.net_pb2 import Counters, LeaseRequest
 from stockade_protos.net.v1.policy_pb2 import EgressPolicy
 from stockade_services.config import ConfigError
-from stockade_services.errors import InvalidArgument, NotFound
+from stockade_services.errors import Conflict, InvalidArgument, NotFound
 from stockade_services.fixed_rules import FixedRules
 from stockade_services.logs import get_logger
 from stockade_services.outbox import Outbox
@@ -64,7 +64,7 @@ class Leases:
             self.pool.reserve(slot.number)
             request = LeaseRequest.FromString(stored.request)
             firewall = Firewall(slot.path, stored.digest)
-            lease = Lease(request, self._parse(request.policy), slot, firewall, self._settings)
+            lease = Lease(sandbox_id, request, self._parse(request.policy), slot, firewall, self._settings)
             if not await self._repair(lease):
                 await lease.enforce(lease.policy)  # The settings, or netd itself, may have changed.
             self._add(lease)
@@ -72,8 +72,7 @@ class Leases:
             await self.pool.destroy(self._topology.slot(number))
 
     async def grant(self, request: LeaseRequest) -> Lease:
-        if not _SANDBOX_ID.fullmatch(request.sandbox_id):
-            raise InvalidArgument("A sandbox id is 1 to 128 letters, digits, hyphens and underscores.")
+        _check_id(request.sandbox_id)
         async with self._turn(request.sandbox_id):
             if known := self._by_id.get(request.sandbox_id):
                 return known
@@ -81,8 +80,8 @@ class Leases:
             ready = await self.pool.take()
             lease = None
             try:
-                lease = Lease(request, policy, ready.slot, ready.firewall, self._settings)
-                if not await self._repair(lease) and _ruleset(policy) != ready.ruleset:
+                lease = Lease(request.sandbox_id, request, policy, ready.slot, ready.firewall, self._settings)
+                if not await self._repair(lease) and _ruleset(policy) != ready.firewall.ruleset:
                     await lease.enforce(policy)
                 self._add(lease)
             except Exception:
@@ -92,12 +91,23 @@ class Leases:
                 raise
             return lease
 
+    async def assign(self, machine_id: str, request: LeaseRequest) -> None:
+        _check_id(request.sandbox_id)
+        async with self._turn(machine_id):
+            lease = self._leased(machine_id)
+            if lease.request.sandbox_id == request.sandbox_id:
+                return
+            if lease.request.caller.tenant.org_id or lease.request.sandbox_id != machine_id:
+                raise Conflict(f"The network slot of {machine_id} is in use already.", code="lease_assigned")
+            policy = self._parse(request.policy)
+            async with lease.lock:
+                await self._repair(lease)
+                await lease.assign(request, policy)
+                self._save(lease)
+
     async def set_policy(self, sandbox_id: str, message: EgressPolicy) -> int:
         async with self._turn(sandbox_id):
-            lease = self._by_id.get(sandbox_id)
-            if lease is None:
-                raise NotFound(f"Sandbox {sandbox_id} has no network on this host.", code="lease_not_found")
-            policy = self._parse(message)
+            lease, policy = self._leased(sandbox_id), self._parse(message)
             async with lease.lock:
                 await self._repair(lease)  # So that the new table does not paper over a change unrecorded.
                 cut = await lease.enforce(policy)
@@ -156,9 +166,14 @@ class Leases:
         await self._outbox.post(*drift_events(resource, request.caller.tenant, request.host_id))
         return True
 
+    def _leased(self, sandbox_id: str) -> Lease:
+        if lease := self._by_id.get(sandbox_id):
+            return lease
+        raise NotFound(f"Sandbox {sandbox_id} has no network on this host.", code="lease_not_found")
+
     def _add(self, lease: Lease) -> None:
         self._save(lease)
-        self._by_id[lease.request.sandbox_id] = self._by_address[lease.slot.address] = lease
+        self._by_id[lease.id] = self._by_address[lease.slot.address] = lease
 
     def _save(self, lease: Lease) -> None:
         stored = StoredLease(
@@ -167,13 +182,18 @@ class Leases:
             request=lease.request.SerializeToString(),
             digest=lease.firewall.digest,
         )
-        self._store.save(lease.request.sandbox_id, stored)
+        self._store.save(lease.id, stored)
 
     def _parse(self, message: EgressPolicy) -> Policy:
         return parse_policy(message, self._settings, self._rules)
 
     def _turn(self, sandbox_id: str) -> asyncio.Lock:
         return self._turns.setdefault(sandbox_id, asyncio.Lock())
+
+
+def _check_id(sandbox_id: str) -> None:
+    if not _SANDBOX_ID.fullmatch(sandbox_id):
+        raise InvalidArgument("A sandbox id is 1 to 128 letters, digits, hyphens and underscores.")
 
 
 def _ruleset(policy: Policy) -> str:

@@ -19,7 +19,6 @@ log = get_logger()
 class ReadySlot:
     slot: Slot
     firewall: Firewall
-    ruleset: str
 
 
 class Pool:
@@ -79,7 +78,7 @@ class Pool:
         except Exception:
             await self.destroy(slot, firewall)
             raise
-        return ReadySlot(slot, firewall, ruleset)
+        return ReadySlot(slot, firewall)
 
     def _next_number(self) -> int:
         # Going round the whole subnet lets a dead sandbox's packets drain before its address returns.

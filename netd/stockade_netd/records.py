@@ -72,6 +72,9 @@ class Recorder:
         other = replace(other, would_deny=would_deny)
         self._repeats[other] = self._repeats.get(other, 0) + count
 
+    def attribute(self, sandbox_id: str, tenant: Tenant) -> None:
+        self._sandbox_id, self._caller = sandbox_id, system_caller("netd", tenant)
+
     def follow(self, policy: Policy) -> None:
         """What was counted so far stays under the policy that decided it."""
         self.end_window()

@@ -16,6 +16,10 @@ class NetServicer(NetServiceServicer):
     async def Lease(self, request: pb.LeaseRequest, context: Context) -> pb.LeaseResponse:
         return pb.LeaseResponse(slot=_slot(await to_completion(self._leases.grant(request))))
 
+    async def Assign(self, request: pb.AssignRequest, context: Context) -> pb.AssignResponse:
+        await to_completion(self._leases.assign(request.machine_id, request.lease))
+        return pb.AssignResponse()
+
     async def Release(self, request: pb.ReleaseRequest, context: Context) -> pb.ReleaseResponse:
         return pb.ReleaseResponse(counters=await to_completion(self._leases.release(request.sandbox_id)))
 
@@ -32,7 +36,7 @@ class NetServicer(NetServiceServicer):
 
 def _slot(lease: Lease) -> pb.Slot:
     return pb.Slot(
-        sandbox_id=lease.request.sandbox_id,
+        sandbox_id=lease.id,
         namespace_path=str(lease.slot.path),
         tap_name=TAP_NAME,
         network=NETWORK_KIND,

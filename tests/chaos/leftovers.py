@@ -2,7 +2,9 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
+from stockade_hostd.settings import HostdSettings
 from stockade_netd.settings import Settings as NetdSettings
 from stockade_snapshotd.pager import Pager
 from stockade_snapshotd.settings import Settings as SnapshotdSettings
@@ -40,15 +42,22 @@ def _on(host):
     home, run = host.home.path, host.home.run
     spare = NetdSettings.model_fields["pool_size"].default
     served = Pager(SnapshotdSettings.model_construct(home=host.home)).status()
+    # As many machines may wait for a create as hostd keeps of the one bake. Any more, and all are leftovers.
+    prepared = leaks.prepared(host.home)
+    if len(prepared) > HostdSettings.model_fields["prepared_machines"].default:
+        prepared = set()
+    groups = map(Path, leaks.install_traces(host.home).get("cgroups", []))
+    cells = [path for root in (home, run) for path in root.glob("hostd/cells/*")]
     return {
-        "cgroups": [path for path in leaks.install_traces(host.home).get("cgroups", []) if "sbx" in path],
-        "cells": [path for root in (home, run) for path in root.glob("hostd/cells/*")],
+        "cgroups": [path for path in groups if path.name[:3] in ("sbx", "pre") and path.name not in prepared],
+        "cells": [path for path in cells if path.name not in prepared]
+        + list(leaks.owners(host.home).values()),
         "captures": [path for root in (home, run) for path in root.glob("hostd/captures/*")],
         "host records": _column(
             home / "hostd/ledger.db", "SELECT id FROM sandboxes UNION SELECT id FROM chores"
         ),
-        "leases": list(run.glob("leases/*.json")),
-        "namespaces": list(run.glob("netns/slot-*"))[spare:],
+        "leases": [path for path in run.glob("leases/*.json") if path.stem not in prepared],
+        "namespaces": list(run.glob("netns/slot-*"))[spare + len(prepared) :],
         "served memory": [one.ref.id for one in served],
         "cached chunks": [
             path

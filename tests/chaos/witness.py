@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager, suppress
 
 from tests.chaos.history import Span
-from tests.harness.leaks import CGROUPS
+from tests.harness.leaks import CGROUPS, owners
 
 LOOK_SECONDS = 0.02
 
@@ -13,12 +13,13 @@ LOOK_SECONDS = 0.02
 def machines_on(host):
     """The sandboxes whose cgroup on that host holds a process."""
     root = CGROUPS if (CGROUPS / "cgroup.controllers").exists() else CGROUPS / "pids"
-    found = set()
+    found, sandboxes = set(), owners(host.home)
     with suppress(FileNotFoundError):
         for group in (root / f"stockade-{host.home.instance}").iterdir():
             with suppress(OSError):  # It was removed meanwhile.
-                if group.name.startswith("sbx") and (group / "cgroup.procs").read_bytes():
-                    found.add(group.name)
+                name = sandboxes.get(group.name, group.name)
+                if name.startswith("sbx") and (group / "cgroup.procs").read_bytes():
+                    found.add(name)
     return found
 
 

@@ -1,10 +1,14 @@
 """What a sandbox or an install holds on the host, read from the kernel and not from the daemons."""
 
 import os
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from stockade_services.home import RUN_ROOT
+
 CGROUPS = Path("/sys/fs/cgroup")
+_names = defaultdict(set)
 
 
 def _read(path):
@@ -21,8 +25,37 @@ def _is_zombie(pid):
     return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()[:1] in (["Z"], [])
 
 
+def names(sandbox_id):
+    """Its id, and that of any prepared machine which it was seen to take. They outlast it."""
+    for run in RUN_ROOT.glob("*"):
+        with suppress(OSError):
+            _names[sandbox_id].add((run / "hostd/sandboxes" / sandbox_id).readlink().name)
+    return {sandbox_id, *_names[sandbox_id]}
+
+
+def owners(home):
+    """The id of each sandbox on that host, by the name of its cgroup and directories."""
+    found = {}
+    for link in home.run.glob("hostd/sandboxes/*"):
+        with suppress(FileNotFoundError):
+            found[link.readlink().name] = link.name
+    return found
+
+
+def prepared(home):
+    """The names of the machines that wait for a sandbox, or are left over."""
+    groups = {Path(path).name for path in _cgroups(f"{home.instance}/pre")}
+    directories = {path.name for root in (home.path, home.run) for path in root.glob("hostd/cells/pre*")}
+    return (groups | directories) - owners(home).keys()
+
+
 def vmm_pids(sandbox_id):
-    return [pid for pid in _pids() if sandbox_id in _read(f"/proc/{pid}/cgroup") and not _is_zombie(pid)]
+    own = names(sandbox_id)
+    return [pid for pid in _pids() if _mentions(_read(f"/proc/{pid}/cgroup"), own) and not _is_zombie(pid)]
+
+
+def _mentions(text, own):
+    return any(name in text for name in own)
 
 
 def network_namespace(sandbox_id):
@@ -51,18 +84,19 @@ def namespace_mounts(namespace):
 
 def traces(home, sandbox_id, held=frozenset()):
     """Everything on the host that belongs to a sandbox. `held` is its `namespace_mounts` while it ran."""
+    own = names(sandbox_id)
     files = [
         os.path.join(directory, name)
         for root in (home.path, home.run)
-        for directory, directories, names in os.walk(root)
-        for name in directories + names
-        if sandbox_id in name
+        for directory, directories, plain in os.walk(root)
+        for name in directories + plain
+        if _mentions(name, own)
     ]
     found = {
         "processes": vmm_pids(sandbox_id),
         "namespaces": sorted(held & {(line.split()[0], line.split()[4]) for line in _mounts()}),
-        "mounts": [line for line in _mounts() if sandbox_id in line],
-        "cgroups": _cgroups(sandbox_id),
+        "mounts": [line for line in _mounts() if _mentions(line, own)],
+        "cgroups": [path for name in own for path in _cgroups(name)],
         "files": files,
     }
     return {kind: items for kind, items in found.items() if items}

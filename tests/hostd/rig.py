@@ -16,6 +16,7 @@ from stockade_protos.host.v1 import guest_pb2, guest_pb2_grpc, host_pb2, host_pb
 from stockade_protos.snapshot.v1 import store_pb2, store_pb2_grpc
 from stockade_services import rpc
 from stockade_services.ids import new_id
+from tests.harness import leaks
 from tests.harness.programs import PATIENCE, eventually
 
 CALLER = Caller(tenant=Tenant(org_id="org_one", org_slug="one"), actor=Actor(type="api_key", id="key_one"))
@@ -75,7 +76,9 @@ class Rig:
             "wake": wake,
             "disk_only": disk_only,
         }
-        return self.call("CreateSandbox", **request).sandbox
+        sandbox = self.call("CreateSandbox", **request).sandbox
+        leaks.names(sandbox.id)
+        return sandbox
 
     def get(self, sandbox_id):
         return self.call("GetSandbox", sandbox_id=sandbox_id).sandbox

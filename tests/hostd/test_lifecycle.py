@@ -50,6 +50,7 @@ def test_the_host_records_what_it_found_and_what_was_attested(rig):
 
 
 def test_a_life_is_recorded_in_order_with_its_timings_and_counters(rig):
+    rig.call("DropPrepared")
     sandbox = rig.create(
         lifetime=pb.Lifetime(ttl_ms=600_000), metadata={"team": "red"}, env={"GREETING": "hi"}
     )

@@ -6,10 +6,13 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
 from stockade import StockadeError
+from stockade_protos.host.v1.host_pb2 import DropPreparedRequest
+from stockade_protos.host.v1.host_pb2_grpc import HostServiceStub
 from tests.harness import leaks
 from tests.harness.programs import eventually
 
@@ -50,7 +53,9 @@ def descriptors(pid):
 
 
 def settled_census(stack):
-    """netd refills its pool in the background, so count until nothing moves."""
+    """netd refills its pool in the background, so count until nothing moves. No machine is left prepared."""
+    with grpc.insecure_channel(stack.home.address("hostd")) as channel:
+        HostServiceStub(channel).DropPrepared(DropPreparedRequest(), timeout=60)
     seen = []
     eventually(lambda: seen.append(census(stack)) or seen[-6:] == [seen[-1]] * 6, "the host to settle")
     return seen[-1]

@@ -14,7 +14,8 @@ from tests.harness.programs import PATIENCE, eventually
 
 
 def machines(stack):
-    return {path for path in leaks.install_traces(stack.home)["cgroups"] if "sbx" in path}
+    groups = {path for path in leaks.install_traces(stack.home)["cgroups"] if "sbx" in path}
+    return groups | set(leaks.owners(stack.home))
 
 
 def test_ttl_fires_while_the_gateway_is_down(stack, sandbox):

@@ -35,6 +35,7 @@ class Subject(ExitStack):
         self.client = client
         self.boundary = boundary
         self.made: list[Sandbox] = []
+        self._workspaces: dict[str, str] = {}
         # Unwound once every sandbox has gone, and with them their hold on a volume.
         self.last = self.enter_context(ExitStack())
         self.name = f"selftest-{secrets.token_hex(4)}"
@@ -56,11 +57,16 @@ class Subject(ExitStack):
 
     def own(self, sandbox: Sandbox) -> Sandbox:
         self.made.append(sandbox)
+        self.cgroup(sandbox)
         self.callback(discard, sandbox.delete)
         return sandbox
 
     def cgroup(self, sandbox: Sandbox) -> Cgroup:
-        return CgroupTree(Layout(self.home).cgroup_parent).group(sandbox.id)
+        """Its machine's, or that of the last one which it was seen to have."""
+        layout = Layout(self.home)
+        with suppress(FileNotFoundError):
+            self._workspaces[sandbox.id] = (layout.sandboxes / sandbox.id).readlink().name
+        return CgroupTree(layout.cgroup_parent).group(self._workspaces.get(sandbox.id, sandbox.id))
 
 
 def discard(delete: Callable[..., object], *names: str) -> None:

@@ -10,7 +10,8 @@ from stockade_hostd.copies.origins import Origin, Origins
 from stockade_hostd.copies.snapshots import Snapshots
 from stockade_hostd.images.generations import TRANSFER_SECONDS, Images
 from stockade_hostd.lifecycle.controls import Controls
-from stockade_hostd.lifecycle.starter import Starter, check_spec
+from stockade_hostd.lifecycle.specs import check_spec
+from stockade_hostd.lifecycle.starter import Starter
 from stockade_hostd.lifecycle.stopper import Stopper
 from stockade_hostd.peers import Snapshotd
 from stockade_hostd.state.database import Database

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections.abc import Sequence
 
 import psutil
 
@@ -10,7 +11,7 @@ from stockade_hostd.host.layout import Layout
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.registry import Registry
 from stockade_protos.host.v1.host_pb2 import Host
-from stockade_services.errors import DiskFull, Exhausted, Unavailable
+from stockade_services.errors import DiskFull, Exhausted, StockadeError, Unavailable
 
 # What a guest that is still starting will soon take of real memory.
 _STARTING_MIB = 128
@@ -53,16 +54,28 @@ class Admission:
         )
 
     def check(self, vcpus: int, memory_mib: int, count: int = 1) -> None:
+        self._check([(vcpus, memory_mib)] * count)
+
+    def has_room(self, sizes: Sequence[tuple[int, int]]) -> bool:
+        """For guests with these vCPUs and MiB, all together."""
+        try:
+            self._check(sizes)
+        except StockadeError:
+            return False
+        return True
+
+    def _check(self, sizes: Sequence[tuple[int, int]]) -> None:
         if time.monotonic() < self.closed_until:
             message = "The host is shutting down. Try again when it is back."
             raise Unavailable(message, code="host_shutting_down", retry_after=5)
         self.check_disk()
-        room = self.room()
+        room, count, memory = self.room(), len(sizes), [mib for _, mib in sizes]
+        free_memory = max(memory, default=0) + _STARTING_MIB * (count - 1)
         needs = (
             ("sandboxes", count, self._settings.max_sandboxes - room.sandboxes),
-            ("vCPUs", vcpus * count, room.vcpus - room.vcpus_committed),
-            ("MiB of memory", memory_mib * count, room.memory_mib - room.memory_committed_mib),
-            ("MiB of free memory", memory_mib + _STARTING_MIB * (count - 1), room.memory_available_mib),
+            ("vCPUs", sum(vcpus for vcpus, _ in sizes), room.vcpus - room.vcpus_committed),
+            ("MiB of memory", sum(memory), room.memory_mib - room.memory_committed_mib),
+            ("MiB of free memory", free_memory, room.memory_available_mib),
         )
         for unit, needed, left in needs:
             if needed > left:

@@ -27,6 +27,8 @@ class Layout:
         self.captures = self.state / "captures"
         self.run = home.run / "hostd"
         self.run_workspaces = self.run / "cells"
+        # A link for each sandbox, to its workspace. A prepared machine's was named before it had a sandbox.
+        self.sandboxes = self.run / "sandboxes"
         self.run_captures = self.run / "captures"
         # Where a teardown says what became of the sandboxes.
         self.teardown_report = home.run / "teardown.json"
@@ -41,7 +43,7 @@ class Layout:
         for directory in (self.captures, self.run_captures):
             remove_tree(directory)
             directory.mkdir()
-        for directory in (self.images, self.workspaces, self.volumes, self.run_workspaces):
+        for directory in (self.images, self.workspaces, self.volumes, self.run_workspaces, self.sandboxes):
             directory.mkdir(exist_ok=True)
 
     def unmount(self) -> None:

@@ -47,6 +47,7 @@ class Workspaces:
         first = settings.first_uid or (1 << 28) + int(settings.home.instance, 16) % (1 << 16) * _UIDS
         self._uids = itertools.cycle(range(first, first + _UIDS))
         self._reserved: dict[str, int] = {}
+        self._links: dict[str, Path] = {}
         self._sweeping = asyncio.Lock()
 
     def at(self, workspace_id: str, uid: int = 0) -> Workspace:
@@ -67,6 +68,16 @@ class Workspaces:
         self._reserved[workspace_id] = uid
         return self.at(workspace_id, uid)
 
+    def link(self, workspace: Workspace, sandbox_id: str) -> None:
+        """Shows whose it is, until the rest of it has gone."""
+        link = self._links[workspace.id] = self._layout.sandboxes / sandbox_id
+        link.unlink(missing_ok=True)
+        link.symlink_to(workspace.run_directory)
+
+    def remove_stale_links(self) -> None:
+        for link in set(self._layout.sandboxes.iterdir()) - set(self._links.values()):
+            link.unlink()
+
     def build(self, workspace: Workspace, vcpus: int, memory_mib: int) -> None:
         """Blocks. The directory comes first and goes last, so a cgroup without one is not hostd's doing."""
         workspace.directory.mkdir(mode=0o700, exist_ok=True)
@@ -81,11 +92,23 @@ class Workspaces:
         if again:  # An id that was here before may still have its old slot, or be in the middle of losing it.
             async with self._sweeping:
                 await self._net.Release(net_pb2.ReleaseRequest(sandbox_id=workspace.id))
-        request = net_pb2.LeaseRequest(
-            caller=caller, sandbox_id=workspace.id, policy=policy, host_id=self._host_id
-        )
-        slot = (await self._net.Lease(request)).slot
+        slot = (await self._net.Lease(self._lease_request(caller, workspace.id, policy))).slot
         return Network(Path(slot.namespace_path), slot.tap_name, guest_network.GUEST_MAC)
+
+    async def lease_ahead(self, workspace: Workspace) -> Network:
+        """A slot that is no tenant's and lets nothing out, until `assign`."""
+        return await self.lease(workspace, Caller(), EgressPolicy())
+
+    async def assign(
+        self, workspace: Workspace, caller: Caller, sandbox_id: str, policy: EgressPolicy
+    ) -> None:
+        lease = self._lease_request(caller, sandbox_id, policy)
+        await self._net.Assign(net_pb2.AssignRequest(machine_id=workspace.id, lease=lease))
+
+    def _lease_request(self, caller: Caller, sandbox_id: str, policy: EgressPolicy) -> net_pb2.LeaseRequest:
+        return net_pb2.LeaseRequest(
+            caller=caller, sandbox_id=sandbox_id, policy=policy, host_id=self._host_id
+        )
 
     async def release_network(self, workspace: Workspace) -> net_pb2.Counters | None:
         """With netd down, `sweep` does it later."""
@@ -107,12 +130,17 @@ class Workspaces:
         await self._driver.reclaim(workspace)
         await in_thread(_remove_directories, workspace)
         self._reserved.pop(workspace.id, None)
+        self._unlink(workspace)
 
     async def clear_but_scratch(self, workspace: Workspace) -> None:
         """Like `clear`, but the scratch disk stays, and so does the reservation."""
         await workspace.cgroup.remove()
         await self._driver.reclaim(workspace)
         await in_thread(_remove_all_but_scratch, workspace)
+
+    def _unlink(self, workspace: Workspace) -> None:
+        if link := self._links.pop(workspace.id, None):
+            link.unlink(missing_ok=True)
 
     def strays(self) -> dict[str, set[int]]:
         """Processes in this home's cgroups that belong to no machine."""

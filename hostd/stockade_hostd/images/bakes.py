@@ -116,6 +116,9 @@ class Bakes:
                 return own
         return bake
 
+    def has(self, bake: Bake) -> bool:
+        return any(own.id == bake.id for own in self._bakes.values())
+
     def generations(self) -> list[str]:
         key = self._key(self._artifacts) if self._artifacts else None
         return sorted(bake.generation for place, bake in self._bakes.items() if place.name == key)

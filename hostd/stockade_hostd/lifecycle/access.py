@@ -83,3 +83,4 @@ class Access:
             if not passive:
                 sandbox.users -= 1
                 sandbox.touch()
+                sandbox.has_answered.set()

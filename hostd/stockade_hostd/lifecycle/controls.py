@@ -104,7 +104,7 @@ class Controls:
 
     async def set_egress(self, sandbox: Sandbox, caller: Caller, policy: EgressPolicy) -> int:
         reply = await self._net.SetPolicy(
-            SetPolicyRequest(caller=caller, sandbox_id=sandbox.id, policy=policy)
+            SetPolicyRequest(caller=caller, sandbox_id=sandbox.workspace.id, policy=policy)
         )
         sandbox.record.egress_policy = policy.label or "deny-all"
         await self._registry.commit(sandbox)

@@ -31,11 +31,11 @@ class Metrics:
             return
         traffic = {}
         with suppress(StockadeError):  # With netd down, the last known traffic stands.
-            request = GetCountersRequest(sandbox_ids=[sandbox.id for sandbox in sandboxes])
+            request = GetCountersRequest(sandbox_ids=[sandbox.workspace.id for sandbox in sandboxes])
             traffic = dict((await self._net.GetCounters(request, timeout=5)).counters)
         for sandbox in sandboxes:
             if sandbox.live and (sample := measure(sandbox)):
-                if counters := traffic.get(sandbox.id):
+                if counters := traffic.get(sandbox.workspace.id):
                     sample.network_sent_bytes = counters.sent_bytes
                     sample.network_received_bytes = counters.received_bytes
                 keep(sandbox.samples, sample, self._apart_ms)

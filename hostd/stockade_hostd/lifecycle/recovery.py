@@ -50,11 +50,10 @@ class Recovery:
     async def take_over(self) -> None:
         """Afterwards every machine on the host is either adopted, stopped or on its way out."""
         for record in await self._database.sandboxes():
-            workspace = (
-                self._workspaces.at(record.id)
-                if record.ended
-                else self._workspaces.reserve(record.id, record.uid)
-            )
+            workspace = self._workspaces.at(record.prepared_as or record.id)
+            if not record.ended:
+                workspace = self._workspaces.reserve(workspace.id, record.uid)
+                self._workspaces.link(workspace, record.id)
             self._registry.add(Sandbox(record, workspace, self._host_id))
         await self._registry.retry()
         await asyncio.gather(*map(self._adopt, self._registry.present()))
@@ -63,6 +62,7 @@ class Recovery:
             if workspace.id in strays and not workspace.directory.exists():
                 await self._outbox.post(self._stray_alert(workspace.id))
             await self._workspaces.clear(workspace)
+        self._workspaces.remove_stale_links()
         self._volumes.remove_unknown()
         for name, body in (await self._database.jobs("post")).items():
             event = Event.FromString(body)

@@ -1,21 +1,24 @@
 """Starting a sandbox. Its record is written while its machine is restored, paused; only then does it run."""
 
 import asyncio
-import re
 import time
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 
 from stockade_hostd.copies import environment
 from stockade_hostd.copies.origins import MachineFiles, Origin, Origins
 from stockade_hostd.copies.volumes import Volumes, check_volumes
-from stockade_hostd.guest.client import GuestSetup
+from stockade_hostd.guest.client import GuestInfo, GuestSetup
 from stockade_hostd.host import workspaces
 from stockade_hostd.host.admission import Admission
 from stockade_hostd.host.workspaces import Workspaces
 from stockade_hostd.images.baker import run_start_command
 from stockade_hostd.lifecycle.disk_boot import DiskBoot, first_setup
+from stockade_hostd.lifecycle.prepared import PreparedMachines
+from stockade_hostd.lifecycle.specs import check_spec
 from stockade_hostd.lifecycle.start_events import first_event, ready_events
 from stockade_hostd.lifecycle.stopper import Stopper
+from stockade_hostd.lifecycle.turns import Turns
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.records import Deadlines, History, SandboxRecord
 from stockade_hostd.state.registry import Registry
@@ -24,15 +27,17 @@ from stockade_hostd.steps import Stopwatch, in_thread, needing_space, together
 from stockade_hostd.vmm.protocol import Driver, Machine, MachineSpec, RestoreSource
 from stockade_hostd.vmm.qmp import VmmError
 from stockade_protos.common.v1.common_pb2 import Caller
-from stockade_protos.host.v1.host_pb2 import CreateSandboxRequest, Lifetime, SandboxSpec
-from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, StockadeError
-from stockade_services.keys.sealing import KEY_BYTES
+from stockade_protos.host.v1.host_pb2 import CreateSandboxRequest, SandboxSpec
+from stockade_services.errors import (
+    AlreadyExists,
+    Conflict,
+    NotFound,
+    StockadeError,
+    Unavailable,
+)
 from stockade_services.logs import get_logger
 from stockade_services.tasks import Tasks
 
-SANDBOX_ID = re.compile(r"[a-z0-9]{1,40}")
-_MAX_DEADLINE_MS = 100 * 365 * 86_400_000
-_MAX_METADATA_CHARACTERS = 20_000
 log = get_logger()
 
 
@@ -48,6 +53,8 @@ class Starter:
         origins: Origins,
         disk_boot: DiskBoot,
         volumes: Volumes,
+        prepared: PreparedMachines,
+        turns: Turns,
         stopper: Stopper,
         tasks: Tasks,
     ) -> None:
@@ -60,6 +67,8 @@ class Starter:
         self._origins = origins
         self._disk_boot = disk_boot
         self._volumes = volumes
+        self._prepared = prepared
+        self._turns = turns
         self._stopper = stopper
         self._tasks = tasks
 
@@ -129,11 +138,10 @@ class Starter:
         return None
 
     def _register(self, caller: Caller, spec: SandboxSpec, origin: Origin) -> Sandbox:
-        manifest, workspace, earlier = (
-            origin.image.manifest,
-            self._workspaces.reserve(spec.id),
-            self._registry.find(spec.id),
-        )
+        manifest, earlier = origin.image.manifest, self._registry.find(spec.id)
+        sealed_env = environment.extended(spec.env_key, origin.sealed_env, spec.env)
+        prepared = self._prepared.take(origin)
+        workspace = prepared.workspace if prepared else self._workspaces.reserve(spec.id)
         history = origin.woken.history if origin.woken else History()
         if origin.woken and origin.memory_lost:
             history = History(reboots=history.reboots + 1, crashes=history.crashes)
@@ -153,7 +161,7 @@ class Starter:
             from_snapshot=origin.from_snapshot,
             parent_id=origin.parent_id,
             waking_from=origin.bundle.ref.id if origin.woken and origin.bundle else "",
-            sealed_env=environment.extended(spec.env_key, origin.sealed_env, spec.env),
+            sealed_env=sealed_env,
             history=history,
             memory_lost=origin.memory_lost,
             vmm=origin.vmm,
@@ -170,6 +178,11 @@ class Starter:
         )
         sandbox = Sandbox(record, workspace, self._host_id)
         self._registry.add(sandbox)
+        self._workspaces.link(workspace, spec.id)
+        if prepared:
+            record.prepared_as, record.memory_path = workspace.id, str(prepared.memory)
+            sandbox.attach(prepared.machine)
+            self._stopper.watch(sandbox)
         return sandbox
 
     async def _start(
@@ -180,18 +193,7 @@ class Starter:
         durable = record.deadlines.lasting or origin.woken or spec.volumes
         try:
             with needing_space("start a sandbox"):
-                first, saved = first_event(sandbox, caller, spec, origin), asyncio.Event()
-                recording = watch.time("record", self._registry.record_first(sandbox, first, saved))
-                if origin.memory_lost:  # A boot cannot wait paused.
-                    await recording
-                    await self._restore(sandbox, caller, spec, origin, watch, saved)
-                    env = environment.opened(spec.env_key, record.sealed_env) | dict(spec.env)
-                    setup = first_setup(sandbox.id, origin.image.manifest, env)
-                else:
-                    await together(recording, self._restore(sandbox, caller, spec, origin, watch, saved))
-                    setup = GuestSetup(sandbox.id, env=dict(spec.env))
-                await watch.time("resume", sandbox.machine.resume())
-                info = await watch.time("prepare", sandbox.guest.prepare(setup, timeout=self._timeout))
+                info = await self._run(sandbox, caller, spec, origin, watch)
                 if spec.volumes and not record.volumes:
                     earlier = origin.woken.volumes if origin.woken else ()
                     await watch.time(
@@ -213,8 +215,43 @@ class Starter:
                 await self._registry.post_held(sandbox)
             else:
                 self._tasks.spawn(self._registry.post_held(sandbox), name="report-ready")
+            self._prepared.follow(sandbox, origin)
             if origin.memory_lost:
                 await _start_programs(sandbox, origin)
+
+    async def _run(
+        self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec, origin: Origin, watch: Stopwatch
+    ) -> GuestInfo:
+        """Returns once the guest has answered. Its record does not wait for its turn."""
+        record, saved = sandbox.record, asyncio.Event()
+        first = first_event(sandbox, caller, spec, origin)
+        recording = watch.time("record", self._registry.record_first(sandbox, first, saved))
+        async with AsyncExitStack() as turn:
+
+            async def get_machine() -> None:
+                await watch.time("turn", turn.enter_async_context(self._turns.take(record.org_id)))
+                if record.prepared_as:
+                    await watch.time("network", self._assign_network(sandbox, caller, spec))
+                else:
+                    await self._restore(sandbox, caller, spec, origin, watch, saved)
+
+            if origin.memory_lost:  # A boot cannot wait paused.
+                await recording
+                await get_machine()
+                env = environment.opened(spec.env_key, record.sealed_env) | dict(spec.env)
+                setup = first_setup(sandbox.id, origin.image.manifest, env)
+            else:
+                await together(recording, get_machine())
+                setup = GuestSetup(sandbox.id, env=dict(spec.env))
+            await watch.time("resume", sandbox.machine.resume())
+            return await watch.time("prepare", sandbox.guest.prepare(setup, timeout=self._timeout))
+
+    async def _assign_network(self, sandbox: Sandbox, caller: Caller, spec: SandboxSpec) -> None:
+        try:
+            await self._workspaces.assign(sandbox.workspace, caller, sandbox.id, spec.egress)
+        except NotFound:  # netd has lost its slots, and so those of the other prepared machines.
+            await self._prepared.drop()
+            raise Unavailable("The host's network was reset. Try again.", retry_after=1) from None
 
     async def _restore(
         self,
@@ -271,20 +308,3 @@ async def _start_programs(sandbox: Sandbox, origin: Origin) -> None:
     finally:
         sandbox.users -= 1
         sandbox.touch()
-
-
-def check_spec(caller: Caller, spec: SandboxSpec) -> None:
-    if not caller.tenant.org_id:
-        raise InvalidArgument("A sandbox needs an org to own it.")
-    if not SANDBOX_ID.fullmatch(spec.id):
-        raise InvalidArgument("A sandbox's id is 1 to 40 lowercase letters and digits.")
-    if sum(len(key) + len(value) for key, value in spec.metadata.items()) > _MAX_METADATA_CHARACTERS:
-        raise InvalidArgument(f"A sandbox's metadata can have {_MAX_METADATA_CHARACTERS} characters at most.")
-    if len(spec.env_key) not in (0, KEY_BYTES):
-        raise InvalidArgument(f"The key of a sandbox's environment has {KEY_BYTES} bytes.")
-    check_lifetime(spec.lifetime)
-
-
-def check_lifetime(lifetime: Lifetime) -> None:
-    if max(lifetime.ttl_ms, lifetime.idle_ms) > _MAX_DEADLINE_MS:
-        raise InvalidArgument("A deadline can be 100 years away at most. Use 0 for none.")

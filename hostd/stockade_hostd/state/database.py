@@ -11,7 +11,7 @@ from stockade_services import disk
 from stockade_services.config import ConfigError
 from stockade_services.errors import Unavailable
 
-FORMAT = 2
+FORMAT = 3
 
 # What a new hostd must do if this one dies mid-way: post an event, or evict a fork's image.
 Job = Literal["post", "evict"]

@@ -124,6 +124,8 @@ class SandboxRecord(_Stored):
     egress_policy: str
     dedicated_host: bool
     uid: int
+    # The id of its workspace, if its machine was prepared ahead. Otherwise that is its own.
+    prepared_as: str = ""
     # The file that the VMM maps, and whether that has the bake's content and not a snapshot's.
     memory_path: str = ""
     memory_is_bake: bool

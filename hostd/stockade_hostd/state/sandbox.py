@@ -36,6 +36,7 @@ class Sandbox:
         self.failed_hibernations = 0
         self.users = 0
         self.last_used = time.time()
+        self.has_answered = asyncio.Event()
         self.samples: deque[host_pb2.Sample] = deque(maxlen=KEPT_SAMPLES)
 
     @property

@@ -57,7 +57,7 @@ class Network:
 class Workspace:
     """Where one VMM lives. hostd makes all of this before a start, and removes it after `Driver.reclaim`."""
 
-    # Lowercase letters and digits; for a sandbox, its id. A wake uses it again, after `Driver.reclaim`.
+    # Lowercase letters and digits; a sandbox's id, or a prepared machine's own. A wake may use it again.
     id: str
     # On the same filesystem as the disks. May be closed to `uid`. Never holds guest RAM.
     directory: Path

@@ -138,6 +138,11 @@ class HostServiceStub:
                 request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageRequest.SerializeToString,
                 response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageResponse.FromString,
                 _registered_method=True)
+        self.DropPrepared = channel.unary_unary(
+                '/stockade.host.v1.HostService/DropPrepared',
+                request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.DropPreparedRequest.SerializeToString,
+                response_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.DropPreparedResponse.FromString,
+                _registered_method=True)
         self.SaveSandboxes = channel.unary_stream(
                 '/stockade.host.v1.HostService/SaveSandboxes',
                 request_serializer=stockade_dot_host_dot_v1_dot_host__pb2.SaveSandboxesRequest.SerializeToString,
@@ -308,6 +313,13 @@ class HostServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DropPrepared(self, request, context):
+        """Destroys the machines that wait, prepared, for a create. The next create has more made.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SaveSandboxes(self, request, context):
         """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
         one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
@@ -433,6 +445,11 @@ def add_HostServiceServicer_to_server(servicer, server):
                     servicer.RemoveImage,
                     request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageRequest.FromString,
                     response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageResponse.SerializeToString,
+            ),
+            'DropPrepared': grpc.unary_unary_rpc_method_handler(
+                    servicer.DropPrepared,
+                    request_deserializer=stockade_dot_host_dot_v1_dot_host__pb2.DropPreparedRequest.FromString,
+                    response_serializer=stockade_dot_host_dot_v1_dot_host__pb2.DropPreparedResponse.SerializeToString,
             ),
             'SaveSandboxes': grpc.unary_stream_rpc_method_handler(
                     servicer.SaveSandboxes,
@@ -994,6 +1011,33 @@ class HostService:
             '/stockade.host.v1.HostService/RemoveImage',
             stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageRequest.SerializeToString,
             stockade_dot_host_dot_v1_dot_host__pb2.RemoveImageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DropPrepared(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.host.v1.HostService/DropPrepared',
+            stockade_dot_host_dot_v1_dot_host__pb2.DropPreparedRequest.SerializeToString,
+            stockade_dot_host_dot_v1_dot_host__pb2.DropPreparedResponse.FromString,
             options,
             channel_credentials,
             insecure,

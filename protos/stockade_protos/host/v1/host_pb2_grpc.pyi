@@ -88,6 +88,8 @@ class HostServiceStub:
     """
     RemoveImage: _grpc.UnaryUnaryMultiCallable[_host_pb2.RemoveImageRequest, _host_pb2.RemoveImageResponse]
     """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it."""
+    DropPrepared: _grpc.UnaryUnaryMultiCallable[_host_pb2.DropPreparedRequest, _host_pb2.DropPreparedResponse]
+    """Destroys the machines that wait, prepared, for a create. The next create has more made."""
     SaveSandboxes: _grpc.UnaryStreamMultiCallable[_host_pb2.SaveSandboxesRequest, _host_pb2.SaveSandboxesResponse]
     """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
     one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
@@ -158,6 +160,8 @@ class HostServiceAsyncStub(HostServiceStub):
     """
     RemoveImage: _aio.UnaryUnaryMultiCallable[_host_pb2.RemoveImageRequest, _host_pb2.RemoveImageResponse]  # type: ignore[assignment]
     """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it."""
+    DropPrepared: _aio.UnaryUnaryMultiCallable[_host_pb2.DropPreparedRequest, _host_pb2.DropPreparedResponse]  # type: ignore[assignment]
+    """Destroys the machines that wait, prepared, for a create. The next create has more made."""
     SaveSandboxes: _aio.UnaryStreamMultiCallable[_host_pb2.SaveSandboxesRequest, _host_pb2.SaveSandboxesResponse]  # type: ignore[assignment]
     """Before the host goes down: refuses new machines, and has a gateway hibernate every lasting sandbox, which is
     one that is persistent or set to hibernate. It ends when they are saved or no more can be, and the host then
@@ -345,6 +349,14 @@ class HostServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_host_pb2.RemoveImageResponse, _abc.Awaitable[_host_pb2.RemoveImageResponse]]:
         """Removes a generation and its bakes from this host. FAILED_PRECONDITION while a sandbox runs on it."""
+
+    @_abc_1.abstractmethod
+    def DropPrepared(
+        self,
+        request: _host_pb2.DropPreparedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_host_pb2.DropPreparedResponse, _abc.Awaitable[_host_pb2.DropPreparedResponse]]:
+        """Destroys the machines that wait, prepared, for a create. The next create has more made."""
 
     @_abc_1.abstractmethod
     def SaveSandboxes(

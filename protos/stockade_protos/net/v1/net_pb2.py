@@ -26,7 +26,7 @@ from stockade_protos.common.v1 import common_pb2 as stockade_dot_common_dot_v1_d
 from stockade_protos.net.v1 import policy_pb2 as stockade_dot_net_dot_v1_dot_policy__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stockade/net/v1/net.proto\x12\x0fstockade.net.v1\x1a\x1fstockade/common/v1/common.proto\x1a\x1cstockade/net/v1/policy.proto\"l\n\x04Slot\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x16\n\x0enamespace_path\x18\x02 \x01(\t\x12\x10\n\x08tap_name\x18\x03 \x01(\t\x12\x0f\n\x07network\x18\x04 \x01(\t\x12\x15\n\regress_policy\x18\x05 \x01(\t\"\x8e\x01\n\x0cLeaseRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12-\n\x06policy\x18\x03 \x01(\x0b\x32\x1d.stockade.net.v1.EgressPolicy\x12\x0f\n\x07host_id\x18\x04 \x01(\t\"4\n\rLeaseResponse\x12#\n\x04slot\x18\x01 \x01(\x0b\x32\x15.stockade.net.v1.Slot\"$\n\x0eReleaseRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\">\n\x0fReleaseResponse\x12+\n\x08\x63ounters\x18\x01 \x01(\x0b\x32\x19.stockade.net.v1.Counters\"\x13\n\x11ListLeasesRequest\"I\n\x12ListLeasesResponse\x12$\n\x05slots\x18\x01 \x03(\x0b\x32\x15.stockade.net.v1.Slot\x12\r\n\x05ready\x18\x02 \x01(\r\"\x81\x01\n\x10SetPolicyRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12-\n\x06policy\x18\x03 \x01(\x0b\x32\x1d.stockade.net.v1.EgressPolicy\",\n\x11SetPolicyResponse\x12\x17\n\x0f\x63onnections_cut\x18\x01 \x01(\r\")\n\x12GetCountersRequest\x12\x13\n\x0bsandbox_ids\x18\x01 \x03(\t\"\xa7\x01\n\x13GetCountersResponse\x12\x44\n\x08\x63ounters\x18\x01 \x03(\x0b\x32\x32.stockade.net.v1.GetCountersResponse.CountersEntry\x1aJ\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.stockade.net.v1.Counters:\x02\x38\x01\"\x80\x01\n\x08\x43ounters\x12\x12\n\nsent_bytes\x18\x01 \x01(\x04\x12\x16\n\x0ereceived_bytes\x18\x02 \x01(\x04\x12\x14\n\x0csent_packets\x18\x03 \x01(\x04\x12\x18\n\x10received_packets\x18\x04 \x01(\x04\x12\x18\n\x10open_connections\x18\x05 \x01(\r2\xa7\x03\n\nNetService\x12\x46\n\x05Lease\x12\x1d.stockade.net.v1.LeaseRequest\x1a\x1e.stockade.net.v1.LeaseResponse\x12L\n\x07Release\x12\x1f.stockade.net.v1.ReleaseRequest\x1a .stockade.net.v1.ReleaseResponse\x12U\n\nListLeases\x12\".stockade.net.v1.ListLeasesRequest\x1a#.stockade.net.v1.ListLeasesResponse\x12R\n\tSetPolicy\x12!.stockade.net.v1.SetPolicyRequest\x1a\".stockade.net.v1.SetPolicyResponse\x12X\n\x0bGetCounters\x12#.stockade.net.v1.GetCountersRequest\x1a$.stockade.net.v1.GetCountersResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stockade/net/v1/net.proto\x12\x0fstockade.net.v1\x1a\x1fstockade/common/v1/common.proto\x1a\x1cstockade/net/v1/policy.proto\"l\n\x04Slot\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12\x16\n\x0enamespace_path\x18\x02 \x01(\t\x12\x10\n\x08tap_name\x18\x03 \x01(\t\x12\x0f\n\x07network\x18\x04 \x01(\t\x12\x15\n\regress_policy\x18\x05 \x01(\t\"\x8e\x01\n\x0cLeaseRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12-\n\x06policy\x18\x03 \x01(\x0b\x32\x1d.stockade.net.v1.EgressPolicy\x12\x0f\n\x07host_id\x18\x04 \x01(\t\"4\n\rLeaseResponse\x12#\n\x04slot\x18\x01 \x01(\x0b\x32\x15.stockade.net.v1.Slot\"Q\n\rAssignRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12,\n\x05lease\x18\x02 \x01(\x0b\x32\x1d.stockade.net.v1.LeaseRequest\"\x10\n\x0e\x41ssignResponse\"$\n\x0eReleaseRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\">\n\x0fReleaseResponse\x12+\n\x08\x63ounters\x18\x01 \x01(\x0b\x32\x19.stockade.net.v1.Counters\"\x13\n\x11ListLeasesRequest\"I\n\x12ListLeasesResponse\x12$\n\x05slots\x18\x01 \x03(\x0b\x32\x15.stockade.net.v1.Slot\x12\r\n\x05ready\x18\x02 \x01(\r\"\x81\x01\n\x10SetPolicyRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12-\n\x06policy\x18\x03 \x01(\x0b\x32\x1d.stockade.net.v1.EgressPolicy\",\n\x11SetPolicyResponse\x12\x17\n\x0f\x63onnections_cut\x18\x01 \x01(\r\")\n\x12GetCountersRequest\x12\x13\n\x0bsandbox_ids\x18\x01 \x03(\t\"\xa7\x01\n\x13GetCountersResponse\x12\x44\n\x08\x63ounters\x18\x01 \x03(\x0b\x32\x32.stockade.net.v1.GetCountersResponse.CountersEntry\x1aJ\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.stockade.net.v1.Counters:\x02\x38\x01\"\x80\x01\n\x08\x43ounters\x12\x12\n\nsent_bytes\x18\x01 \x01(\x04\x12\x16\n\x0ereceived_bytes\x18\x02 \x01(\x04\x12\x14\n\x0csent_packets\x18\x03 \x01(\x04\x12\x18\n\x10received_packets\x18\x04 \x01(\x04\x12\x18\n\x10open_connections\x18\x05 \x01(\r2\xf2\x03\n\nNetService\x12\x46\n\x05Lease\x12\x1d.stockade.net.v1.LeaseRequest\x1a\x1e.stockade.net.v1.LeaseResponse\x12I\n\x06\x41ssign\x12\x1e.stockade.net.v1.AssignRequest\x1a\x1f.stockade.net.v1.AssignResponse\x12L\n\x07Release\x12\x1f.stockade.net.v1.ReleaseRequest\x1a .stockade.net.v1.ReleaseResponse\x12U\n\nListLeases\x12\".stockade.net.v1.ListLeasesRequest\x1a#.stockade.net.v1.ListLeasesResponse\x12R\n\tSetPolicy\x12!.stockade.net.v1.SetPolicyRequest\x1a\".stockade.net.v1.SetPolicyResponse\x12X\n\x0bGetCounters\x12#.stockade.net.v1.GetCountersRequest\x1a$.stockade.net.v1.GetCountersResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,26 +41,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LEASEREQUEST']._serialized_end=362
   _globals['_LEASERESPONSE']._serialized_start=364
   _globals['_LEASERESPONSE']._serialized_end=416
-  _globals['_RELEASEREQUEST']._serialized_start=418
-  _globals['_RELEASEREQUEST']._serialized_end=454
-  _globals['_RELEASERESPONSE']._serialized_start=456
-  _globals['_RELEASERESPONSE']._serialized_end=518
-  _globals['_LISTLEASESREQUEST']._serialized_start=520
-  _globals['_LISTLEASESREQUEST']._serialized_end=539
-  _globals['_LISTLEASESRESPONSE']._serialized_start=541
-  _globals['_LISTLEASESRESPONSE']._serialized_end=614
-  _globals['_SETPOLICYREQUEST']._serialized_start=617
-  _globals['_SETPOLICYREQUEST']._serialized_end=746
-  _globals['_SETPOLICYRESPONSE']._serialized_start=748
-  _globals['_SETPOLICYRESPONSE']._serialized_end=792
-  _globals['_GETCOUNTERSREQUEST']._serialized_start=794
-  _globals['_GETCOUNTERSREQUEST']._serialized_end=835
-  _globals['_GETCOUNTERSRESPONSE']._serialized_start=838
-  _globals['_GETCOUNTERSRESPONSE']._serialized_end=1005
-  _globals['_GETCOUNTERSRESPONSE_COUNTERSENTRY']._serialized_start=931
-  _globals['_GETCOUNTERSRESPONSE_COUNTERSENTRY']._serialized_end=1005
-  _globals['_COUNTERS']._serialized_start=1008
-  _globals['_COUNTERS']._serialized_end=1136
-  _globals['_NETSERVICE']._serialized_start=1139
-  _globals['_NETSERVICE']._serialized_end=1562
+  _globals['_ASSIGNREQUEST']._serialized_start=418
+  _globals['_ASSIGNREQUEST']._serialized_end=499
+  _globals['_ASSIGNRESPONSE']._serialized_start=501
+  _globals['_ASSIGNRESPONSE']._serialized_end=517
+  _globals['_RELEASEREQUEST']._serialized_start=519
+  _globals['_RELEASEREQUEST']._serialized_end=555
+  _globals['_RELEASERESPONSE']._serialized_start=557
+  _globals['_RELEASERESPONSE']._serialized_end=619
+  _globals['_LISTLEASESREQUEST']._serialized_start=621
+  _globals['_LISTLEASESREQUEST']._serialized_end=640
+  _globals['_LISTLEASESRESPONSE']._serialized_start=642
+  _globals['_LISTLEASESRESPONSE']._serialized_end=715
+  _globals['_SETPOLICYREQUEST']._serialized_start=718
+  _globals['_SETPOLICYREQUEST']._serialized_end=847
+  _globals['_SETPOLICYRESPONSE']._serialized_start=849
+  _globals['_SETPOLICYRESPONSE']._serialized_end=893
+  _globals['_GETCOUNTERSREQUEST']._serialized_start=895
+  _globals['_GETCOUNTERSREQUEST']._serialized_end=936
+  _globals['_GETCOUNTERSRESPONSE']._serialized_start=939
+  _globals['_GETCOUNTERSRESPONSE']._serialized_end=1106
+  _globals['_GETCOUNTERSRESPONSE_COUNTERSENTRY']._serialized_start=1032
+  _globals['_GETCOUNTERSRESPONSE_COUNTERSENTRY']._serialized_end=1106
+  _globals['_COUNTERS']._serialized_start=1109
+  _globals['_COUNTERS']._serialized_end=1237
+  _globals['_NETSERVICE']._serialized_start=1240
+  _globals['_NETSERVICE']._serialized_end=1738
 # @@protoc_insertion_point(module_scope)

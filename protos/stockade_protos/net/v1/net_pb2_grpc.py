@@ -40,6 +40,11 @@ class NetServiceStub:
                 request_serializer=stockade_dot_net_dot_v1_dot_net__pb2.LeaseRequest.SerializeToString,
                 response_deserializer=stockade_dot_net_dot_v1_dot_net__pb2.LeaseResponse.FromString,
                 _registered_method=True)
+        self.Assign = channel.unary_unary(
+                '/stockade.net.v1.NetService/Assign',
+                request_serializer=stockade_dot_net_dot_v1_dot_net__pb2.AssignRequest.SerializeToString,
+                response_deserializer=stockade_dot_net_dot_v1_dot_net__pb2.AssignResponse.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/stockade.net.v1.NetService/Release',
                 request_serializer=stockade_dot_net_dot_v1_dot_net__pb2.ReleaseRequest.SerializeToString,
@@ -68,6 +73,14 @@ class NetServiceServicer:
 
     def Lease(self, request, context):
         """Gives a sandbox a namespace that no one has used, with its policy in force. A repeat returns the same slot.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Assign(self, request, context):
+        """Gives a slot that was leased with no tenant, for a prepared machine, to the sandbox that takes the machine, with
+        its policy in force. That happens once. The other calls go on naming the slot by the id that it was leased under.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -108,6 +121,11 @@ def add_NetServiceServicer_to_server(servicer, server):
                     servicer.Lease,
                     request_deserializer=stockade_dot_net_dot_v1_dot_net__pb2.LeaseRequest.FromString,
                     response_serializer=stockade_dot_net_dot_v1_dot_net__pb2.LeaseResponse.SerializeToString,
+            ),
+            'Assign': grpc.unary_unary_rpc_method_handler(
+                    servicer.Assign,
+                    request_deserializer=stockade_dot_net_dot_v1_dot_net__pb2.AssignRequest.FromString,
+                    response_serializer=stockade_dot_net_dot_v1_dot_net__pb2.AssignResponse.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
@@ -158,6 +176,33 @@ class NetService:
             '/stockade.net.v1.NetService/Lease',
             stockade_dot_net_dot_v1_dot_net__pb2.LeaseRequest.SerializeToString,
             stockade_dot_net_dot_v1_dot_net__pb2.LeaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Assign(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.net.v1.NetService/Assign',
+            stockade_dot_net_dot_v1_dot_net__pb2.AssignRequest.SerializeToString,
+            stockade_dot_net_dot_v1_dot_net__pb2.AssignResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,10 @@ class NetServiceStub:
     def __new__(cls, channel: _aio.Channel) -> NetServiceAsyncStub: ...
     Lease: _grpc.UnaryUnaryMultiCallable[_net_pb2.LeaseRequest, _net_pb2.LeaseResponse]
     """Gives a sandbox a namespace that no one has used, with its policy in force. A repeat returns the same slot."""
+    Assign: _grpc.UnaryUnaryMultiCallable[_net_pb2.AssignRequest, _net_pb2.AssignResponse]
+    """Gives a slot that was leased with no tenant, for a prepared machine, to the sandbox that takes the machine, with
+    its policy in force. That happens once. The other calls go on naming the slot by the id that it was leased under.
+    """
     Release: _grpc.UnaryUnaryMultiCallable[_net_pb2.ReleaseRequest, _net_pb2.ReleaseResponse]
     """Cuts the sandbox's connections and destroys its namespace. Releasing an unknown sandbox is harmless."""
     ListLeases: _grpc.UnaryUnaryMultiCallable[_net_pb2.ListLeasesRequest, _net_pb2.ListLeasesResponse]
@@ -51,6 +55,10 @@ class NetServiceAsyncStub(NetServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Lease: _aio.UnaryUnaryMultiCallable[_net_pb2.LeaseRequest, _net_pb2.LeaseResponse]  # type: ignore[assignment]
     """Gives a sandbox a namespace that no one has used, with its policy in force. A repeat returns the same slot."""
+    Assign: _aio.UnaryUnaryMultiCallable[_net_pb2.AssignRequest, _net_pb2.AssignResponse]  # type: ignore[assignment]
+    """Gives a slot that was leased with no tenant, for a prepared machine, to the sandbox that takes the machine, with
+    its policy in force. That happens once. The other calls go on naming the slot by the id that it was leased under.
+    """
     Release: _aio.UnaryUnaryMultiCallable[_net_pb2.ReleaseRequest, _net_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Cuts the sandbox's connections and destroys its namespace. Releasing an unknown sandbox is harmless."""
     ListLeases: _aio.UnaryUnaryMultiCallable[_net_pb2.ListLeasesRequest, _net_pb2.ListLeasesResponse]  # type: ignore[assignment]
@@ -70,6 +78,16 @@ class NetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_net_pb2.LeaseResponse, _abc.Awaitable[_net_pb2.LeaseResponse]]:
         """Gives a sandbox a namespace that no one has used, with its policy in force. A repeat returns the same slot."""
+
+    @_abc_1.abstractmethod
+    def Assign(
+        self,
+        request: _net_pb2.AssignRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_net_pb2.AssignResponse, _abc.Awaitable[_net_pb2.AssignResponse]]:
+        """Gives a slot that was leased with no tenant, for a prepared machine, to the sandbox that takes the machine, with
+        its policy in force. That happens once. The other calls go on naming the slot by the id that it was leased under.
+        """
 
     @_abc_1.abstractmethod
     def Release(
