@@ -3,6 +3,7 @@
 import statistics
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -48,5 +49,9 @@ def _burst(bench: Bench, count: int) -> list[float]:
 
 
 def _summary(bursts: list[list[float]]) -> dict[str, float]:
-    parts = {"first": min, "median": statistics.median, "last": max}
+    parts: dict[str, Callable[[list[float]], float]] = {
+        "first": min,
+        "median": statistics.median,
+        "last": max,
+    }
     return {name: round(statistics.mean(map(part, bursts)), 1) for name, part in parts.items()}
