@@ -15,6 +15,8 @@ def upgrade() -> None:
     op.add_column("volumes", sa.Column("base_version", sa.String))
     op.add_column("volumes", sa.Column("pending_version", sa.String))
     op.add_column("volumes", sa.Column("stored_at", UtcDateTime))
-    query = "SELECT * FROM volume_attachments JOIN volumes ON id = volume_id WHERE NOT read_only"
-    for row in op.get_bind().execute(sa.text(query)).all():
-        enqueue("store_volume", row.org_id, volume_id=row.volume_id)
+    written = "SELECT volume_id FROM volume_attachments WHERE NOT read_only"
+    for row in (
+        op.get_bind().execute(sa.text(f"SELECT org_id, id FROM volumes WHERE id IN ({written})")).all()
+    ):
+        enqueue("store_volume", row.org_id, volume_id=row.id)

@@ -10,6 +10,7 @@ from stockade_gateway.databases.catalog import SuperviseDatabase
 from stockade_gateway.grants.rows import grant_id
 from stockade_gateway.migrations import migrate
 from stockade_gateway.volumes.attachments import SettleAttachment
+from stockade_gateway.volumes.states import StoreVolume
 from stockade_protos.audit.v1.ingest_pb2 import SequencedEvent
 from stockade_services import database
 
@@ -49,6 +50,7 @@ async def test_unfinished_work_is_queued(database_url):
             ]
     wanted = (
         SettleAttachment(volume_id="vol", sandbox_id="leaving"),
+        StoreVolume(volume_id="vol"),
         *jobs_of("kept"),
         DeleteApp(app_id="doomed", asked_by=json.dumps(ASKER)),
         SuperviseDatabase(database_id="running"),
