@@ -1,11 +1,11 @@
 """SQLite and PostgreSQL behind one SQLAlchemy engine, with Alembic migrations."""
 
 import hashlib
+import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import Connection, DateTime, Dialect, TypeDecorator, event, func, make_url, select
 from sqlalchemy.engine import ExceptionContext
@@ -13,7 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, Operationa
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
-from stockade_services import disk
+from stockade_services import disk, sqlite
 from stockade_services.config import ConfigError
 
 _DRIVERS = {
@@ -21,14 +21,6 @@ _DRIVERS = {
     "postgres": "postgresql+asyncpg",
     "postgresql": "postgresql+asyncpg",
 }
-# secure_delete overwrites freed pages, which would otherwise keep erased keys and event bodies.
-_SQLITE_PRAGMAS = (
-    "busy_timeout=30000",
-    "journal_mode=WAL",
-    "synchronous=FULL",
-    "foreign_keys=ON",
-    "secure_delete=ON",
-)
 _READ_ONLY = "25006"
 # A lost connection, a deadlock, no resources, a lock not had in time, a shutdown or a timeout, failed I/O.
 _PASSING_STATES = ("08", "40", "53", "55P03", "57", "58", _READ_ONLY)
@@ -60,8 +52,10 @@ async def open_engine(url: str) -> AsyncIterator[AsyncEngine]:
             "The database URL cannot be read. Name several servers as ?host=a,b&port=5432,5433."
         ) from None
     if scheme == "sqlite":
-        engine = create_async_engine(parsed, hide_parameters=True)
-        event.listen(engine.sync_engine, "connect", _tune_sqlite)
+        path = os.path.abspath(parsed.database or "")
+        engine = create_async_engine(
+            parsed, async_creator=lambda: sqlite.Connection(path), hide_parameters=True
+        )
         event.listen(engine.sync_engine, "commit", lambda _: disk.make_room())
     else:
         from stockade_services.postgres import Connector  # Imports asyncpg.
@@ -95,13 +89,6 @@ def _leave_a_demoted_server(context: ExceptionContext) -> None:
     """A failover can leave connections open to a server that no longer takes writes. This drops them all."""
     if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
         context.is_disconnect = True
-
-
-def _tune_sqlite(connection: Any, _: object) -> None:
-    cursor = connection.cursor()
-    for pragma in _SQLITE_PRAGMAS:
-        cursor.execute(f"PRAGMA {pragma}")
-    cursor.close()
 
 
 async def lock(connection: AsyncConnection, name: str) -> None:
