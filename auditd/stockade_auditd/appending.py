@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 
-from sqlalchemy import Table, bindparam, insert, select, update
+from sqlalchemy import Executable, Table, bindparam, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from stockade_auditd import clock, tables
@@ -71,11 +72,8 @@ class Transaction:
 
     async def _append_new(self, records: Sequence[Record]) -> list[tuple[Record, entry.Json]]:
         """Returns the other records, each with the header that its id has already."""
-        stored = await self.connection.execute(
-            select(tables.headers.c.log, tables.headers.c.event_id, tables.headers.c.header).where(
-                tables.among(self.connection, tables.headers.c.event_id, [r.event_id for r in records])
-            )
-        )
+        ids = {"ids": [record.event_id for record in records]}
+        stored = await self.connection.execute(_stored_headers(self.connection.dialect.name), ids)
         seen: dict[tuple[str, str], str | bytes] = {(log, name): header for log, name, header in stored}
         additions, repeats = [], []
         for record in records:
@@ -166,6 +164,8 @@ class Appender:
         self._maker = maker
         self._queue: deque[tuple[Sequence[Record], asyncio.Future[None]]] = deque()
         self._queued = asyncio.Event()
+        self.appended = asyncio.Event()
+        """Set after each of this process's transactions, for the one loop that follows the logs."""
         # Large batches are made one at a time and in slices, so that the database stores one meanwhile.
         self._making = asyncio.Lock()
 
@@ -176,9 +176,11 @@ class Appender:
             if connection.dialect.name == "sqlite":
                 await database.lock(connection, "audit logs")
             heads = await _lock_heads(connection, logs)
-            if len(heads) == len(set(logs)):
+            if exist := len(heads) == len(set(logs)):
                 yield Transaction(connection, heads, self._maker)
-                return
+        if exist:
+            self.appended.set()
+            return
         await self._create(logs)
         async with self.locked(*logs) as transaction:
             yield transaction
@@ -246,11 +248,19 @@ class Appender:
 
 
 async def _lock_heads(connection: AsyncConnection, logs: Collection[str]) -> dict[str, _Head]:
-    # One order for all processes, so that they cannot deadlock.
-    rows = await connection.execute(
-        select(tables.logs)
-        .where(tables.among(connection, tables.logs.c.log, logs))
-        .order_by(tables.logs.c.log)
-        .with_for_update()
-    )
+    rows = await connection.execute(_locked_heads(connection.dialect.name), {"logs": list(logs)})
     return {row.log: _Head(Frontier(row.size, row.frontier), row.own_sequence) for row in rows}
+
+
+@cache
+def _locked_heads(dialect: str) -> Executable:
+    """In one order for all processes, so that they cannot deadlock."""
+    named = tables.among_parameter(dialect, tables.logs.c.log, bindparam("logs"))
+    return select(tables.logs).where(named).order_by(tables.logs.c.log).with_for_update()
+
+
+@cache
+def _stored_headers(dialect: str) -> Executable:
+    headers = tables.headers.c
+    named = tables.among_parameter(dialect, headers.event_id, bindparam("ids"))
+    return select(headers.log, headers.event_id, headers.header).where(named)

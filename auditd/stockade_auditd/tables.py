@@ -3,14 +3,15 @@
 Times are milliseconds since the epoch, so that triggers compare them alike on both databases.
 """
 
-import json
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import Any
 
 from sqlalchemy import (
     ARRAY,
+    JSON,
     BigInteger,
+    BindParameter,
     Boolean,
     Column,
     ColumnElement,
@@ -21,11 +22,12 @@ from sqlalchemy import (
     Table,
     Text,
     any_,
+    bindparam,
     event,
     func,
-    literal,
     select,
     text,
+    type_coerce,
 )
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -176,11 +178,16 @@ def _prefer_indexes(connection: Any, _: object) -> None:
 
 def among(connection: AsyncConnection, column: Column[Any], values: Collection[Any]) -> ColumnElement[bool]:
     """`column IN values` with one parameter, so any number of values share one prepared statement."""
-    if connection.dialect.name == "postgresql":
+    return among_parameter(connection.dialect.name, column, bindparam(None, list(values)))
+
+
+def among_parameter(dialect: str, column: Column[Any], values: BindParameter[Any]) -> ColumnElement[bool]:
+    """As `among`, for a statement that is made once and given its list each time."""
+    if dialect == "postgresql":
         return column == any_(
-            literal(list(values), ARRAY(Text if column.type.python_type is str else BigInteger))
+            type_coerce(values, ARRAY(Text if column.type.python_type is str else BigInteger))
         )
-    return column.in_(select(func.json_each(json.dumps(list(values))).table_valued("value")))
+    return column.in_(select(func.json_each(type_coerce(values, JSON)).table_valued("value")))
 
 
 def index_text(value: str) -> str:

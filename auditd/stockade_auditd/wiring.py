@@ -30,7 +30,7 @@ from stockade_services.announcement import service_started
 from stockade_services.serving import Server
 
 FILING_SECONDS = 3600
-STANDINGS_SECONDS = 5
+STANDINGS_SECONDS = 30
 
 
 async def wire(auditd: Auditd, server: Server) -> None:
@@ -59,7 +59,7 @@ async def wire(auditd: Auditd, server: Server) -> None:
     webhooks = Webhooks(auditd)
     add_WebhookServiceServicer_to_server(WebhookServicer(webhooks), server.grpc)
     seconds = min(POLL_SECONDS, settings.webhook_retry_seconds)
-    tasks.every(seconds, Courier(auditd, webhooks).dispatch, name="webhooks")
+    tasks.every(seconds, Courier(auditd, webhooks).dispatch, name="webhooks", news=auditd.appender.appended)
 
     evidence = Evidence(auditd, evidence_settings)
     filing = Filing(auditd, evidence)

@@ -33,7 +33,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 """The second argument of a servicer's method."""
 
 STOP_GRACE = 3.0
-_HEALTH_SECONDS = 1.0
+_HEALTH_SECONDS = 5.0
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # gRPC drops a reply whose trailers pass 8 KiB, and it spends up to 12 bytes on a character.
 _MAX_MESSAGE_CHARACTERS = 600

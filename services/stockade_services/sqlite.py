@@ -3,6 +3,7 @@
 aiosqlite goes to its thread and back four times for each statement, which costs more than most statements do.
 """
 
+import asyncio
 import sqlite3
 import time
 from collections import deque
@@ -48,6 +49,10 @@ class Connection(aiosqlite.Connection):
     async def rollback(self) -> None:
         if self.in_transaction:
             await super().rollback()
+
+    def stop(self) -> "asyncio.Future[Any] | None":
+        """A task that is cancelled twice stops it twice, and nothing would ever answer the second."""
+        return super().stop() if self._running else None
 
 
 class _Cursor:

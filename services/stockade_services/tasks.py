@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from stockade_services import disk
@@ -13,6 +14,8 @@ FAILURES_BEFORE_UNHEALTHY = 3
 FIRST_RESTART_SECONDS = 0.1
 STEADY_SECONDS = 5.0
 """A restarted task that has run this long is well again. It is also the longest wait before a restart."""
+IDLE_SLOWDOWN = 30
+LONGEST_IDLE_SECONDS = 60.0
 log = get_logger()
 _failing: set[asyncio.Task[Any]] = set()
 
@@ -53,12 +56,24 @@ class Tasks:
 
         task: asyncio.Task[None] = self.spawn(loop(), name=name)
 
-    def every(self, seconds: float, step: Callable[[], Awaitable[object]], *, name: str) -> None:
-        """Run `step` now, and again `seconds` after each run. A failed run does not end the loop."""
+    def every(
+        self,
+        seconds: float,
+        step: Callable[[], Awaitable[object]],
+        *,
+        name: str,
+        news: asyncio.Event | None = None,
+    ) -> None:
+        """Run `step` now, and again `seconds` after each run. A failed run does not end the loop.
+
+        Given `news`, it keeps that pace only while the event is being set, and otherwise slows right down.
+        """
 
         async def loop() -> None:
             waiting, failures = False, 0
             while True:
+                if news:
+                    news.clear()
                 error = await _failure_of(step)
                 # A peer and the disk answer for their own health.
                 blocked = isinstance(error, Unavailable | TimedOut) or disk.is_full_error(error)
@@ -69,6 +84,8 @@ class Tasks:
                     log.error("loop step failed", loop=name, exc_info=error)
                 (_failing.add if failures >= FAILURES_BEFORE_UNHEALTHY else _failing.discard)(task)
                 await asyncio.sleep(seconds)
+                if news and not error:
+                    await wait(news, min(seconds * IDLE_SLOWDOWN, LONGEST_IDLE_SECONDS))
 
         task: asyncio.Task[None] = self.spawn(loop(), name=name)
 
@@ -99,6 +116,13 @@ async def _failure_of(work: Callable[[], Awaitable[object]]) -> BaseException | 
     except Exception as error:
         return error
     return None
+
+
+async def wait(event: asyncio.Event, seconds: float | None) -> None:
+    """Until the event is set, or that long has passed."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 async def to_completion(work: Coroutine[Any, Any, T]) -> T:

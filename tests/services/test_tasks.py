@@ -69,3 +69,18 @@ async def test_a_task_that_is_stopped_is_no_longer_failing():
         owner.keep(fail, name="writer")
         await until(tasks.failing)
     assert tasks.failing() == []
+
+
+async def test_a_loop_that_is_given_news_runs_only_after_some(monkeypatch):
+    monkeypatch.setattr(tasks, "IDLE_SLOWDOWN", 1_000_000)
+    news, runs = asyncio.Event(), []
+
+    async def step():
+        runs.append(True)
+
+    async with Tasks() as owner:
+        owner.every(0.001, step, name="upkeep", news=news)
+        await asyncio.sleep(0.05)
+        assert len(runs) == 1
+        news.set()
+        await until(lambda: len(runs) == 2)

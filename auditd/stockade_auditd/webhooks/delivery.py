@@ -28,6 +28,9 @@ CLAIM_MS = 45_000
 LONGEST_WAIT_SECONDS = 600
 FAILURES_BEFORE_ALERT = 5
 MOST_AT_ONCE = 200
+_BEHIND = (
+    WITH_LOG_SIZE.where(webhooks.c.next_idx < logs.c.size).order_by(webhooks.c.due_ms).limit(MOST_AT_ONCE)
+)
 
 
 class Courier:
@@ -38,11 +41,12 @@ class Courier:
 
     async def dispatch(self) -> None:
         """Each webhook gets a task of its own, so that a slow receiver delays no other."""
-        waiting = WITH_LOG_SIZE.where(webhooks.c.next_idx < logs.c.size, webhooks.c.due_ms <= now_ms())
         async with self._auditd.engine.connect() as connection:
-            rows = await connection.execute(waiting.order_by(webhooks.c.due_ms).limit(MOST_AT_ONCE))
-        for webhook in (Webhook(*row) for row in rows):
-            if webhook.id not in self._busy and len(self._busy) < MOST_AT_ONCE:
+            behind = [Webhook(*row) for row in await connection.execute(_BEHIND)]
+        if behind:  # They may need another try, whether or not their logs grow.
+            self._auditd.appender.appended.set()
+        for webhook in behind:
+            if webhook.due_ms <= now_ms() and webhook.id not in self._busy and len(self._busy) < MOST_AT_ONCE:
                 self._busy.add(webhook.id)
                 self._auditd.tasks.spawn(self._catch_up(webhook), name="webhook")
 

@@ -1,11 +1,23 @@
 """One transaction: the rows that change, the events that say so, and the jobs that must follow."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cache
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import case, delete, func, insert, literal, select
+from sqlalchemy import (
+    BigInteger,
+    CursorResult,
+    Executable,
+    Table,
+    bindparam,
+    case,
+    delete,
+    func,
+    insert,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
@@ -60,6 +72,11 @@ class Change(AsyncSession):
         due = min(at or self.now, self.jobs[job][1]) if job in self.jobs else at or self.now
         self.jobs[job] = (self.actor.org_id if org_id is None else org_id, due)
 
+    def postpone(self, job: Job, seconds: float) -> None:
+        """For a job of this change whose work the caller is about to do, and which it will then cancel."""
+        if job in self.jobs:
+            self.jobs[job] = (self.jobs[job][0], self.now + timedelta(seconds=seconds))
+
     def cancel(self, job: Job) -> None:
         """Drop a job that has nothing left to do. A run that has begun goes on."""
         self.jobs.pop(job, None)
@@ -79,17 +96,20 @@ class Change(AsyncSession):
 
     def upsert(self, row: type[Base]) -> Any:
         """An INSERT that has `on_conflict_do_update` and `on_conflict_do_nothing`, on either database."""
-        return (sqlite if self._dialect == "sqlite" else postgresql).insert(row)
+        return _upsert(self._dialect, row)
 
     async def write_follow_ups(self) -> None:
         """Last, and in one order, so that these locks are brief and cannot deadlock."""
         await self.flush()
         for job in sorted({*self.jobs, *self._cancelled}, key=repr):
+            named = {"job_kind": job.kind, "job_arguments": job.model_dump_json()}
             if job in self.jobs:
-                await self._write_job(job, *self.jobs[job])
+                org_id, due = self.jobs[job]
+                await self.run(
+                    _queue_job(self._dialect), named | {"org": org_id, "now": self.now, "due": due}
+                )
             else:
-                waiting = delete(JobRow).filter_by(kind=job.kind, arguments=job.model_dump_json(), lease=None)
-                await self.execute(waiting)
+                await self.run(_CANCEL_JOB, named)
         by_org = defaultdict[str, list[ingest_pb2.Event]](list)
         for event in self.events:
             by_org[event.tenant.org_id].append(event)
@@ -97,35 +117,53 @@ class Change(AsyncSession):
             await self._write_events(org_id, by_org[org_id])
         telemetry.count_events(self.events)
 
-    async def _write_job(self, job: Job, org_id: str, due: datetime) -> None:
-        at, running = literal(due, UtcDateTime), JobRow.lease.is_not(None)
-        new = self.upsert(JobRow).values(
-            kind=job.kind,
-            arguments=job.model_dump_json(),
-            org_id=org_id,
-            created_at=self.now,
-            due_at=due,
-            failures=0,
-        )
-        sooner = {
-            "due_at": case((running | (JobRow.due_at < at), JobRow.due_at), else_=at),
-            "again_at": case((~running | (JobRow.again_at < at), JobRow.again_at), else_=at),
-        }
-        await self.execute(new.on_conflict_do_update(index_elements=["kind", "arguments"], set_=sooner))
+    async def run(self, statement: Executable, values: Any) -> CursorResult[Any]:
+        """For a statement on a hot path, made once from tables. It skips the ORM, so flushes nothing."""
+        return await (await self.connection()).execute(statement, values)
 
     async def _write_events(self, org_id: str, events: list[ingest_pb2.Event]) -> None:
-        known = select(EventCounterRow.producer).limit(1).scalar_subquery()
-        first = self.upsert(EventCounterRow).values(
-            org_id=org_id, producer=func.coalesce(known, new_id("gateway/")), last=len(events)
-        )
-        counted = first.on_conflict_do_update(
-            index_elements=["org_id"], set_={"last": EventCounterRow.last + len(events)}
-        )
-        producer, last = (
-            await self.execute(counted.returning(EventCounterRow.producer, EventCounterRow.last))
-        ).one()
+        counted = {"org": org_id, "count": len(events), "new_producer": new_id("gateway/")}
+        producer, last = (await self.run(_count_events(self._dialect), counted)).one()
         entries = (
             ingest_pb2.SequencedEvent(sequence=sequence, event=event).SerializeToString()
             for sequence, event in enumerate(events, last - len(events) + 1)
         )
-        await self.execute(insert(PendingEventRow), [{"producer": producer, "entry": one} for one in entries])
+        await self.run(_ADD_EVENTS, [{"producer": producer, "entry": one} for one in entries])
+
+
+THE_JOB = (JobRow.kind == bindparam("job_kind")) & (JobRow.arguments == bindparam("job_arguments"))
+_CANCEL_JOB = delete(JobRow.__table__).where(THE_JOB, JobRow.lease.is_(None))
+_ADD_EVENTS = insert(PendingEventRow.__table__)
+
+
+def _upsert(dialect: str, into: type[Base] | Table) -> Any:
+    return (sqlite if dialect == "sqlite" else postgresql).insert(into)
+
+
+@cache
+def _queue_job(dialect: str) -> Any:
+    at, running = bindparam("due", type_=UtcDateTime), JobRow.lease.is_not(None)
+    new = _upsert(dialect, JobRow.__table__).values(
+        kind=bindparam("job_kind"),
+        arguments=bindparam("job_arguments"),
+        org_id=bindparam("org"),
+        created_at=bindparam("now"),
+        due_at=at,
+        failures=0,
+    )
+    sooner = {
+        "due_at": case((running | (JobRow.due_at < at), JobRow.due_at), else_=at),
+        "again_at": case((~running | (JobRow.again_at < at), JobRow.again_at), else_=at),
+    }
+    return new.on_conflict_do_update(index_elements=["kind", "arguments"], set_=sooner)
+
+
+@cache
+def _count_events(dialect: str) -> Any:
+    counters, count = EventCounterRow.__table__, bindparam("count", type_=BigInteger)
+    known = select(counters.c.producer).limit(1).scalar_subquery()
+    first = _upsert(dialect, counters).values(
+        org_id=bindparam("org"), producer=func.coalesce(known, bindparam("new_producer")), last=count
+    )
+    counted = first.on_conflict_do_update(index_elements=["org_id"], set_={"last": counters.c.last + count})
+    return counted.returning(counters.c.producer, counters.c.last)

@@ -6,12 +6,13 @@ that meet cost only a repeat.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import Row, bindparam, delete, select
 
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.events import Event
@@ -28,13 +29,20 @@ from stockade_services.outbox import (
     APPEND_DEADLINE,
     BATCH_BYTES,
     BATCH_EVENTS,
-    LINGER_SECONDS,
     RETRY_SECONDS,
 )
+from stockade_services.tasks import wait
 
+LINGER_SECONDS = 1.0
+"""Events that nobody waits for leave this much later, together."""
 OTHERS_SECONDS = 2.0
 """How often it looks for events that a gateway which has gone left behind."""
 log = get_logger()
+
+_EVENTS = PendingEventRow.__table__
+_OLDEST = select(_EVENTS).order_by(_EVENTS.c.position).limit(BATCH_EVENTS)
+_SENT = select(_EVENTS.c.position).where(_EVENTS.c.position.in_(bindparam("sent")))
+_FORGET = delete(_EVENTS).where(_EVENTS.c.position.in_(_SENT.with_for_update(skip_locked=True)))
 
 
 def _unavailable() -> Unavailable:
@@ -47,6 +55,7 @@ class Relay:
         self._store = store
         self._append = IngestServiceStub(peers.channel("auditd")).Append
         self._waiting: list[asyncio.Future[None]] = []
+        self._awaited = asyncio.Event()
         self._failing_since: float | None = None
         telemetry.gauge(
             "stockade.outbox.blocked_seconds",
@@ -58,6 +67,7 @@ class Relay:
         """Return once auditd has every event that has been committed, or raise `Unavailable`."""
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append(done)
+        self._awaited.set()
         self._store.events_committed.set()
         await done
 
@@ -96,6 +106,7 @@ class Relay:
         news = self._store.events_committed
         while True:
             news.clear()
+            self._awaited.clear()
             asked, self._waiting = self._waiting, []
             try:
                 await self._send_all(asked)
@@ -108,10 +119,8 @@ class Relay:
                 failure = disk.full() if disk.is_full_error(error) else _unavailable()
                 _settle(asked + self._waiting if isinstance(error, TimedOut) else asked, failure)
             patience = RETRY_SECONDS if self._failing_since else self._store.shared and OTHERS_SECONDS
-            with suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), patience or None)
-            if not self._waiting:
-                await asyncio.sleep(LINGER_SECONDS)
+            await wait(news, patience or None)
+            await wait(self._awaited, LINGER_SECONDS)
 
     async def _send_all(self, asked: list[asyncio.Future[None]]) -> None:
         more = True
@@ -123,15 +132,12 @@ class Relay:
             if not more:
                 _settle(asked, None)
             if rows:
-                sent = PendingEventRow.position.in_([row.position for row in rows])
-                free = select(PendingEventRow.position).where(sent).with_for_update(skip_locked=True)
                 async with self._store.change() as change:
-                    await change.execute(delete(PendingEventRow).where(PendingEventRow.position.in_(free)))
+                    await change.run(_FORGET, {"sent": [row.position for row in rows]})
 
-    async def _oldest(self) -> tuple[list[PendingEventRow], bool]:
+    async def _oldest(self) -> tuple[Sequence[Row[Any]], bool]:
         """The next batch, and whether more may follow."""
-        query = select(PendingEventRow).order_by(PendingEventRow.position).limit(BATCH_EVENTS)
-        rows = await self._store.look_up(lambda session: list(session.scalars(query)))
+        rows = await self._store.look_up(lambda session: session.connection().execute(_OLDEST).all())
         size = 0
         for count, row in enumerate(rows, 1):
             if (size := size + len(row.entry)) > BATCH_BYTES:

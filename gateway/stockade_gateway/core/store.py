@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 
-from stockade_gateway.core.change import Change
+from stockade_gateway.core.change import THE_JOB, Change
 from stockade_gateway.core.events import Event
 from stockade_gateway.core.lookups import Lookups
 from stockade_gateway.core.principal import Principal
@@ -34,9 +34,12 @@ class Lease:
 
     @property
     def row(self) -> dict[str, str]:
-        return {"kind": self.kind, "arguments": self.arguments, "lease": self.token}
+        """The values for `HELD_JOB`."""
+        return {"job_kind": self.kind, "job_arguments": self.arguments, "token": self.token}
 
 
+HELD_JOB = THE_JOB & (JobRow.lease == bindparam("token"))
+_STILL_HELD = select(JobRow.kind).where(HELD_JOB).with_for_update(read=True, key_share=True)
 current_lease: ContextVar[Lease | None] = ContextVar("lease", default=None)
 
 
@@ -50,11 +53,19 @@ class Store:
         self._lookups = Lookups(engine)
         self.look_up = self._lookups.run
         """For a few rows that an index finds. Anything longer goes through `read`."""
+        self._watchers: list[asyncio.Event] = []
         self._writer = asyncio.Lock()
         self._writing: set[asyncio.Task[Any] | None] = set()
 
     def close(self) -> None:
         self._lookups.close()
+
+    def watch(self) -> asyncio.Event | None:
+        """An event that each change sets. There is none where other gateways make changes too."""
+        if self.shared:
+            return None
+        self._watchers.append(asyncio.Event())
+        return self._watchers[-1]
 
     def read(self) -> AsyncSession:
         return AsyncSession(self.engine, expire_on_commit=False)
@@ -71,6 +82,8 @@ class Store:
                     await self._check_lease(change)
                     await change.write_follow_ups()
             finally:  # A commit whose answer is lost may have happened.
+                for changed in self._watchers:
+                    changed.set()
                 if change.events:
                     self.events_committed.set()
                 if change.jobs:
@@ -101,7 +114,5 @@ class Store:
 
     async def _check_lease(self, change: Change) -> None:
         lease = current_lease.get()
-        if lease and lease.in_use:
-            held = select(JobRow.kind).filter_by(**lease.row).with_for_update(read=True, key_share=True)
-            if not await change.scalar(held):
-                raise Superseded
+        if lease and lease.in_use and not (await change.run(_STILL_HELD, lease.row)).first():
+            raise Superseded

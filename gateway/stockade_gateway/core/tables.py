@@ -1,14 +1,16 @@
 """What every package's tables derive from, and the rows that commit beside a change."""
 
 from datetime import UTC, datetime
+from typing import ClassVar
 
-from sqlalchemy import BigInteger, Integer
+from sqlalchemy import BigInteger, Integer, Table
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from stockade_services.database import UtcDateTime
 
 
 class Base(DeclarativeBase):
+    __table__: ClassVar[Table]
     type_annotation_map = {datetime: UtcDateTime}  # noqa: RUF012
 
 

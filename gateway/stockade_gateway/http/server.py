@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from stockade_gateway.core.settings import GatewaySettings
 from stockade_services.config import ConfigError
 from stockade_services.serving import STOP_GRACE
+from stockade_services.tasks import wait
 from stockade_services.tls import require_tls_off_loopback
 
 # Longer than clients keep an idle connection, so that none sends a request on one that is closing.
@@ -29,6 +30,16 @@ def bind(settings: GatewaySettings) -> socket.socket:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. The Date header needs one."""
+        while not self.stop.is_set():
+            await self.on_tick(0)
+            await wait(self.stop, 1)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The daemon handles SIGTERM itself."""
@@ -59,5 +70,5 @@ async def serve(app: ASGIApp, listener: socket.socket, settings: GatewaySettings
     try:
         yield
     finally:
-        server.should_exit = True
+        server.stop.set()
         await serving

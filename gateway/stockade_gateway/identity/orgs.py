@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, or_, select
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.change import Change
@@ -53,6 +53,9 @@ def _limits(org: OrgInfo) -> dict[str, object]:
     return {name: getattr(org, name) for name in OrgLimits.model_fields}
 
 
+_NAMED = select(OrgRow).where(or_(OrgRow.id == bindparam("name"), OrgRow.slug == bindparam("name")))
+
+
 @dataclass
 class Orgs:
     _store: Store
@@ -87,8 +90,7 @@ class Orgs:
 
     async def get(self, id_or_slug: str, *, terminated: bool = False) -> OrgInfo:
         """A terminated org is found only when `terminated` allows it."""
-        query = select(OrgRow).where(or_(OrgRow.id == id_or_slug, OrgRow.slug == id_or_slug))
-        org = await self._store.look_up(lambda session: session.scalar(query))
+        org = await self._store.look_up(lambda session: session.scalar(_NAMED, {"name": id_or_slug}))
         if org is None or (org.terminated_at and not terminated):
             raise NotFound("There is no such org. `stockade org ls` shows them.", code="org_not_found")
         return org

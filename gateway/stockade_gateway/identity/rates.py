@@ -72,7 +72,7 @@ class Rates:
             if allowed := until <= moment + BURST_SECONDS:
                 self._busy_until[org_id] = until
             return allowed
-        clock = func.date_part("epoch", func.now())
+        clock = func.date_part("epoch", func.clock_timestamp())
         moved = func.greatest(OrgRow.busy_until, clock) + seconds
         draw = (
             update(OrgRow).where(OrgRow.id == org_id, moved <= clock + BURST_SECONDS).values(busy_until=moved)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal
@@ -20,6 +20,12 @@ from stockade_gateway.sandboxes.tables import SandboxRow, SnapshotRow
 from stockade_protos.host.v1 import host_pb2
 
 LIVE_STATES = {host_pb2.SANDBOX_STATE_RUNNING: Status.RUNNING, host_pb2.SANDBOX_STATE_PAUSED: Status.PAUSED}
+_LOCKED = select(SandboxRow).filter_by(id=bindparam("sandbox")).with_for_update()
+_ORPHANS = (
+    select(SnapshotRow)
+    .filter_by(sandbox_id=bindparam("sandbox"), kind=SnapshotKind.SNAPSHOT, kept=False, deleted_at=None)
+    .with_for_update()
+)
 
 
 def expire_snapshot(change: Change, row: SnapshotRow, at: datetime) -> None:
@@ -46,7 +52,7 @@ class Ledger:
         self, sandbox_id: str, actor: Principal = PLATFORM
     ) -> AsyncIterator[tuple[Change, SandboxRow]]:
         async with self._store.change(actor) as change:
-            yield change, await change.get_one(SandboxRow, sandbox_id, with_for_update=True)
+            yield change, (await change.scalars(_LOCKED, {"sandbox": sandbox_id})).one()
 
     async def observe(self, host_id: str, report: host_pb2.Sandbox) -> SandboxInfo:
         async with self.editing(report.id) as (change, row):
@@ -85,10 +91,7 @@ class Ledger:
         if row.status == Status.FAILED:
             row.idempotency_key = None
         _unsettle(change, row)
-        orphans = select(SnapshotRow).filter_by(
-            sandbox_id=row.id, kind=SnapshotKind.SNAPSHOT, kept=False, deleted_at=None
-        )
-        for orphan in await change.scalars(orphans.with_for_update()):
+        for orphan in await change.scalars(_ORPHANS, {"sandbox": row.id}):
             expire_snapshot(change, orphan, now() + timedelta(seconds=self._settings.orphan_snapshot_seconds))
 
     async def end_without_host(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.locks import Locks
@@ -35,6 +35,7 @@ from stockade_services.ids import new_id
 __all__ = ["Filter", "LifecycleChange", "SandboxRequest", "Sandboxes"]
 
 MAX_IDEMPOTENCY_KEY = 255
+_EARLIER = select(SandboxRow).filter_by(org_id=bindparam("org"), idempotency_key=bindparam("key"))
 
 
 @dataclass
@@ -105,8 +106,10 @@ class Sandboxes:
         key = hashlib.sha256(key.encode()).hexdigest()
         org_id = launch.principal.org_id
         async with self._locks.take(f"{org_id} {key}"):
-            query = select(SandboxRow).filter_by(org_id=org_id, idempotency_key=key)
-            earlier: SandboxInfo | None = await self._store.look_up(lambda session: session.scalar(query))
+            asked = {"org": org_id, "key": key}
+            earlier: SandboxInfo | None = await self._store.look_up(
+                lambda session: session.scalar(_EARLIER, asked)
+            )
             if earlier is not None:
                 refuse_break_glass(launch.principal)
                 if earlier.request_digest != digest:

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Select, bindparam, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.core.change import Change
@@ -38,6 +40,12 @@ from stockade_services.logs import get_logger
 
 DESTROY_SECONDS = 120.0
 _RACE_SECONDS = 10.0
+_SETTLE_SECONDS = 3.0
+_STORED = (
+    select(SnapshotRow)
+    .where(SnapshotRow.sandbox_id == bindparam("sandbox"), SnapshotRow.status != SnapshotStatus.DELETED)
+    .with_for_update()
+)
 log = get_logger()
 
 
@@ -173,15 +181,13 @@ class Removal:
             if not row.ended:
                 await self._ledger.end_without_host(change, row, principal, reason)
             await self._begin_deletion(change, row, snapshots="keep" if keep_snapshots else "delete")
+            change.postpone(SettleSandbox(sandbox_id=row.id), _SETTLE_SECONDS)
         return row
 
     async def _begin_deletion(self, change: Change, row: SandboxRow, *, snapshots: str) -> None:
         """`snapshots` is "delete", "keep", or "orphan" for an end that nobody asked for."""
-        stored = select(SnapshotRow).where(
-            SnapshotRow.sandbox_id == row.id, SnapshotRow.status != SnapshotStatus.DELETED
-        )
         doomed, staying = [], []
-        for snapshot in await change.scalars(stored.with_for_update()):
+        for snapshot in await change.scalars(_STORED, {"sandbox": row.id}):
             if snapshot.kind != SnapshotKind.SNAPSHOT or (snapshots == "delete" and not snapshot.kept):
                 doomed.append(snapshot)
                 continue
@@ -217,15 +223,20 @@ class Removal:
         if row.ended:
             for hook in self._hooks:
                 await hook.ended(row)
-        async with self._ledger.editing(row.id) as (_, current):
+        async with self._ledger.editing(row.id) as (change, current):
             if current.status == row.status:
                 current.unsettled = False
+                change.cancel(SettleSandbox(sandbox_id=row.id))
 
 
 async def _living_forks(session: AsyncSession, sandbox_id: str) -> list[str]:
     """Forks of forks too, oldest first, whether or not those between them still live."""
+    return list(await session.scalars(_forks_query(), {"sandbox": sandbox_id}))
+
+
+@cache
+def _forks_query() -> "Select[Any]":
     columns = (SandboxRow.id, SandboxRow.status, SandboxRow.created_at)
-    tree = select(*columns).where(SandboxRow.parent_id == sandbox_id).cte(recursive=True)
+    tree = select(*columns).where(SandboxRow.parent_id == bindparam("sandbox")).cte(recursive=True)
     tree = tree.union_all(select(*columns).join(tree, SandboxRow.parent_id == tree.c.id))
-    living = select(tree.c.id).where(tree.c.status.not_in(ENDED)).order_by(tree.c.created_at)
-    return list(await session.scalars(living))
+    return select(tree.c.id).where(tree.c.status.not_in(ENDED)).order_by(tree.c.created_at)

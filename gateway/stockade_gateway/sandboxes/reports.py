@@ -43,8 +43,12 @@ class Reports:
 
     async def _apply(self, host: Host, report: host_pb2.Sandbox) -> SandboxInfo | None:
         # A request that is at work on this sandbox gets the same news in its reply, and must act on it first.
-        ending = report.state == host_pb2.SANDBOX_STATE_DESTROYED
-        lock = f"end {report.id}" if ending else report.id
+        end = f"end {report.id}"
+        lock = (
+            end
+            if report.state == host_pb2.SANDBOX_STATE_DESTROYED or self._locks.is_taken(end)
+            else report.id
+        )
         if self._locks.is_taken(lock):
             self._tasks.spawn(self._apply_after(lock, host, report), name="report")
             return None

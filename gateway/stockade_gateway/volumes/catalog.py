@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, or_, select
 
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.principal import Principal
@@ -16,6 +16,14 @@ from stockade_services.errors import NotFound
 
 def no_such_volume() -> NotFound:
     return NotFound("There is no such volume. `stockade volume ls` shows them.", code="volume_not_found")
+
+
+_HELD = (
+    select(VolumeRow)
+    .join(AttachmentRow)
+    .filter_by(sandbox_id=bindparam("sandbox"))
+    .order_by(AttachmentRow.created_at)
+)
 
 
 @dataclass
@@ -49,9 +57,9 @@ class VolumeCatalog:
 
     async def of_sandbox(self, sandbox_id: str) -> Sequence[VolumeInfo]:
         """In the order in which it got them."""
-        query = select(VolumeRow).join(AttachmentRow).filter_by(sandbox_id=sandbox_id)
-        async with self._store.read() as session:
-            return (await session.scalars(query.order_by(AttachmentRow.created_at))).all()
+        return await self._store.look_up(
+            lambda session: session.scalars(_HELD, {"sandbox": sandbox_id}).all()
+        )
 
     @asynccontextmanager
     async def editing(

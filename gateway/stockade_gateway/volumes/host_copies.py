@@ -1,10 +1,10 @@
 """Removes the working copies that hosts keep of volumes that were fenced off or deleted."""
 
-from dataclasses import dataclass
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from stockade_gateway.core.change import Job
 from stockade_gateway.core.principal import Principal
-from stockade_gateway.core.store import Store
 from stockade_gateway.deletions.artifacts import Artifact
 from stockade_gateway.deletions.removers import ask_hosts
 from stockade_gateway.hosts.host import Host
@@ -13,31 +13,32 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.volumes.attachments import Attachments
 from stockade_gateway.volumes.catalog import VolumeCatalog
 from stockade_protos.host.v1 import host_pb2
-from stockade_services.errors import Conflict
-
-
-class DiscardFencedCopies(Job, name="discard_fenced_copies"):
-    host_id: str
+from stockade_services.errors import Conflict, StockadeError
+from stockade_services.tasks import Tasks
 
 
 @dataclass
 class HostCopies:
-    _store: Store
+    _tasks: Tasks
     _orgs: Orgs
     _hosts: Hosts
     _volumes: VolumeCatalog
     _attachments: Attachments
+    _checks: dict[str, asyncio.Task[None]] = field(default_factory=dict)
 
     async def check_hosts(self) -> None:
-        async with self._store.change() as change:
-            for host in await self._hosts.open_to(""):
-                change.enqueue(DiscardFencedCopies(host_id=host.id))
+        """Each by itself, so that a host which hangs holds up no other."""
+        self._checks = {host_id: check for host_id, check in self._checks.items() if not check.done()}
+        for host in await self._hosts.open_to(""):
+            if host.id not in self._checks:
+                self._checks[host.id] = self._tasks.spawn(self._check(host), name="fenced volumes")
 
-    async def discard_fenced(self, job: DiscardFencedCopies) -> None:
+    async def _check(self, host: Host) -> None:
+        with suppress(StockadeError):  # The next round tries again.
+            await self._discard_fenced(host)
+
+    async def _discard_fenced(self, host: Host) -> None:
         """A copy with no attachment was fenced off. One of an unknown volume is left for an operator."""
-        host = next((host for host in await self._hosts.open_to("") if host.id == job.host_id), None)
-        if host is None:
-            return
         for volume_id, sandbox_id in await _copies(host):
             if (volume := await self._volumes.row(volume_id)) and not volume.attachment(sandbox_id):
                 async with self._attachments.turn(volume, sandbox_id):

@@ -1,5 +1,6 @@
 """What the gateway does unasked: the worker of each kind of job, and the few things that run on a timer."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
@@ -23,7 +24,6 @@ from stockade_gateway.sandboxes.jobs import (
 )
 from stockade_gateway.templates.jobs import Rebake, RemoveImage, RollOut, RunBuild, ScanGenerations, WarmHost
 from stockade_gateway.volumes.attachments import SettleAttachment
-from stockade_gateway.volumes.host_copies import DiscardFencedCopies
 from stockade_gateway.volumes.states import StoreVolume
 from stockade_gateway.wiring.graph import Gateway
 from stockade_services.tasks import Tasks
@@ -37,35 +37,35 @@ def start(g: Gateway, tasks: Tasks) -> None:
     tasks.keep(g.jobs.run, name="jobs")
     tasks.keep(g.cutoff.run, name="cutoff")
 
-    def on_one_gateway(seconds: float, step: Step, name: str) -> None:
+    def on_one_gateway(seconds: float, step: Step, name: str, news: asyncio.Event | None = None) -> None:
         """Another takes over when that one goes."""
 
         async def if_leading() -> None:
             if await g.advisory_locks.attempt(f"loop {name}"):
                 await step()
 
-        tasks.every(seconds, if_leading, name=name)
+        tasks.every(seconds, if_leading, name=name, news=news)
 
     async def prune() -> None:
         for owner in (g.history, g.receipts, g.template_removal, g.e2b_hook):
             await owner.prune(now() - timedelta(days=g.settings.finished_days))
 
-    upkeep = g.settings.templates.upkeep_seconds
+    upkeep, changes = g.settings.templates.upkeep_seconds, g.store.watch
     tasks.every(FLUSH_SECONDS, g.request_log.flush, name="request log")
     tasks.every(COUNT_SECONDS, g.request_log.summarize, name="refused requests")
     tasks.every(SUMMARY_SECONDS, g.authenticator.summarize_refusals, name="refusals")
-    tasks.every(REFRESH_SECONDS, g.hosts.share, name="hosts")
+    tasks.every(REFRESH_SECONDS, g.hosts.share, name="hosts", news=changes())
     tasks.every(upkeep, g.intake.offer_officials, name="official templates")
     tasks.every(_HOUR, g.builds.remove_leftovers, name="build files")
-    tasks.every(1, g.database_relays.step, name="database grants")
+    tasks.every(1, g.database_relays.step, name="database grants", news=changes())
     tasks.every(
         min(30, g.settings.databases.idle_seconds / 4), g.database_sessions.note_use, name="databases in use"
     )
     on_one_gateway(g.settings.reconcile_seconds, g.reconciler.run, "reconcile")
     on_one_gateway(g.settings.reconcile_seconds, g.host_copies.check_hosts, "fenced volumes")
-    on_one_gateway(upkeep, g.scans.queue_due, "scans")
-    on_one_gateway(upkeep, g.rebakes.queue_due, "rebakes")
-    on_one_gateway(upkeep, g.template_removal.collect, "image removal")
+    on_one_gateway(upkeep, g.scans.queue_due, "scans", changes())
+    on_one_gateway(upkeep, g.rebakes.queue_due, "rebakes", changes())
+    on_one_gateway(upkeep, g.template_removal.collect, "image removal", changes())
     on_one_gateway(_HOUR, prune, "prune")
 
 
@@ -81,7 +81,6 @@ def _name_workers(g: Gateway) -> None:
     work(ExpireSnapshot, g.snapshot_expiry.expire)
     work(SettleAttachment, g.attachments.finish)
     work(StoreVolume, g.checkpoints.store, longest_wait=300)
-    work(DiscardFencedCopies, g.host_copies.discard_fenced)
     work(DeliverOrgEgress, g.delivery.run_for_org)
     work(DeliverEgress, g.delivery.run, longest_wait=2)
     work(RunBuild, g.builds.run)

@@ -253,7 +253,7 @@ class Gateway:
         self.checkpoints = Checkpoints(
             settings.volumes, orgs, hosts, keyring, self.volume_catalog, self.attachments, states
         )
-        self.host_copies = HostCopies(store, orgs, hosts, self.volume_catalog, self.attachments)
+        self.host_copies = HostCopies(tasks, orgs, hosts, self.volume_catalog, self.attachments)
         self.volume_hook = VolumeHook(orgs, self.volume_catalog, self.attachments)
 
         self.ports = Ports(store, access, settings.ingress)
