@@ -27,6 +27,8 @@ class ServiceSettings(BaseSettings):
 
     home: Home
     log_level: str = "info"
+    process: int = Field(0, ge=0)
+    """Which of a daemon's processes this is. Only the first, number 0, sets it: for those that it starts."""
 
     @classmethod
     def load(cls, home: Home | None = None) -> Self:
@@ -60,6 +62,11 @@ class ServiceSettings(BaseSettings):
         # Without a prefix, constructing the class directly would read `home` from $HOME.
         cls.model_config["env_prefix"] = f"STOCKADE_{getattr(cls, 'service', 'service').upper()}_"
         super().__init_subclass__(**kwargs)
+
+    @property
+    def suffix(self) -> str:
+        """For the names of what each process of a daemon has to itself."""
+        return f"-{self.process}" if self.process else ""
 
     def peer(self, service: str) -> str:
         """Another service's address: `STOCKADE_<SERVICE>_ADDRESS`, `[fleet]`'s, or its socket here."""

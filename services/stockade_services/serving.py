@@ -66,7 +66,7 @@ def run_daemon(settings: S, daemon: Callable[[S], AbstractAsyncContextManager[ob
         log.info("stopped")
 
     state = settings.home.state(settings.service)
-    with (state / "daemon.lock").open("w") as lock:
+    with (state / f"daemon{settings.suffix}.lock").open("w") as lock:
         try:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:

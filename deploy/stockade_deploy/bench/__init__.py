@@ -21,6 +21,7 @@ FIGURES = {
     "density": "density",
     "neighbour": "neighbour",
     "fleet": "fleet",
+    "processes": "processes",
     "audit": "audit",
     "evidence": "evidence",
     "pack": "evidence_period",

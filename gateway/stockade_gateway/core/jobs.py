@@ -79,7 +79,7 @@ class Jobs:
     def __init__(self, store: Store, settings: GatewaySettings) -> None:
         self._store = store
         self._poll_seconds = settings.sweep_seconds
-        self._holder = f"{socket.gethostname()}/{settings.home.instance}/"
+        self._holder = f"{socket.gethostname()}/{settings.home.instance}{settings.suffix}/"
         self._workers: dict[str, tuple[type[Job], Worker[Any], float]] = {}
         self._runs: dict[str, _Run] = {}
         self._crowded = False
@@ -123,7 +123,7 @@ class Jobs:
                 await asyncio.wait_for(self._free_own_leases(), 2)
 
     async def _free_own_leases(self) -> None:
-        """A home has one gateway, and so has a SQLite file. So whoever held these has gone."""
+        """No two processes run under one name, nor on one SQLite file. So whoever held these has gone."""
         own = JobRow.lease.startswith(self._holder if self._store.shared else "", autoescape=True)
         async with self._store.change() as change:
             await change.execute(update(JobRow).where(own).values(lease=None, again_at=None, due_at=now()))

@@ -40,6 +40,8 @@ class GatewaySettings(ServiceSettings):
     """By default, SQLite under the home."""
     fleet: bool = False
     """Several gateways and hosts: it needs PostgreSQL, and no host is assumed."""
+    processes: int = Field(1, ge=1, le=64)
+    """How many share the HTTP requests. More than one needs PostgreSQL."""
     allow_emulation: bool | None = None
     """Whether hosts that emulate get machines. By default they do, except in a fleet."""
     hosts: list[HostAddresses] = Field(default_factory=list)
@@ -73,11 +75,12 @@ class GatewaySettings(ServiceSettings):
     keepalive_seconds: float = Field(10, gt=0)
 
     @model_validator(mode="after")
-    def _fleet_shares_a_database(self) -> Self:
-        if self.fleet and not (
-            self.database_url and self.database_url.get_secret_value().startswith("postgres")
-        ):
-            raise ValueError("a fleet needs a PostgreSQL database_url")
+    def _several_share_a_database(self) -> Self:
+        if not (self.database_url and self.database_url.get_secret_value().startswith("postgres")):
+            if self.fleet:
+                raise ValueError("a fleet needs a PostgreSQL database_url")
+            if self.processes > 1:
+                raise ValueError("more than one process needs a PostgreSQL database_url")
         return self
 
     @property

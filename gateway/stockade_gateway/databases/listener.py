@@ -30,6 +30,12 @@ class Listener:
         self.port = 0
         self.own_certificate: str | None = None
 
+    def learn_address(self) -> None:
+        """For a gateway's other processes, which hand out the address at which its first one listens."""
+        self.port = int((self._state / "databases.port").read_text())
+        if not self._given_tls:
+            self.own_certificate = own_certificate(self._state / "databases.pem", self.host)
+
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
         if given := self._given_tls:

@@ -16,6 +16,7 @@ from sqlalchemy import ColumnElement, func, select, update
 
 from stockade_gateway.core.locks import Locks
 from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.settings import GatewaySettings
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.identity.orgs import Orgs
@@ -44,7 +45,6 @@ from stockade_services.errors import (
     PermissionDenied,
     StockadeError,
 )
-from stockade_services.home import Home
 from stockade_services.ids import new_id
 from stockade_services.logs import get_logger
 from stockade_services.tasks import Tasks
@@ -60,7 +60,7 @@ log = get_logger()
 class Builds:
     _store: Store
     _settings: Settings
-    _home: Home
+    _gateway: GatewaySettings
     _locks: Locks
     _tasks: Tasks
     _orgs: Orgs
@@ -72,7 +72,8 @@ class Builds:
 
     def __post_init__(self) -> None:
         self._slots = asyncio.Semaphore(self._settings.concurrent_builds)
-        self._root, self._staging = (self._home.state("gateway") / name for name in ("builds", "uploads"))
+        state = self._gateway.home.state("gateway")
+        self._root, self._staging = state / "builds", state / f"uploads{self._gateway.suffix}"
         shutil.rmtree(self._staging, ignore_errors=True)  # What an earlier run was killed in the middle of.
         self._staging.mkdir()
         self._root.mkdir(exist_ok=True)

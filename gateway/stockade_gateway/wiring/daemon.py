@@ -13,7 +13,7 @@ from stockade_gateway.core.store import Store
 from stockade_gateway.http import server as http
 from stockade_gateway.identity.first_start import ensure_first_credentials
 from stockade_gateway.migrations import migrate
-from stockade_gateway.wiring import background
+from stockade_gateway.wiring import background, processes
 from stockade_gateway.wiring.faces import app_of, server_of
 from stockade_gateway.wiring.graph import Gateway
 from stockade_gateway.wiring.settings import Settings
@@ -44,9 +44,22 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
             async with (
                 http.serve(app_of(gateway), listener, settings),
                 rpc.listen(*addresses, tls=settings.tls),
+                Tasks() as others,
             ):
+                processes.start_others(settings, listener, others)
                 endpoints = settings.home.path / "endpoints.json"
                 write_home_file(endpoints, 0o644, url=url, grpc=f"{reachable}:{rpc.port}", pid=os.getpid())
+                yield
+
+
+@asynccontextmanager
+async def other_process(settings: Settings) -> AsyncIterator[None]:
+    with processes.inherited_listener() as listener:
+        async with opened(settings, Peers(settings)) as gateway, Tasks() as tasks:
+            gateway.database_listener.learn_address()
+            await gateway.hosts.follow(gateway.host_reports.take)
+            background.start(gateway, tasks)
+            async with http.serve(app_of(gateway), listener, settings):
                 yield
 
 

@@ -302,7 +302,7 @@ class Gateway:
         self.builds = Builds(
             store,
             settings.templates,
-            settings.home,
+            settings,
             locks,
             tasks,
             orgs,

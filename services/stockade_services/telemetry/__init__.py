@@ -29,7 +29,7 @@ def running(settings: ServiceSettings) -> Iterator[None]:
         return
     from stockade_services.telemetry.exporters import exporting
 
-    with exporting(settings.service, wanted) as _recorder:
+    with exporting(settings, wanted) as _recorder:
         try:
             yield
         finally:

@@ -17,21 +17,22 @@ from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 from prometheus_client import start_http_server
 
 from stockade_services.announcement import release
-from stockade_services.config import ConfigError
+from stockade_services.config import ConfigError, ServiceSettings
 from stockade_services.telemetry.recorder import Recorder
 from stockade_services.telemetry.settings import TelemetrySettings
 
 # Also the longest that a dead collector can hold up a daemon's stop, for each of the two signals.
 _EXPORT_TIMEOUT_SECONDS = 3
+_PORTS_APART = 100
 
 
 @contextmanager
-def exporting(service: str, settings: TelemetrySettings) -> Iterator[Recorder]:
+def exporting(daemon: ServiceSettings, settings: TelemetrySettings) -> Iterator[Recorder]:
     resource = Resource(
         {
-            "service.name": f"stockade-{service}",
+            "service.name": f"stockade-{daemon.service}",
             "service.version": release(),
-            "service.instance.id": f"{socket.gethostname()}/{settings.home.instance}",
+            "service.instance.id": f"{socket.gethostname()}/{settings.home.instance}{daemon.suffix}",
         }
     )
     # The ratio is applied to the trace's id, so every daemon keeps the same traces.
@@ -39,9 +40,9 @@ def exporting(service: str, settings: TelemetrySettings) -> Iterator[Recorder]:
     traces = TracerProvider(sampler, resource, shutdown_on_exit=False)
     readers: list[MetricReader] = []
     with ExitStack() as stack:
-        for daemon, address in settings.prometheus.items():
-            if daemon == service:
-                stack.enter_context(_scrape_endpoint(address))
+        for service, address in settings.prometheus.items():
+            if service == daemon.service:
+                stack.enter_context(_scrape_endpoint(address, daemon.process))
                 readers.append(PrometheusMetricReader(scope_info_enabled=False))
         if settings.otlp_endpoint:
             period = settings.export_seconds * 1000
@@ -70,10 +71,10 @@ def _otlp(settings: TelemetrySettings, signal: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _scrape_endpoint(address: str) -> Iterator[None]:
+def _scrape_endpoint(address: str, process: int) -> Iterator[None]:
     host, _, port = address.rpartition(":")
     try:
-        server, _thread = start_http_server(int(port), host.strip("[]"))
+        server, _thread = start_http_server(int(port) + _PORTS_APART * process, host.strip("[]"))
     except (OSError, OverflowError) as error:
         raise ConfigError(f"Cannot serve metrics on {address}: {error}.") from None
     with server:
