@@ -56,3 +56,11 @@ def test_figures_are_measured_on_the_install_and_leave_nothing(stack, names):
         for burst in (report["burst"]["stockade_ms"], report["burst"]["bare_ms"]):
             assert 0 < burst["first"] < burst["median"] < burst["last"]
     assert list(stack.home.path.glob("bench-*")) == []
+
+
+@pytest.mark.soak
+def test_throughput_is_measured_with_one_gateway_process_and_with_two(stack, postgres_url):
+    result = stack.cli("bench", "--json", "--quick", "--only", "processes", "--postgres-url", postgres_url)
+    assert result.returncode == 0, result.stderr
+    figure = json.loads(result.stdout)["processes"]
+    assert figure["pairs_per_second_with_1"] > 0 < figure["pairs_per_second_with_2"]

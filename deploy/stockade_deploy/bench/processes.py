@@ -41,7 +41,7 @@ def measure(bench: Bench) -> Figure:
                     operator.orgs.create(f"caller-{number}", requests_per_second=100_000)
                     for number in range(_CALLERS_EACH * most)
                 ]
-            keys = [org.api_key for org in orgs]
+            keys = [org.api_key or "" for org in orgs]
             _load(install.access.url, keys, 0.2 if bench.quick else 2)
             first = psutil.Process(install.pid("gateway"))
             before = _cpu_seconds(first)

@@ -117,7 +117,7 @@ class Change(AsyncSession):
             await self._write_events(org_id, by_org[org_id])
         telemetry.count_events(self.events)
 
-    async def run(self, statement: Executable, values: Any) -> CursorResult[Any]:
+    async def run(self, statement: Executable, values: Any) -> "CursorResult[*tuple[Any, ...]]":
         """For a statement on a hot path, made once from tables. It skips the ORM, so flushes nothing."""
         return await (await self.connection()).execute(statement, values)
 
