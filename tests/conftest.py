@@ -1,5 +1,6 @@
 """Seals the network before anything is imported that could open a socket, then loads the fixtures."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -20,3 +21,10 @@ settings.load_profile("seeded")
 
 pytest_plugins = [f"tests.harness.{name}" for name in FIXTURE_MODULES]
 pytest.register_assert_rewrite(*pytest_plugins)
+
+
+def pytest_collection_finish():
+    """Each full collection would otherwise visit everything that has been imported."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
