@@ -14,7 +14,7 @@ from stockade_deploy import requirements
 from stockade_hostd.host import facts
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.vmm import emulation, kvm
-from stockade_hostd.vmm.firecracker import release
+from stockade_hostd.vmm.firecracker import release, support
 from stockade_services.errors import NotSupported
 
 _VALIDATED_KERNELS: tuple[str, ...] = ("5.10", "6.1")
@@ -98,9 +98,9 @@ class Doctor:
         where = f"Version {found.version} is at {found.firecracker}."
         if found.support_ends < self._today:
             detail = f"{where} Its support ended on {found.support_ends}, so its flaws may go unpatched."
-            remedy = (
-                "Run `stockade firecracker install --from ARCHIVE --sha256 SUM` with a supported release."
-            )
+            remedy = "Run `stockade firecracker install`, and restart hostd."
+            if (support.listed_end(release.VERSION) or found.support_ends) < self._today:
+                remedy = "Upgrade Stockade, or run `stockade firecracker qualify` on a supported release."
             return Finding("firecracker", "warn", detail, remedy)
         return Finding("firecracker", "ok", f"{where} It is supported until {found.support_ends}.")
 

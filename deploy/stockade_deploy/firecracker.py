@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +17,7 @@ import httpx
 from stockade_deploy.errors import DeployError
 from stockade_hostd.settings import HostdSettings
 from stockade_hostd.vmm import kvm
-from stockade_hostd.vmm.firecracker import release
+from stockade_hostd.vmm.firecracker import release, support
 from stockade_hostd.vmm.firecracker.release import PROGRAMS, VERSION, Release
 from stockade_services.errors import NotSupported
 from stockade_services.home import Home
@@ -25,7 +26,10 @@ _NAME = f"v{VERSION}-x86_64"
 OFFICIAL_URL = (
     f"https://github.com/firecracker-microvm/firecracker/releases/download/v{VERSION}/firecracker-{_NAME}.tgz"
 )
-OFFICIAL_SHA256 = "d4a32ab2322d887ca1bc4a4e7afa9cc35393e6362dfc2b3becb389d362e4275a"
+OFFICIAL_SHA256 = {
+    "1.15.1": "d4a32ab2322d887ca1bc4a4e7afa9cc35393e6362dfc2b3becb389d362e4275a",
+    "1.17.0": "06094a1108ae9e82aa4c23a775aa92758f53f1175d422270d9d6162cb9ade558",
+}
 LIMIT_BYTES = 256 << 20
 _TIMEOUT = httpx.Timeout(60, connect=10)
 _AS_STORED = {"Accept-Encoding": "identity"}
@@ -36,7 +40,7 @@ Progress = Callable[[str], None]
 def install(source: str, directory: Path, progress: Progress, sha256: str | None = None) -> Release:
     """`source` is the release archive's URL or path, or a directory that holds the two programs.
 
-    An archive must have the official checksum, unless another is given. A failure changes nothing.
+    An archive must have an official checksum, unless another is given. A failure changes nothing.
     """
     with staged(source, directory, progress, sha256) as new:
         _keep_replaced(directory, release.find(new, qualified_in=directory).version)
@@ -61,7 +65,7 @@ def staged(source: str, directory: Path, progress: Progress, sha256: str | None)
         else:
             with tempfile.TemporaryFile(dir=staged) as archive:
                 _fetch(source, archive, progress)
-                _verify(source, archive, (sha256 or OFFICIAL_SHA256).strip().lower())
+                _verify(source, archive, sha256)
                 _unpack(source, archive, staged)
         for program in PROGRAMS:
             (staged / program).chmod(0o755)
@@ -73,19 +77,29 @@ def staged(source: str, directory: Path, progress: Progress, sha256: str | None)
 def install_if_useful(
     source: str, directory: Path, progress: Progress, sha256: str | None = None
 ) -> Release | None:
-    """For set-up, which goes on with QEMU where Firecracker cannot run or cannot be had."""
+    """For set-up, which goes on with what it has where Firecracker cannot run or cannot be had."""
     if reason := kvm.objection():
         progress(f"Firecracker is not installed, because {reason}. Guests will run on emulated QEMU.")
         return None
-    try:
-        return release.find(None if directory == release.DEFAULT_DIRECTORY else directory)
-    except NotSupported:
-        pass
+    present = None
+    with suppress(NotSupported):
+        present = release.find(None if directory == release.DEFAULT_DIRECTORY else directory)
+    if present and not _is_outdated(present, directory):
+        return present
     try:
         return install(source, directory, progress, sha256)
     except (DeployError, NotSupported, OSError) as error:
-        progress(f"Firecracker is not installed, so guests will run on QEMU. {error}")
-        return None
+        if present:
+            progress(f"Firecracker {present.version} is past its support, and was not replaced. {error}")
+        else:
+            progress(f"Firecracker is not installed, so guests will run on QEMU. {error}")
+        return present
+
+
+def _is_outdated(present: Release, directory: Path) -> bool:
+    """Only what Stockade installed is replaced, and only by a release that is supported for longer."""
+    ends = min(datetime.now(UTC).date(), support.listed_end(VERSION) or date.min)
+    return present.firecracker.parent == directory.resolve() and present.support_ends < ends
 
 
 def install_on_first_use(home: Home, progress: Progress) -> None:
@@ -104,8 +118,9 @@ def _keep_replaced(directory: Path, new_version: str) -> None:
         if (old := release.find(directory)).version != new_version:
             kept = directory / release.EARLIER / old.version
             kept.mkdir(parents=True, exist_ok=True, mode=0o755)
-            for program in PROGRAMS:
-                shutil.copy(getattr(old, program), kept / program)
+            for program in reversed(PROGRAMS):  # A running hostd turns to these once `firecracker` is there.
+                shutil.copy(getattr(old, program), kept / ".partial")
+                (kept / ".partial").replace(kept / program)
 
 
 def _fetch(source: str, archive: IO[bytes], progress: Progress) -> None:
@@ -140,15 +155,16 @@ def _fetch(source: str, archive: IO[bytes], progress: Progress) -> None:
         ) from None
 
 
-def _verify(source: str, archive: IO[bytes], expected: str) -> None:
+def _verify(source: str, archive: IO[bytes], sha256: str | None) -> None:
     archive.seek(0)
     digest = hashlib.sha256()
     while chunk := archive.read(1 << 20):
         digest.update(chunk)
-    if digest.hexdigest() != expected:
-        raise DeployError(
-            f"{source} has the SHA-256 {digest.hexdigest()}, not {expected}. Nothing was installed."
-        )
+    found, expected = digest.hexdigest(), (sha256 or OFFICIAL_SHA256[VERSION]).strip().lower()
+    # An operator may name an older official archive, but the default download cannot become one.
+    is_older = not sha256 and source != OFFICIAL_URL and found in OFFICIAL_SHA256.values()
+    if found != expected and not is_older:
+        raise DeployError(f"{source} has the SHA-256 {found}, not {expected}. Nothing was installed.")
 
 
 def _unpack(source: str, archive: IO[bytes], directory: Path) -> None:

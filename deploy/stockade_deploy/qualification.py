@@ -57,6 +57,7 @@ def _test(programs: Path, progress: Progress, show: Show) -> selftest.Report:
     settings = {"STOCKADE_HOSTD_DRIVER": "firecracker", "STOCKADE_HOSTD_FIRECRACKER_DIR": str(programs)}
     # A bake that an earlier run left would spare these programs a boot.
     settings["STOCKADE_HOSTD_SHARE_BAKES"] = "false"
+    settings["STOCKADE_GATEWAY_TEMPLATES__WARM"] = '["base"]'
     home = tempfile.mkdtemp(prefix="stockade-qualify-", dir="/var/tmp")
     install = Install(home, environment=settings, progress=progress)
     try:

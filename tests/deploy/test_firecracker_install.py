@@ -12,6 +12,8 @@ import pytest
 
 from stockade_deploy import firecracker
 from stockade_deploy.errors import DeployError
+from stockade_hostd.vmm.firecracker import support
+from stockade_hostd.vmm.firecracker.release import VERSION, identify
 from stockade_services.errors import NotSupported
 from tests.harness.firecracker_programs import write_programs
 from tests.harness.programs import free_port
@@ -72,7 +74,7 @@ def test_a_download_with_the_right_checksum_is_installed(tmp_path, archive, serv
 
 
 def test_without_another_checksum_only_the_official_archive_is_accepted(tmp_path, archive, serve):
-    with pytest.raises(DeployError, match=f"{digest(archive)}, not {firecracker.OFFICIAL_SHA256}"):
+    with pytest.raises(DeployError, match=f"{digest(archive)}, not {firecracker.OFFICIAL_SHA256[VERSION]}"):
         firecracker.install(serve(archive), tmp_path / "to", print)
     assert not list((tmp_path / "to").iterdir())
 
@@ -132,12 +134,43 @@ def test_set_up_says_why_and_goes_on_when_the_release_cannot_be_had(tmp_path, se
     assert "503" in said[-1]
 
 
-def test_set_up_downloads_only_where_kvm_works_and_only_once(tmp_path, archive, serve, monkeypatch):
+def test_set_up_downloads_only_where_kvm_works_and_only_once(tmp_path, serve, monkeypatch):
+    archive = archive_of(write_programs(tmp_path / "release", VERSION, suffix=SUFFIX))
     target, said = tmp_path / "to", []
     monkeypatch.setattr(firecracker.kvm, "objection", lambda: "there is no KVM")
     assert firecracker.install_if_useful(serve(archive), target, said.append, digest(archive)) is None
     assert "there is no KVM" in said[0]
     monkeypatch.setattr(firecracker.kvm, "objection", lambda: None)
     first = firecracker.install_if_useful(serve(archive), target, said.append, digest(archive))
-    assert first.version == "1.15.1"
+    assert first.version == VERSION
     assert firecracker.install_if_useful(serve(b"", status=500), target, said.append) == first
+
+
+def test_the_default_is_the_listed_release_that_is_supported_longest():
+    assert support.listed_end(VERSION) == max(series.support_ends for series in support.SERIES.values())
+    assert len(bytes.fromhex(firecracker.OFFICIAL_SHA256[VERSION])) == 32
+
+
+def test_an_older_official_archive_can_be_named_but_cannot_stand_in_for_the_default(
+    tmp_path, archive, serve, monkeypatch
+):
+    monkeypatch.setitem(firecracker.OFFICIAL_SHA256, "1.15.1", digest(archive))
+    assert firecracker.install(serve(archive), tmp_path / "to", print).version == "1.15.1"
+    monkeypatch.setattr(firecracker, "OFFICIAL_URL", serve(archive))
+    with pytest.raises(DeployError, match="SHA-256"):
+        firecracker.install(serve(archive), tmp_path / "to", print)
+
+
+def test_set_up_replaces_a_release_past_its_support_and_a_running_hostd_keeps_its_own(
+    tmp_path, serve, monkeypatch
+):
+    monkeypatch.setattr(firecracker.kvm, "objection", lambda: None)
+    target, said = write_programs(tmp_path / "to", "1.15.1"), []
+    running = firecracker.install_if_useful(serve(b"", status=503), target, said.append)
+    assert "1.15.1 is past its support" in said[-1]
+    assert running.located() == running
+
+    source = str(write_programs(tmp_path / "new", VERSION))
+    assert firecracker.install_if_useful(source, target, said.append).version == VERSION
+    kept = running.located()
+    assert identify(kept.firecracker.parent) == (kept.firecracker, kept.jailer, "1.15.1")

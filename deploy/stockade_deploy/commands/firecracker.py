@@ -29,7 +29,7 @@ def install(
     directory: Directory = None,
     if_kvm: Annotated[
         bool,
-        typer.Option("--if-kvm", help="Only where it can run and is missing; a failure is not an error."),
+        typer.Option("--if-kvm", help="Only where it can run and is missing or outdated. It never fails."),
     ] = False,
     as_json: Json = False,
 ) -> None:

@@ -35,7 +35,7 @@ def disk(name: str) -> str:
 class Jail:
     def __init__(self, workspace: Workspace, release: Release) -> None:
         self.workspace = workspace
-        self._release = release
+        self.release = release.located()
         self._base = workspace.directory / "jail"
         self.root = self._base / release.firecracker.name / workspace.cgroup.name / "root"
         self.exchange = workspace.run_directory / "exchange"
@@ -46,7 +46,7 @@ class Jail:
         """No seccomp option is given, so Firecracker installs its default filter."""
         workspace = self.workspace
         return [
-            *(str(self._release.jailer), "--exec-file", str(self._release.firecracker)),
+            *(str(self.release.jailer), "--exec-file", str(self.release.firecracker)),
             *("--id", workspace.cgroup.name, "--uid", str(workspace.uid), "--gid", str(workspace.uid)),
             *("--chroot-base-dir", str(self._base), "--netns", str(network_namespace), "--new-pid-ns"),
             *("--resource-limit", f"no-file={_OPEN_FILES}"),
@@ -96,7 +96,7 @@ class Jail:
                     timeout=_JAILER_SECONDS,
                     check=True,
                 )
-            return int((self.root / f"{self._release.firecracker.name}.pid").read_text())
+            return int((self.root / f"{self.release.firecracker.name}.pid").read_text())
 
         return await mounts.in_private_namespace(furnish_and_run)
 

@@ -4,14 +4,14 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from stockade_hostd.vmm.firecracker import support
 from stockade_services.errors import NotSupported
 
-VERSION = "1.15.1"
+VERSION = "1.17.0"
 """The release that set-up installs."""
 
 STATE_FORMATS = {"1.15.1": (9, 0)}
@@ -30,6 +30,18 @@ class Release:
     jailer: Path
     version: str
     support_ends: date
+
+    @property
+    def waits_for_vsock_reset(self) -> bool:
+        """From 1.16, a restored guest is offered no connection until it has cut those that it had."""
+        return not self.version.startswith("1.15.")
+
+    def located(self) -> "Release":
+        """Where these programs are now, since an install may have replaced them under a running hostd."""
+        kept = self.firecracker.parent / EARLIER / self.version
+        if not (kept / self.firecracker.name).exists():
+            return self
+        return replace(self, firecracker=kept / self.firecracker.name, jailer=kept / self.jailer.name)
 
 
 def find(directory: Path | None = None, *, qualified_in: Path | None = None) -> Release:
