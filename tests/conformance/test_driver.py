@@ -175,6 +175,19 @@ async def test_a_guest_that_writes_to_a_connection_which_ended_during_a_pause_an
     assert (await running.run("echo parent"), await clone.run("echo clone")) == ("parent", "clone")
 
 
+async def test_the_first_call_after_a_save_is_never_cut_off(bench, baked):
+    """The guest is saved as it takes in a connection's end, which is how each bake is made."""
+    running = await bench.restore(baked)
+    for delay in (0, 0.001, 0.005):
+        await running.guest.set_clock()
+        running.guest.reset()
+        await asyncio.sleep(delay * PATIENCE)
+        saved, _ = await snapshot(bench, running, baked)
+        clone = await bench.restore(saved)
+        assert await clone.run("hostname") == clone.spec.workspace.id
+        await clone.machine.kill()
+
+
 async def test_the_guest_answers_after_a_save_that_failed(bench, baked):
     running = await bench.restore(baked)
     await running.machine.pause()

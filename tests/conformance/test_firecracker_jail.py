@@ -43,3 +43,8 @@ async def test_a_changed_rate_limit_holds_for_an_older_bake(new_driver, baked, t
         began = time.monotonic()
         await running.run("dd if=/dev/vda of=/dev/null bs=256K count=48 iflag=direct")
         assert time.monotonic() - began > 10
+
+
+async def test_writable_disks_take_flushes(bench, baked):
+    running = await bench.restore(baked)
+    assert await running.run("cat /sys/block/vd[bc]/queue/write_cache") == "write back\nwrite back"

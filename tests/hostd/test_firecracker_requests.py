@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import subprocess
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -162,9 +163,11 @@ async def test_a_flood_of_output_keeps_only_its_end_and_the_next_hostd_has_it(ma
         assert [int(line) for line in tail.read().split()] == list(range(490, 500))
 
 
-@pytest.mark.parametrize("restored", [True, False])
-async def test_only_a_restored_guest_is_dialled_again_and_spends_one_connection_on_its_reset(made, restored):
-    replies = [b"", b"OK 1\n", b"", b"OK 2\nfirst frame"]
+@contextlib.asynccontextmanager
+async def dialling(tmp_path, version, replies, *, started=True):
+    """A machine whose vsock gives each connection the next of those replies."""
+    made = jail.Jail(workspace_in(tmp_path), replace(RELEASE, version=version))
+    made.make()
 
     async def guest(reader, writer):
         assert await reader.readline() == b"CONNECT %d\n" % VSOCK_PORT
@@ -174,14 +177,35 @@ async def test_only_a_restored_guest_is_dialled_again_and_spends_one_connection_
     with contextlib.chdir(made.exchange):
         server = await asyncio.start_unix_server(guest, Path(jail.VSOCK).name)
     with subprocess.Popen(["sleep", "600"]) as stand_in:
-        machine = FirecrackerMachine(made, VmmProcess(stand_in.pid), started=restored)
+        machine = FirecrackerMachine(made, VmmProcess(stand_in.pid), started=started)
         try:
-            if restored:
-                with await machine.connect_agent() as connection:
-                    assert await asyncio.get_running_loop().sock_recv(connection, 100) == b"first frame"
-            else:
-                with pytest.raises(ConnectionRefusedError):
-                    await machine.connect_agent()
+            yield machine
         finally:
             server.close()
             await machine.kill()
+
+
+async def first_frame(machine):
+    with await machine.connect_agent() as connection:
+        return await asyncio.get_running_loop().sock_recv(connection, 100)
+
+
+async def test_a_booting_guest_is_not_dialled_again(tmp_path):
+    async with dialling(tmp_path, "1.17.0", [b"", b"OK 1\n"], started=False) as machine:
+        with pytest.raises(ConnectionRefusedError):
+            await machine.connect_agent()
+
+
+@pytest.mark.parametrize(("version", "used"), [("1.15.1", b"second"), ("1.16.2", b"first")])
+async def test_a_restore_spends_a_connection_only_where_one_can_overtake_the_reset(tmp_path, version, used):
+    async with dialling(tmp_path, version, [b"", b"OK 1\nfirst", b"", b"OK 2\nsecond"]) as machine:
+        assert await first_frame(machine) == used
+
+
+async def test_a_connection_that_was_asked_for_before_a_save_is_not_used(tmp_path):
+    async with dialling(tmp_path, "1.17.0", [b"OK 1\ndoomed", b"OK 2\nsound"]) as machine:
+        dial = asyncio.create_task(first_frame(machine))
+        await asyncio.sleep(0)
+        with pytest.raises(VmmError):  # Even a save that fails may have queued the reset.
+            await machine.save_state(tmp_path / "state")
+        assert await dial == b"sound"

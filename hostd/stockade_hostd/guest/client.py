@@ -19,7 +19,6 @@ from stockade_services.ids import new_id
 from stockade_services.logs import get_logger
 
 _SLOW_ANSWER_SECONDS = 0.4
-_FIRST_CALL_TRIES = 3
 _PING_SECONDS = 5.0
 _FLUSH_SECONDS = 300.0
 _WARM_SECONDS = 900.0
@@ -160,21 +159,11 @@ class Guest:
             await asyncio.wait(self._errands, timeout=_CLOSE_SECONDS)
 
     async def _tell_time(self, op: str, request: Json, timeout: float) -> tuple[Json, float]:
-        """Makes a repeatable call with the time in it. Returns the answer, and how long that took.
-
-        It is the first call after a save, so a guest that is late with its vsock reset can cut it off.
-        """
-        tries = 0
-        while True:
-            await self.channel.connect(timeout)  # Over vsock the guest must answer, and it may be paging in.
-            began = time.monotonic()
-            try:
-                answer = await self.channel.call(op, {**request, "time_ns": time.time_ns()}, timeout)
-            except Disconnected:
-                if (tries := tries + 1) == _FIRST_CALL_TRIES:
-                    raise
-            else:
-                return answer, time.monotonic() - began
+        """Makes a call with the time in it. Returns the answer, and how long that took."""
+        await self.channel.connect(timeout)  # Over vsock the guest must answer, and it may be paging in.
+        began = time.monotonic()
+        answer = await self.channel.call(op, {**request, "time_ns": time.time_ns()}, timeout)
+        return answer, time.monotonic() - began
 
     def _errand_done(self, task: asyncio.Task[None]) -> None:
         self._errands.discard(task)

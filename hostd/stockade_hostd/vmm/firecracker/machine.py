@@ -35,7 +35,8 @@ class FirecrackerMachine:
     def __init__(self, jail: Jail, process: VmmProcess, *, started: bool) -> None:
         self._jail = jail
         self._process = process
-        self._started = self._agent_is_up = self._reset_pending = started
+        self._started = self._agent_is_up = started
+        self._reset_pending = started and not jail.release.waits_for_vsock_reset
         self._console = Tail(jail.console_pipe, CONSOLE_LIMIT_BYTES)
         self.log = Tail(jail.log_pipe, LOG_LIMIT_BYTES)
         self._end = asyncio.create_task(self._follow())
@@ -65,8 +66,8 @@ class FirecrackerMachine:
                     continue
                 if not self._reset_pending:
                     return connection
-                # Saving queues a vsock reset for the guest, which also cuts a connection that overtakes it.
-                # The guest answers a handshake only once it has seen the reset, so one is spent on that.
+                # Saving queues a vsock reset for the guest, which cuts every connection that it has by then.
+                # This one may have overtaken the reset, or have been asked for before the save.
                 connection.close()
                 self._reset_pending = False
 
@@ -118,6 +119,7 @@ class FirecrackerMachine:
     async def catch_up(self) -> None:
         """Learns how far an earlier hostd got with this machine."""
         self._started = (await api.call(self._jail, requests.DESCRIBE)).get("state") != "Not started"
+        self._reset_pending = self._started
 
     async def _handshake(self) -> socket.socket:
         loop = asyncio.get_running_loop()
