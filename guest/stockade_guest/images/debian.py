@@ -70,9 +70,7 @@ def _source_arguments(sources: str) -> list[str]:
         return [sources] if sources else []
     main = mirrors[1].rstrip("/")
     security = mirrors[2] or main + ("-security" if urlsplit(main).path else "/debian-security")
-    # It names Debian's keys only in the lines that it writes itself, and another system's apt lacks them.
-    keys = [f"--keyring={_KEYRING}"] if _KEYRING.exists() else []
-    return [*keys, main, f"deb {main} {SUITE}-updates main", f"deb {security} {SUITE}-security main"]
+    return [main, f"deb {main} {SUITE}-updates main", f"deb {security} {SUITE}-security main"]
 
 
 def _mmdebstrap(
@@ -85,7 +83,10 @@ def _mmdebstrap(
     if platform.machine() != "x86_64":
         raise ImageBuildError(f"Guests are built for x86_64, and this machine is {platform.machine()}.")
     sources = sources or os.environ.get("STOCKADE_DEBIAN_SOURCES", "")
-    command = [find("mmdebstrap"), "--verbose", *arguments, *_source_arguments(sources)]
+    is_debians = not sources or _MIRRORS.fullmatch(sources.strip())
+    # Another system's apt lacks Debian's keys, and mmdebstrap finds them only with gpg and its own mirrors.
+    keys = [f"--keyring={_KEYRING}"] if _KEYRING.exists() and is_debians else []
+    command = [find("mmdebstrap"), "--verbose", *keys, *arguments, *_source_arguments(sources)]
     environment = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     environment |= {"PATH": SYSTEM_PATH, "LC_ALL": "C.UTF-8", "TMPDIR": tempfile.gettempdir()}
     last: deque[str] = deque(maxlen=15)
