@@ -44,7 +44,8 @@ def test_records_name_the_vmm_that_ran_and_each_vmm_is_confined_apart(stack, new
         owners.add(owner)
         networks.add(os.readlink(vmm / "ns/net"))
         if boundary == "firecracker-microvm":
-            (jail,) = stack.home.path.glob(f"hostd/*/{sandbox.id}/jail/*/*/root")
+            places = (f"hostd/*/{name}/jail/*/*/root" for name in leaks.names(sandbox.id))
+            (jail,) = (found for place in places for found in stack.home.path.glob(place))
             assert (vmm / "root").samefile(jail)
     assert len(owners) == len(networks) == 3
 
