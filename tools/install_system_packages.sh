@@ -12,7 +12,7 @@ refuse() {
 [ "$(id -u)" = 0 ] ||
     refuse "root is needed, to install packages and to make network namespaces and cgroups. Run this with sudo."
 command -v apt-get >/dev/null ||
-    refuse "set-up needs Debian 12 or 13, or another system with apt. Elsewhere, install Python 3.11 or later and the equivalents of: $*. Then run: pip install '.[server]' && stockade up"
+    refuse "set-up needs Debian 12 or 13, Ubuntu 24.04, or another system with apt. Elsewhere, install Python 3.11 or later and the equivalents of: $*. Then run: pip install '.[server]' && stockade up"
 
 missing=
 for package in "$@"; do
@@ -25,4 +25,4 @@ if [ -n "$missing" ]; then
     DEBIAN_FRONTEND=noninteractive "$step" "Installing system packages" apt-get install -y --no-install-recommends $missing
 fi
 /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-    refuse "Python 3.11 or later is needed, and this system has $(/usr/bin/python3 -V). Debian 12 and 13 have it."
+    refuse "Python 3.11 or later is needed, and this system has $(/usr/bin/python3 -V). Debian 12, Debian 13 and Ubuntu 24.04 have it."
