@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from stockade_guest.images import official_image
+from stockade_guest.images.kernel import kernel_parts
+from stockade_guest.images.programs import silent
 from tests.harness import sealed_network
 from tests.harness.images import offering
 from tests.harness.programs import PATIENCE
@@ -32,6 +35,16 @@ def first_release():
         subprocess.run(["tar", "-xC", directory], input=archive.stdout, check=True)
         os.chmod(directory, 0o755)
         yield Path(directory)
+
+
+def lend_to_the_first_release(cache):
+    """It knows the kernel and `base` by other names, and cannot fetch them in the sealed network."""
+    for name, entry in {
+        "kernel.a80171aa76e99401": kernel_parts(silent),
+        "image-base.74eafeed503ee0be": official_image("base").rootfs.parent,
+    }.items():
+        (link := Path(cache, "v1", name)).unlink(missing_ok=True)
+        link.symlink_to(entry)
 
 
 def under(source, environment, *call):
@@ -56,6 +69,7 @@ def test_a_home_with_waiting_events_and_a_pending_deletion_is_upgraded(first_rel
     sealed_network.require()
     home = tempfile.mkdtemp(prefix="stockade-test-")
     with offering(("base",)) as images:
+        lend_to_the_first_release(images["STOCKADE_IMAGE_CACHE"])
         stack = Stack(home, environment=images)
         try:
             made = under(first_release, images, "write", home)
