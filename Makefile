@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
-TEST_PACKAGES := chromium cpio curl docker-registry dpkg-dev git nodejs openssh-client postgresql systemd
+TEST_PACKAGES := chromium cpio curl default-jdk-headless docker-registry dpkg-dev git nodejs openssh-client postgresql systemd
 # Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
 TEST_TOOLS := actionlint buf minio-server osv-scanner
 # A witness that is not ours. Its later releases need a newer Go.
@@ -36,7 +36,7 @@ test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 soak: test-setup ## The long tests.
-	python -m stockade_guest.images build agent browser postgres-15
+	python -m stockade_guest.images build agent browser docker postgres-15
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
 
 test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.

@@ -20,6 +20,9 @@ def python(tmp_path):
     (tmp_path / "numpy.py").touch()
     real = Path(sys.executable).resolve()
     env = {"HOME": str(tmp_path), "PATH": f"{real.parent}:{os.defpath}", "LANG": "C.UTF-8"}
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/IPython.py").write_text("1 / 0")  # IPython's shell is tested in real guests.
+    env["PYTHONPATH"] = str(tmp_path / "broken")
     ours, theirs = socket.socketpair()
     ours.settimeout(60)
     argv = [real, *PYTHON.argv[1:], "--warm"]
@@ -60,3 +63,11 @@ def test_what_is_installed_imports_in_the_same_cell(python, tmp_path):
     editable = f"open('{user_site(tmp_path)}/e.pth', 'w').write('{tmp_path}/project')"
     assert python.text(f"{editable}\nimport edited; edited.x") == "8"
     assert python.run("import absent")["error"]["name"] == "ModuleNotFoundError"
+
+
+def test_without_a_working_ipython_a_cell_still_awaits_and_shows_its_value_and_errors(python):
+    assert python.text("import asyncio\n%cd /\nawait asyncio.sleep(0, 41)") == "41"
+    assert (python.text("_ + 1"), python.run("1;")) == ("42", {})
+    assert python.run("display([1])")["result"]["formats"]["application/json"] == "[1]"
+    trace = python.run("1 / 0")["error"]["traceback"]
+    assert trace.count("File ") == 1 and "1 / 0" in trace

@@ -12,7 +12,7 @@ kernel = sys.modules["_stockade_kernel"]
 
 
 def table(value):
-    found = json.loads(kernel.formats_of(value)[kernel.TABLE])
+    found = json.loads(json.dumps(kernel.formats_of(value)[kernel.TABLE]))
     return [found["columns"], *found["rows"]]
 
 

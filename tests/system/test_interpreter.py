@@ -14,6 +14,7 @@ from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
 from stockade import InvalidRequest, NotFound
+from stockade_guest.images.recipes import RECIPES
 from stockade_protos.gateway.v1.interpreter_pb2 import RunCodeRequest
 from stockade_protos.gateway.v1.interpreter_pb2_grpc import InterpreterServiceStub
 
@@ -152,10 +153,35 @@ def test_contexts_are_apart_and_can_be_restarted_and_removed(notebook):
         notebook.run_code("true", context=first)
 
 
-@pytest.mark.parametrize(("language", "named"), [("cobol", "cobol"), ("javascript", "node")])
-def test_a_language_that_is_not_there_is_refused_by_name(notebook, language, named):
-    with pytest.raises(InvalidRequest, match=named):
-        notebook.contexts.create(language)
+def test_a_language_that_is_not_there_is_refused_by_name(sandbox):
+    for language, named in (("cobol", "cobol"), ("javascript", "node")):
+        with pytest.raises(InvalidRequest, match=named):
+            sandbox.contexts.create(language)
+
+
+def test_javascript_imports(notebook):
+    code = "import fs from 'node:fs'; [fs.existsSync('/etc'), (await import('node:os')).type()].join()"
+    assert notebook.run_code(code, "javascript").check().text.strip("'") == "true,Linux"
+
+
+def test_code_that_was_written_for_jupyter_runs(notebook):
+    run = notebook.run_code
+    run("%%writefile failing.py\n1 / 0").check()
+    assert run("%run failing.py").error.name == "ZeroDivisionError"
+    assert run("%matplotlib inline\n%time word = 'hi'\n!echo {word}").check().stdout.endswith("\nhi\n")
+    shown = run("from IPython.display import HTML, display\ndisplay(HTML('<b>')); 41").check()
+    assert (shown.results[0].html, run("_ + 1").text, run("1;").results) == ("<b>", "42", [])
+    assert run("import asyncio; await asyncio.sleep(600)", timeout=1).timed_out
+    assert run("await asyncio.sleep(0.1, __spec__ is None)").check().text == "True"
+
+
+def test_the_pinned_libraries_are_in_the_images_sbom(stack):
+    listed = {
+        each.get("purl")
+        for each in json.loads(stack.cli("template", "sbom", "code-interpreter").stdout)["components"]
+    }
+    pins = RECIPES["code-interpreter"].pins
+    assert pins and {"pkg:pypi/" + pin.replace("==", "@") for pin in pins} <= listed
 
 
 def test_each_sandbox_and_fork_draws_its_own_random_numbers(stack, notebook, new_sandbox):

@@ -2,11 +2,22 @@
 
 import http.server
 import threading
+from pathlib import Path
 
 import pytest
 
 from stockade_guest.images import debian
 from stockade_guest.images.programs import ImageBuildError, silent
+
+
+def test_sources_that_name_one_release_serve_the_newer_one_too(tmp_path):
+    written = "deb http://mirror.test/bookworm {0} main\ndeb http://mirror.test/fixes {0}-security main\n"
+    (file := tmp_path / "own.list").write_text(written.format(debian.SUITE))
+    (scratch := tmp_path / "scratch").mkdir()
+    (line,), (copy,) = (
+        debian._source_arguments(each, debian.NEWER_SUITE, scratch) for each in (file.read_text(), str(file))
+    )
+    assert line == Path(copy).read_text() == written.format(debian.NEWER_SUITE)
 
 
 @pytest.mark.parametrize(

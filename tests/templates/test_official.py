@@ -15,7 +15,7 @@ def official(stack, new_sandbox):
     def start(name):
         if name not in [image.manifest.template for image in cached_official_images()]:
             pytest.skip(f"{name} is not built here: python -m stockade_guest.images build {name}")
-        return new_sandbox(name)
+        return new_sandbox(name, ttl_seconds=900)
 
     return start
 
@@ -32,6 +32,21 @@ def test_code_interpreter_draws_a_plot(official):
     plot = "import numpy, pandas; pandas.Series(numpy.arange(5) ** 2).plot().figure.savefig('plot.png')"
     sandbox.exec(["python", "-c", plot]).check()
     assert sandbox.files.read("plot.png").startswith(PNG)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_code_interpreter_has_the_libraries_of_everyday_data_work(official):
+    code = """
+import pandas, requests, scipy.stats, seaborn, sklearn.linear_model
+pandas.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]}).to_parquet("t.parquet")
+pandas.read_parquet("t.parquet").to_excel("t.xlsx")
+frame = pandas.read_excel("t.xlsx")
+seaborn.scatterplot(frame, x="x", y="y")
+f"{sklearn.linear_model.LinearRegression().fit(frame[['x']], frame.y).coef_[0]:.1f} {scipy.stats.norm.cdf(0)}"
+"""
+    numbers, plot = official("code-interpreter").run_code(code, timeout=800).check().results
+    assert numbers.text == "2.0 0.5" and plot.png.startswith(PNG)
 
 
 @pytest.mark.soak

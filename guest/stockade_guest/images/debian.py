@@ -14,9 +14,12 @@ from stockade_guest.images.programs import SYSTEM_PATH, ImageBuildError, Progres
 from stockade_guest.images.squashfs import packing
 
 SUITE, RELEASE = "bookworm", "12"
+NEWER_SUITE = "trixie"
 LISTING = "packages"
+WHEELS = "/tmp/wheels"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _MIRRORS = re.compile(r"([\w+]+://\S+)(?:\s+([\w+]+://\S+))?")
+_SUITE_NAME = re.compile(rf"(?<=\s){SUITE}\b")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 _LEFT_OUT = (
     "path-exclude=/usr/share/man/*",
@@ -36,7 +39,7 @@ def extract(
     each = 'for deb in "$1"/var/cache/apt/archives/*.deb; do dpkg-deb --field "$deb"; echo; done'
     options = ["--variant=extract", f"--include={','.join(packages)}"]
     options.append(f'--extract-hook={each} >"$STOCKADE_LISTING"')
-    _mmdebstrap([*options, SUITE, str(directory)], progress, variables={"STOCKADE_LISTING": str(listing)})
+    _mmdebstrap(options, SUITE, str(directory), progress, variables={"STOCKADE_LISTING": str(listing)})
 
 
 def install(
@@ -45,10 +48,15 @@ def install(
     rootfs: Path,
     progress: Progress,
     *,
+    suite: str = SUITE,
     sources: str = "",
+    wheels: Path | None = None,
     keep_packages_in: Path | None = None,
 ) -> None:
-    """Install a system, run the shell script `setup` inside it, and pack it as `rootfs`."""
+    """Install a system, run the shell script `setup` inside it, and pack it as `rootfs`.
+
+    The script finds the directory `wheels` at WHEELS.
+    """
     options = ["--variant=apt", f"--include={','.join(packages)}"]
     options += [f"--dpkgopt={rule}" for rule in _LEFT_OUT]
     variables = {"STOCKADE_SETUP": setup}
@@ -59,22 +67,31 @@ def install(
             "--skip=essential/unlink",
             '--customize-hook=cp "$1"/var/cache/apt/archives/*.deb "$STOCKADE_PACKAGES"',
         ]
+    if wheels:
+        variables["STOCKADE_WHEELS"] = str(wheels)
+        options.append(f'--customize-hook=cp -r "$STOCKADE_WHEELS" "$1"{WHEELS}')
     options.append('--customize-hook=chroot "$1" /bin/sh -ec "$STOCKADE_SETUP"')
     with packing(rootfs) as archive:
-        _mmdebstrap([*options, "--format=tar", SUITE, "-"], progress, sources, variables, archive.fileno())
+        _mmdebstrap([*options, "--format=tar"], suite, "-", progress, sources, variables, archive.fileno())
 
 
-def _source_arguments(sources: str) -> list[str]:
+def _source_arguments(sources: str, suite: str, scratch: Path) -> list[str]:
     """Given a mirror, mmdebstrap would take the release alone, without its updates and security fixes."""
     if not (mirrors := _MIRRORS.fullmatch(sources.strip())):
-        return [sources] if sources else []
+        if suite != SUITE and os.path.isfile(sources):
+            copy = scratch / Path(sources).name
+            copy.write_text(_SUITE_NAME.sub(suite, Path(sources).read_text()))
+            return [str(copy)]
+        return [_SUITE_NAME.sub(suite, sources)] if sources else []
     main = mirrors[1].rstrip("/")
     security = mirrors[2] or main + ("-security" if urlsplit(main).path else "/debian-security")
-    return [main, f"deb {main} {SUITE}-updates main", f"deb {security} {SUITE}-security main"]
+    return [main, f"deb {main} {suite}-updates main", f"deb {security} {suite}-security main"]
 
 
 def _mmdebstrap(
-    arguments: list[str],
+    options: list[str],
+    suite: str,
+    target: str,
     progress: Progress,
     sources: str = "",
     variables: dict[str, str] | None = None,
@@ -86,20 +103,23 @@ def _mmdebstrap(
     is_debians = not sources or _MIRRORS.fullmatch(sources.strip())
     # Another system's apt lacks Debian's keys, and mmdebstrap finds them only with gpg and its own mirrors.
     keys = [f"--keyring={_KEYRING}"] if _KEYRING.exists() and is_debians else []
-    command = [find("mmdebstrap"), "--verbose", *keys, *arguments, *_source_arguments(sources)]
+    command = [find("mmdebstrap"), "--verbose", *keys, *options, suite, target]
     environment = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     environment |= {"PATH": SYSTEM_PATH, "LC_ALL": "C.UTF-8", "TMPDIR": tempfile.gettempdir()}
     last: deque[str] = deque(maxlen=15)
-    with subprocess.Popen(
-        command,
-        env=environment | (variables or {}),
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=subprocess.PIPE,
-        text=True,
-        errors="replace",
-        umask=0o022,
-    ) as process:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(
+            [*command, *_source_arguments(sources, suite, Path(scratch))],
+            env=environment | (variables or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            umask=0o022,
+        ) as process,
+    ):
         assert process.stderr
         try:
             for line in process.stderr:

@@ -1,11 +1,12 @@
 """Builds the official images from their recipes."""
 
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stockade_guest.images import debian
+from stockade_guest.images import debian, wheels
 from stockade_guest.images.boot import boot_artifacts
 from stockade_guest.images.cache import Entry
 from stockade_guest.images.manifest import FileDigest, Manifest
@@ -59,7 +60,7 @@ def official_image(name: str, progress: Progress = silent) -> OfficialImage:
     def build(out: Path) -> None:
         progress(f"Building the {name} image, once for this machine")
         rootfs = out / _ROOTFS
-        debian.install(recipe.packages, recipe.setup, rootfs, progress, keep_packages_in=out / "packages")
+        _install(recipe, rootfs, progress, keep_packages_in=out / "packages")
         (out / "digest.json").write_text(FileDigest.of(rootfs).model_dump_json())
 
     directory = _entry(recipe).ensure(build)
@@ -71,7 +72,7 @@ def fresh_official_image(name: str, directory: Path, progress: Progress, sources
     """Build in `directory` from the packages that the mirror has now, leaving the cache alone."""
     recipe = _recipe(name)
     rootfs = directory / _ROOTFS
-    debian.install(recipe.packages, recipe.setup, rootfs, progress, sources=sources)
+    _install(recipe, rootfs, progress, sources)
     return OfficialImage(recipe.manifest(FileDigest.of(rootfs)), rootfs)
 
 
@@ -91,8 +92,26 @@ def cached_official_images() -> list[OfficialImage]:
     return [official_image(name) for name, recipe in RECIPES.items() if _entry(recipe).exists()]
 
 
+def _install(
+    recipe: Recipe, rootfs: Path, progress: Progress, sources: str = "", keep_packages_in: Path | None = None
+) -> None:
+    with tempfile.TemporaryDirectory(dir=rootfs.parent) as fetched:
+        if recipe.pins:
+            wheels.download(recipe.pins, Path(fetched), progress)
+        debian.install(
+            recipe.packages,
+            recipe.setup,
+            rootfs,
+            progress,
+            suite=recipe.suite,
+            sources=sources,
+            wheels=Path(fetched) if recipe.pins else None,
+            keep_packages_in=keep_packages_in,
+        )
+
+
 def _entry(recipe: Recipe) -> Entry:
-    return Entry(f"image-{recipe.name}", debian.SUITE, recipe.packages, recipe.setup)
+    return Entry(f"image-{recipe.name}", recipe.suite, recipe.packages, recipe.setup, *recipe.pins)
 
 
 def _recipe(name: str) -> Recipe:

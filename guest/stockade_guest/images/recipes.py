@@ -1,10 +1,12 @@
-"""What each official template holds. Only `packages` and `setup` go into its root filesystem."""
+"""What each official template holds. Its `suite`, `packages`, `pins` and `setup` make its root filesystem."""
 
 from dataclasses import dataclass, field
 
+from stockade_guest.images.debian import NEWER_SUITE, SUITE, WHEELS
 from stockade_guest.images.manifest import DEFAULT_PATH, FileDigest, Manifest
+from stockade_guest.images.wheels import read_pins
 
-_SYSTEM_PACKAGES = (
+_BASE_PACKAGES = (
     "ca-certificates",
     "curl",
     "git",
@@ -22,9 +24,12 @@ _SYSTEM_PACKAGES = (
     "unzip",
     "usrmerge",
     "xz-utils",
+    "openssh-server",
+    "rsync",
 )
-_BASE_PACKAGES = (*_SYSTEM_PACKAGES, "openssh-server", "rsync")
-_SYSTEM_SETUP = """
+# The newer Debian needs no usrmerge, and its sshd would otherwise bring the whole of systemd.
+_NEWER_PACKAGES = (*(name for name in _BASE_PACKAGES if name != "usrmerge"), "systemd-standalone-sysusers")
+_BASE_SETUP = """
 useradd --create-home --uid 1000 --shell /bin/bash --groups sudo user
 printf 'Defaults !fqdn\\nuser ALL=(ALL:ALL) NOPASSWD: ALL\\n' >/etc/sudoers.d/user
 chmod 440 /etc/sudoers.d/user
@@ -33,14 +38,38 @@ install -d -o user -g user /workspace
 printf '[global]\\nbreak-system-packages = true\\ndisable-pip-version-check = true\\n' >/etc/pip.conf
 # Nothing of the machine that built the image stays in it.
 rm -f /etc/hostname /etc/resolv.conf /var/log/*.log /var/log/apt/*
-"""
-_BASE_SETUP = f"""{_SYSTEM_SETUP}
+
 # Every sandbox would share the keys that the package made.
 rm /etc/ssh/ssh_host_*
 # The account still has no password, but sshd refuses one that is locked.
 usermod --password '*' user
 """
 _BASE_ENV = {"PATH": f"/home/user/.local/bin:{DEFAULT_PATH}", "LANG": "C.UTF-8"}
+_INTERPRETER_SETUP = f"""
+pip install --quiet --root-user-action=ignore --no-index --no-deps --no-compile --no-cache-dir \\
+    --ignore-installed {WHEELS}/*.whl
+rm -r {WHEELS}
+pip check
+cd /usr/local/lib/python3.*/dist-packages
+find matplotlib mpl_toolkits pandas pyarrow scipy sklearn -name tests -prune -exec rm -r {{}} +
+# The account `user` cannot write here, and would compile each module at each import.
+python -m compileall -q -j 0 -x '/(tests|jedi/third_party)/' .
+runuser -u user -- env HOME=/home/user python -c 'import matplotlib.pyplot'
+"""
+_DOCKER_SETUP = """
+usermod --append --groups docker user
+cat >/usr/local/sbin/start-docker <<'END'
+#!/bin/sh -e
+exec >/var/log/docker.log 2>&1
+# /run is on the disk, and so holds what an earlier boot left.
+rm -rf /run/docker* /run/containerd
+# dockerd would start containerd itself, but gives up on it after 15 seconds.
+containerd &
+until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
+exec dockerd --containerd /run/containerd/containerd.sock
+END
+chmod +x /usr/local/sbin/start-docker
+"""
 _POSTGRES = 15
 
 
@@ -48,7 +77,10 @@ _POSTGRES = 15
 class Recipe:
     name: str
     description: str
+    suite: str = SUITE
     packages: tuple[str, ...] = _BASE_PACKAGES
+    pins: tuple[str, ...] = ()
+    """Python packages, whose wheels `setup` installs."""
     setup: str = _BASE_SETUP
     cpu: int = 1
     memory_mb: int = 512
@@ -76,16 +108,11 @@ _ALL = (
     Recipe("base", "Debian with bash, Python, pip, git and curl"),
     Recipe(
         "code-interpreter",
-        "Python with NumPy, pandas and Matplotlib",
-        # Munkres is the light one of two packages that satisfy Matplotlib's font tools.
-        packages=(
-            *_SYSTEM_PACKAGES,
-            "python3-munkres",
-            "python3-numpy",
-            "python3-pandas",
-            "python3-matplotlib",
-        ),
-        setup=_SYSTEM_SETUP + "runuser -u user -- env HOME=/home/user python -c 'import matplotlib.pyplot'\n",
+        "IPython with pandas, SciPy, scikit-learn and Matplotlib, and Node.js",
+        suite=NEWER_SUITE,
+        packages=(*_NEWER_PACKAGES, "nodejs"),
+        pins=read_pins("code-interpreter.txt"),
+        setup=_BASE_SETUP + _INTERPRETER_SETUP,
         memory_mb=1024,
         env={"MPLBACKEND": "Agg"},
     ),
@@ -105,6 +132,18 @@ _ALL = (
         setup=_BASE_SETUP + 'ln -s "$(command -v chromium-headless-shell)" /usr/local/bin/chromium\n',
         cpu=2,
         memory_mb=2048,
+    ),
+    Recipe(
+        "docker",
+        "Docker with BuildKit and Compose, already running",
+        suite=NEWER_SUITE,
+        packages=(*_NEWER_PACKAGES, "docker.io", "docker-cli", "docker-buildx", "docker-compose", "kmod"),
+        setup=_BASE_SETUP + _DOCKER_SETUP,
+        cpu=2,
+        memory_mb=2048,
+        disk_mb=16384,
+        start_command="sudo start-docker",
+        ready_command="curl --silent --show-error --fail --unix-socket /run/docker.sock localhost/_ping",
     ),
     Recipe(
         f"postgres-{_POSTGRES}",

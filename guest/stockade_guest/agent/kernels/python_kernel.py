@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import base64
 import builtins
 import contextlib
@@ -10,11 +9,9 @@ import gc
 import importlib
 import importlib.machinery
 import importlib.util
-import inspect
 import io
 import itertools
 import json
-import linecache
 import os
 import re
 import signal
@@ -25,10 +22,10 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-TABLE = "application/vnd.stockade.table+json"
-CHART = "application/vnd.stockade.chart+json"
 MAX_RESULT = 8 << 20
 MAX_TEXT = 1 << 20
+TABLE = "application/vnd.stockade.table+json"
+CHART = "application/vnd.stockade.chart+json"
 _RICH_METHODS = {
     "_repr_html_": "text/html",
     "_repr_markdown_": "text/markdown",
@@ -40,7 +37,7 @@ _RICH_METHODS = {
     "_repr_json_": "application/json",
     "_repr_javascript_": "application/javascript",
 }
-_NOTEBOOK_LINE = re.compile(r"^([ \t]*)(!|%pip\b|%cd\b|%matplotlib\b)(.*)$", re.MULTILINE)
+_OUR_FRAME = re.compile(rf"^{re.escape(os.path.dirname(__file__))}/|/IPython/core/")
 _WARM_UP = """
 import numpy, numpy.random, pandas, matplotlib.pyplot as plt
 plt.plot([1, 2]); plt.title("warm")
@@ -61,7 +58,7 @@ charts, freshness, tables = map(_sibling, ("charts", "freshness", "tables"))
 installs = freshness.Installs()
 
 
-def formats_of(value: Any) -> dict[str, str]:
+def formats_of(value: Any) -> dict[str, Any]:
     """A value in each form that it offers, by the conventions of Jupyter."""
     found: dict[str, Any] = {"text/plain": (value if isinstance(value, str) else repr(value))[:MAX_TEXT]}
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(value).__mro__}
@@ -88,7 +85,7 @@ def formats_of(value: Any) -> dict[str, str]:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close(value)
         found["image/png"] = image.getvalue()
-    return {str(media_type): _as_text(form) for media_type, form in found.items() if form is not None}
+    return {media_type: form for media_type, form in found.items() if form is not None}
 
 
 def _as_text(form: Any) -> str:
@@ -97,15 +94,12 @@ def _as_text(form: Any) -> str:
     return form if isinstance(form, str) else json.dumps(form, default=str)
 
 
-def _notebook_line(match: re.Match[str]) -> str:
-    indent, command, rest = match[1], match[2], match[3].strip()
-    if command == "%matplotlib":
-        return f"{indent}pass"
-    if command == "%cd":
-        return f"{indent}__import__('os').chdir(__import__('os').path.expanduser({rest!r}))"
-    line = f"{sys.executable} -m pip {rest}" if command == "%pip" else rest
-    run = f"__import__('subprocess').run({line!r}, shell=True)"
-    return f"{indent}_ = {run}; __import__('_stockade_kernel').installs.refresh()"
+def _start_shell(kernel: Kernel) -> Any:
+    """IPython's, if the image has one that works."""
+    with contextlib.suppress(Exception):
+        if importlib.import_module("IPython").version_info >= (8,):
+            return _sibling("ipython_shell").start(kernel)
+    return _sibling("plain_shell").start(kernel)
 
 
 class Kernel:
@@ -117,6 +111,8 @@ class Kernel:
         self._interrupt_waits = False
         self._event_loop: Any = None
         self.main = types.ModuleType("__main__")
+        self.formats_of, self.note_installs = formats_of, installs.refresh
+        self.shell = _start_shell(self)
 
     def on_interrupt(self, *_: object) -> None:
         if self._interruptible and self._reporting:
@@ -126,7 +122,7 @@ class Kernel:
 
     def display(self, *values: Any) -> None:
         for value in values:
-            self._show(value, is_main=False)
+            self.publish(formats_of(value), is_main=False)
 
     def show_figures(self, *_: object, **__: object) -> None:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
@@ -160,7 +156,7 @@ class Kernel:
                     os.chdir(request["cwd"])
                 installs.refresh()  # It may have installed or uploaded a module since.
                 with _environment(request["env"]):
-                    self._execute(request["code"], f"<cell {request['count']}>")
+                    self.shell.run(request["code"].removeprefix("\ufeff"))
                     self.show_figures()
             finally:
                 self._interruptible = False
@@ -173,39 +169,18 @@ class Kernel:
     def say_ready(self) -> None:
         self._write(b"\0")
 
-    def _execute(self, code: str, name: str) -> None:
-        code = code.removeprefix("\ufeff")
-        linecache.cache[name] = (len(code), None, [f"{line}\n" for line in code.splitlines()], name)
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        tree: Any = None
-        with contextlib.suppress(SyntaxError):
-            tree = compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-        if tree is None:
-            plain = _NOTEBOOK_LINE.sub(_notebook_line, code)
-            tree = compile(plain, name, "exec", flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-        self._evaluate(compile(tree, name, "exec", flags, dont_inherit=True))
-        if last:
-            value = self._evaluate(
-                compile(ast.Expression(last.value), name, "eval", flags, dont_inherit=True)
-            )
-            if value is not None and not code.rstrip().endswith(";"):
-                vars(builtins)["_"] = value
-                self._show(value, is_main=True)
-
-    def _evaluate(self, compiled: types.CodeType) -> Any:
-        value = eval(compiled, vars(self.main))
-        if not compiled.co_flags & inspect.CO_COROUTINE:
-            return value
+    def wait_for(self, coroutine: Any) -> Any:
         self._event_loop = self._event_loop or importlib.import_module("asyncio").new_event_loop()
-        task = self._event_loop.create_task(value)
+        task = self._event_loop.create_task(coroutine)
         try:
             return self._event_loop.run_until_complete(task)
         finally:
-            task.cancel()
+            if task.cancel():  # Or it would end in the middle of a later run.
+                with contextlib.suppress(BaseException):
+                    self._event_loop.run_until_complete(task)
 
-    def _show(self, value: Any, *, is_main: bool) -> None:
-        formats = formats_of(value)
+    def publish(self, forms: dict[str, Any], *, is_main: bool) -> None:
+        formats = {str(media_type): _as_text(form) for media_type, form in forms.items()}
         while len(json.dumps(formats)) > MAX_RESULT - 100:
             largest = max(formats, key=lambda media_type: len(formats[media_type]))
             del formats[largest]
@@ -247,7 +222,7 @@ def _environment(env: dict[str, str]) -> Iterator[None]:
 
 def _describe(error: BaseException) -> dict[str, str]:
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+    report.stack[:] = [frame for frame in report.stack if not _OUR_FRAME.search(frame.filename)]
     try:
         value = str(error)
     except Exception:
@@ -273,20 +248,21 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, encoding="utf-8", errors="backslashreplace")
+    sys.modules["_stockade_kernel"] = sys.modules["__main__"]  # Keeps this module alive once it is replaced.
     kernel, own_pid, warm = Kernel(reports), os.getpid(), "--warm" in sys.argv
     signal.signal(signal.SIGINT, kernel.on_interrupt)
-    vars(builtins)["display"] = kernel.display
+    vars(builtins).setdefault("display", kernel.display)
     sys.meta_path[:] = [kernel, *sys.meta_path, installs]
     waiting, started_with, conditions = [], dict(os.environ), None
     if "--request" in sys.argv:
         with os.fdopen(int(sys.argv[-1]), "rb") as kept:
             waiting.append(kept.read())
     # Code runs in a module of its own that is called __main__, so that pickle finds its classes.
-    sys.modules["_stockade_kernel"], sys.modules["__main__"] = sys.modules["__main__"], kernel.main
+    sys.modules["__main__"] = kernel.main
     sys.path[0], sys.argv = "", [""]
     if warm:
-        kernel.run({"code": _WARM_UP, "env": {}, "count": 0})
-        kernel.main = sys.modules["__main__"] = types.ModuleType("__main__")
+        kernel.run({"code": _WARM_UP, "env": {}})
+        kernel.shell.reset()
         gc.collect()
         gc.freeze()  # The collector writes to each object that it visits, which unshares its page.
         conditions = freshness.starting_conditions(started_with)
