@@ -37,6 +37,19 @@ def test_events_are_read_the_same_wherever_the_stream_is_cut(texts, points, end)
         assert list(events) == frames
 
 
+def test_a_create_waits_for_a_templates_first_build_and_tells_each_step_once(caplog):
+    steps = ["fetching", "fetching", "fetching", "installing"]
+    busy = [{"code": "template_being_built", "error": step, "message": step} for step in steps]
+    replies = [httpx2.Response(503, json=body, headers={"Retry-After": "0.01"}) for body in busy]
+    replies.append(httpx2.Response(201, json={"id": "made"}))
+    transport = Transport(Connection("http://127.0.0.1:1", "key"))
+    transport._http = httpx2.Client(
+        base_url="http://127.0.0.1:1", transport=httpx2.MockTransport(lambda _: replies.pop(0))
+    )
+    assert transport.create("/v1/sandboxes", {}, None) == {"id": "made"}
+    assert [each.message for each in caplog.records if each.name == "stockade"] == ["fetching", "installing"]
+
+
 @given(st.binary() | st.text().map(str.encode), st.lists(st.integers(0)))
 def test_output_is_exact_wherever_it_is_cut(data, points):
     frames = [("stdout", {"chunk": base64.b64encode(part), "offset": 0}) for part in cut(data, points)]

@@ -1,5 +1,6 @@
 """HTTP to the gateway, with retries where they are safe and every failure translated."""
 
+import logging
 import secrets
 from asyncio import sleep
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
@@ -16,6 +17,7 @@ from stockade.sse import Frame, frame
 TIMEOUT = 300.0
 RETRIES = 2
 LONGEST_RETRY_WAIT = 10.0
+_BEING_BUILT = "template_being_built"
 
 
 class Options(TypedDict, total=False):
@@ -62,7 +64,7 @@ class AsyncTransport:
     async def request(self, method: str, path: str, **options: Unpack[Options]) -> httpx2.Response:
         """One call, read whole. It is tried again only if repeating it is harmless."""
         repeatable = method in ("GET", "DELETE") or "Idempotency-Key" in options.get("headers", {})
-        retries = self._retries if repeatable else 0
+        retries, said = self._retries if repeatable else 0, ""
         while True:
             try:
                 async with self.stream(method, path, **options) as response:
@@ -70,10 +72,14 @@ class AsyncTransport:
                     return response
             except (errors.Unavailable, errors.ConnectionFailed) as error:
                 wait = error.retry_after if isinstance(error, errors.Unavailable) else 0.25
-                if retries <= 0 or wait is None or wait > LONGEST_RETRY_WAIT:
+                if error.code == _BEING_BUILT and self._retries:  # The build's own time limit ends this wait.
+                    if error.message != said:
+                        logging.getLogger("stockade").warning(said := error.message)
+                elif retries <= 0 or wait is None or wait > LONGEST_RETRY_WAIT:
                     raise
-                retries -= 1
-                await sleep(wait)
+                else:
+                    retries -= 1
+                await sleep(wait or 0)
 
     async def json(self, method: str, path: str, **options: Unpack[Options]) -> Any:
         response = await self.request(method, path, **options)

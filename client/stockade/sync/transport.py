@@ -1,6 +1,7 @@
 # Generated from ../aio/transport.py by `make generate`. Do not edit.
 """HTTP to the gateway, with retries where they are safe and every failure translated."""
 
+import logging
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from stockade.sse import Frame, frame
 TIMEOUT = 300.0
 RETRIES = 2
 LONGEST_RETRY_WAIT = 10.0
+_BEING_BUILT = "template_being_built"
 
 
 class Options(TypedDict, total=False):
@@ -63,7 +65,7 @@ class Transport:
     def request(self, method: str, path: str, **options: Unpack[Options]) -> httpx2.Response:
         """One call, read whole. It is tried again only if repeating it is harmless."""
         repeatable = method in ("GET", "DELETE") or "Idempotency-Key" in options.get("headers", {})
-        retries = self._retries if repeatable else 0
+        retries, said = self._retries if repeatable else 0, ""
         while True:
             try:
                 with self.stream(method, path, **options) as response:
@@ -71,10 +73,14 @@ class Transport:
                     return response
             except (errors.Unavailable, errors.ConnectionFailed) as error:
                 wait = error.retry_after if isinstance(error, errors.Unavailable) else 0.25
-                if retries <= 0 or wait is None or wait > LONGEST_RETRY_WAIT:
+                if error.code == _BEING_BUILT and self._retries:  # The build's own time limit ends this wait.
+                    if error.message != said:
+                        logging.getLogger("stockade").warning(said := error.message)
+                elif retries <= 0 or wait is None or wait > LONGEST_RETRY_WAIT:
                     raise
-                retries -= 1
-                sleep(wait)
+                else:
+                    retries -= 1
+                sleep(wait or 0)
 
     def json(self, method: str, path: str, **options: Unpack[Options]) -> Any:
         response = self.request(method, path, **options)

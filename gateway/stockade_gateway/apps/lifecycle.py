@@ -19,7 +19,8 @@ from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_gateway.grants.rows import give_to_maker
-from stockade_gateway.templates.registry import Registry, manifest_of
+from stockade_gateway.templates.first_use import FirstUse
+from stockade_gateway.templates.registry import manifest_of
 from stockade_services.errors import AlreadyExists, Exhausted, InvalidArgument
 from stockade_services.ids import new_id
 
@@ -31,7 +32,7 @@ _NODE_FRAMEWORKS = ("node", "nextjs", "vite")
 class Apps:
     _store: Store
     _settings: Settings
-    _registry: Registry
+    _templates: FirstUse
     _egress: SandboxEgress
     _catalog: AppCatalog
 
@@ -77,7 +78,7 @@ class Apps:
         elif needs_node or config.framework in _NODE_FRAMEWORKS:
             candidates = [NODE_TEMPLATE]
         for name in candidates:
-            manifest = manifest_of(await self._registry.resolve(principal, name))
+            manifest = manifest_of(await self._templates.resolve(principal, name))
             if manifest.cpu >= (config.cpu or 0) and manifest.memory_mb >= (config.memory_mb or 0):
                 return name
         raise InvalidArgument(

@@ -34,7 +34,8 @@ from stockade_gateway.grants.rows import give_to_maker
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.model import Status
-from stockade_gateway.templates.registry import Registry, manifest_of
+from stockade_gateway.templates.first_use import FirstUse
+from stockade_gateway.templates.registry import manifest_of
 from stockade_gateway.volumes.lifecycle import Volumes
 from stockade_gateway.volumes.usage import Room
 from stockade_services.errors import Conflict, Exhausted, InvalidArgument, PermissionDenied
@@ -49,7 +50,7 @@ class Databases:
     _orgs: Orgs
     _sandboxes: Catalog
     _volumes: Volumes
-    _registry: Registry
+    _templates: FirstUse
     _catalog: DatabaseCatalog
     _servers: Servers
     _archive: Archive
@@ -188,7 +189,7 @@ class Databases:
                 code="persistent_not_allowed",
             )
         self._volumes.check_size(storage_mb)
-        shape = manifest_of(await self._registry.resolve(principal, sizes[size]))
+        shape = manifest_of(await self._templates.resolve(principal, sizes[size]))
         if (cpu or 0) > shape.cpu or (memory_mb or 0) > shape.memory_mb:
             raise InvalidArgument(
                 f"The size {size} has {shape.cpu} CPU and {shape.memory_mb} MiB. "

@@ -149,7 +149,10 @@ def routes(
     async def find_alias(principal: SandboxUser, alias: str) -> dict[str, object]:
         name = template_name(alias)
         await (registry.generations(principal, name) if ":" in alias else tags_of(registry, principal, name))
-        return {"templateID": name, "public": is_official(name)}
+        return {
+            "templateID": name,
+            "public": is_official(name) and not await registry.is_own(principal, name),
+        }
 
     @router.delete("/templates/{reference}", status_code=204)
     async def delete(principal: SandboxUser, reference: str) -> None:

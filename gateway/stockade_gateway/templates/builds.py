@@ -30,7 +30,7 @@ from stockade_gateway.templates.events import BuildStarted, Built
 from stockade_gateway.templates.intake import Intake
 from stockade_gateway.templates.jobs import HEAD_START, RunBuild
 from stockade_gateway.templates.model import UNFINISHED, BuildInfo, State
-from stockade_gateway.templates.registry import Registry, is_official, registry_lock
+from stockade_gateway.templates.registry import UNRESERVED, Registry, is_official, registry_lock
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import BuildLogRow, BuildRow
@@ -305,7 +305,8 @@ def _source(principal: Principal, request: BuildRequest, uploads: Uploads) -> st
             raise InvalidArgument(f"An official template's recipe is fixed, so {min(others)} cannot be set.")
         return "official"
     principal.require(Scope.SANDBOXES)
-    if is_official(request.name) or request.name in _RESERVED:
+    may_hide = request.name in UNRESERVED and principal.org_id
+    if (is_official(request.name) and not may_hide) or request.name in _RESERVED:
         raise InvalidArgument(f"The name {request.name!r} is reserved. Choose another.")
     if len(sources) != 1:
         raise InvalidArgument("Give exactly one of a Dockerfile, an image reference and an archive.")

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from stockade_gateway.hosts.registry import Host, Hosts
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.model import SandboxInfo
-from stockade_gateway.templates.registry import Registry, is_official, manifest_of
+from stockade_gateway.templates.first_use import FirstUse
+from stockade_gateway.templates.registry import UNRESERVED, Registry, is_official, manifest_of
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
+from stockade_gateway.templates.tables import GenerationRow
 
 
 @dataclass
@@ -14,10 +16,11 @@ class ImageHook(SandboxHook):
     _hosts: Hosts
     _registry: Registry
     _storage: ImageStorage
+    _first_use: FirstUse
 
     async def prepare(self, launch: Launch) -> None:
         if launch.origin == "template":
-            row = await self._registry.resolve(launch.principal, launch.template)
+            row = await self._first_use.resolve(launch.principal, launch.template)
         else:
             row = await self._registry.resolve_for_restore(launch.principal, launch.generation)
         launch.template, launch.generation = row.template, row.id
@@ -33,4 +36,6 @@ class ImageHook(SandboxHook):
 
     async def image_key(self, sandbox: SandboxInfo) -> bytes:
         owner = "" if is_official(sandbox.template) else sandbox.org_id
+        if sandbox.template in UNRESERVED:
+            owner = (await self._registry.find(GenerationRow.id == sandbox.generation))[0].org_id
         return await self._storage.key(generation_ref(owner, sandbox.generation))

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.orm import aliased
 
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.store import Store
@@ -20,6 +21,9 @@ from stockade_protos.host.v1.host_pb2 import ImageRef
 from stockade_services.errors import NotFound, PermissionDenied, StockadeError, Unavailable
 
 G = TypeVar("G", bound=GenerationInfo)
+
+UNRESERVED = ("docker",)
+"""Official names that an org may also give to a template of its own, which then hides the official one."""
 
 _NEXT_STEP = {
     State.PENDING: "It runs once it is approved: `stockade template approve {id}`.",
@@ -97,7 +101,10 @@ class Registry:
         by_name: dict[str, list[GenerationRow]] = {}
         for row in await self.find(visible_to(principal), GenerationRow.deleted_at.is_(None)):
             by_name.setdefault(row.template, []).append(row)
-        return dict(sorted(by_name.items()))
+        return {name: [row for row in rows if row.org_id] or rows for name, rows in sorted(by_name.items())}
+
+    async def is_own(self, principal: Principal, name: str) -> bool:
+        return bool(await self.find(*self._named(principal, name), GenerationRow.org_id != ""))
 
     async def resolve(self, principal: Principal, template: str) -> GenerationRow:
         """The generation that a new sandbox of `NAME` or `NAME@GENERATION` starts from."""
@@ -137,7 +144,12 @@ class Registry:
 
     @staticmethod
     def _named(principal: Principal, name: str) -> tuple[ColumnElement[bool], ...]:
-        owner = "" if is_official(name) else principal.org_id
+        owner: str | ColumnElement[str] = "" if is_official(name) else principal.org_id
+        if name in UNRESERVED:
+            own = select(aliased(GenerationRow).org_id).filter_by(
+                org_id=principal.org_id, template=name, deleted_at=None
+            )
+            owner = func.coalesce(own.limit(1).scalar_subquery(), "")
         return (
             GenerationRow.org_id == owner,
             GenerationRow.template == name,

@@ -19,7 +19,7 @@ from stockade_gateway.templates.approvals import move
 from stockade_gateway.templates.events import ImageRemoved, TemplateDeleted
 from stockade_gateway.templates.jobs import RemoveImage
 from stockade_gateway.templates.model import UNFINISHED, State
-from stockade_gateway.templates.registry import Registry, is_official, registry_lock
+from stockade_gateway.templates.registry import Registry, registry_lock
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import (
     ApprovalPolicyRow,
@@ -47,8 +47,7 @@ class TemplateRemoval:
     _registry: Registry
 
     async def delete(self, principal: Principal, name: str) -> None:
-        await self._registry.generations(principal, name)
-        if is_official(name):
+        if not (await self._registry.generations(principal, name))[0].org_id:
             raise PermissionDenied("An official template cannot be deleted. An operator can retire it.")
         async with self._store.change(principal, lock=registry_lock(principal.org_id)) as change:
             if await _is_building(change, BuildRow.name == name):

@@ -44,6 +44,7 @@ class Settings(BaseModel):
     policy: ApprovalPolicy = ApprovalPolicy()
     signing_key_file: Path | None = None
     warm: list[str] = ["base", "code-interpreter"]
+    build_on_first_use: bool = True
 
     insecure_registries: list[str] = []
     max_upload_mb: PositiveInt = 8192

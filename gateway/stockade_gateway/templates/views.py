@@ -94,7 +94,9 @@ class Template(View):
         approved = row.state == State.APPROVED
         return cls(
             name=row.template,
-            description=RECIPES[row.template].description if row.template in RECIPES else "",
+            description=RECIPES[row.template].description
+            if row.template in RECIPES and not row.org_id
+            else "",
             is_global=not row.org_id,
             workspace=row.org_id or None,
             generation=row.id,
@@ -142,7 +144,7 @@ class Build(View):
     id: str
     name: str
     source: str = Field(description="dockerfile, image, archive or official.")
-    trigger: str = Field(description="request, cadence or critical_finding.")
+    trigger: str = Field(description="request, first_use, cadence or critical_finding.")
     status: str = Field(description="queued, running, done or failed.")
     error: str | None
     error_line: int | None = Field(description="The line of the Dockerfile that failed.")

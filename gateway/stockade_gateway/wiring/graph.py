@@ -111,6 +111,7 @@ from stockade_gateway.templates.building.builder import ImageBuilder
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.exposure import Exposure
 from stockade_gateway.templates.findings import Findings
+from stockade_gateway.templates.first_use import FirstUse
 from stockade_gateway.templates.hook import ImageHook
 from stockade_gateway.templates.intake import Intake
 from stockade_gateway.templates.rebakes import Rebakes
@@ -315,7 +316,8 @@ class Gateway:
         self.template_removal = TemplateRemoval(
             store, settings.templates, orgs, hosts, deletions, self.history, registry
         )
-        self.image_hook = ImageHook(hosts, registry, self.image_storage)
+        first_use = FirstUse(settings.templates, registry, self.builds)
+        self.image_hook = ImageHook(hosts, registry, self.image_storage, first_use)
         self.rebakes = Rebakes(store, settings.templates, orgs, registry, self.image_storage, self.builds)
         self.exposure = Exposure(store, self.history)
 
@@ -334,7 +336,7 @@ class Gateway:
             self.app_traffic,
             app_deletion_steps,
         )
-        self.apps = Apps(store, settings.apps, registry, self.sandbox_egress, self.app_catalog)
+        self.apps = Apps(store, settings.apps, first_use, self.sandbox_egress, self.app_catalog)
         self.variables = Variables(store, keyring, deletions, self.app_catalog)
         self.app_views = AppViews(settings.ingress, catalog, self.app_catalog, self.variables)
         self.deploys = Deploys(store, self.app_catalog, self.sandbox_egress)
@@ -392,7 +394,7 @@ class Gateway:
             orgs,
             catalog,
             self.volumes,
-            registry,
+            first_use,
             self.database_catalog,
             self.database_servers,
             self.archive,

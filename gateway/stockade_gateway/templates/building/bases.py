@@ -41,7 +41,7 @@ class Bases:
             template = name.partition("@")[0]
             own = await self._registry.templates(self._principal)
             # A template's own name means the image of that name, or each build would stack on the last.
-            is_template = is_official(template) or (template in own and name != self._request.name)
+            is_template = (is_official(template) or template in own) and name != self._request.name
             self.found[name] = await (self._template(name) if is_template else self._pull(name))
         return self.found[name]
 
