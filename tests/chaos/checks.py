@@ -10,6 +10,7 @@ from tests.harness.programs import PATIENCE
 LATE_SECONDS = 5 * PATIENCE
 """How long after its deadline a machine may still be on its way out."""
 _ASKED_FOR = {"client_kill", "ttl_expired", "create_failed"}
+_BY_A_REBOOT = {"crashed", "host_shutdown"}
 _EXCUSED_ALERTS = {"host_silent", "ttl_overrun"}
 
 
@@ -37,8 +38,24 @@ def no_machine_ran_twice_at_once(history):
 def no_fault_ended_a_machine(history):
     for name, events in history.by_resource("sandbox.destroyed").items():
         for reason in (event["outcome"]["reason"] for event in events):
+            if reason in _BY_A_REBOOT and name not in history.flushed and _met_a_reboot(history, name):
+                continue
             if reason not in _ASKED_FOR or (reason == "create_failed" and name in history.deadlines):
                 yield f"{name} ended as {reason}"
+
+
+def _met_a_reboot(history, name):
+    return any(
+        span.host == reboot.host and reboot.first - LATE_SECONDS <= span.last <= reboot.last
+        for span in history.spans.get(name, [])[-1:]
+        for reboot in history.reboots
+    )
+
+
+def each_flushed_write_is_kept(history):
+    for name, lines in history.flushed.items():
+        if lost := set(lines) - set(history.read_back.get(name, ())):
+            yield f"{name} lost {len(lost)} of its flushed writes"
 
 
 def each_snapshot_restores(history):
@@ -81,6 +98,7 @@ CHECKS = (
     each_acknowledged_machine_was_seen,
     no_machine_ran_twice_at_once,
     no_fault_ended_a_machine,
+    each_flushed_write_is_kept,
     each_snapshot_restores,
     each_overrun_is_reported,
     nothing_else_was_alarming,

@@ -17,6 +17,8 @@ class Span:
 class History:
     # The kernel's word.
     spans: dict[str, list[Span]] = field(default_factory=dict)
+    reboots: list[Span] = field(default_factory=list)
+    """Each host that was taken down whole, from the first sign to the end of its last process."""
 
     # The callers' word.
     deadlines: dict[str, float] = field(default_factory=dict)
@@ -25,6 +27,10 @@ class History:
     """For each snapshot that was acknowledged, the mark that its guest held."""
     restored: dict[str, str] = field(default_factory=dict)
     """The mark, or else the error, that restoring each gave afterwards."""
+    flushed: dict[str, list[str]] = field(default_factory=dict)
+    """For each lasting sandbox, the lines that its guest said it had flushed."""
+    read_back: dict[str, list[str]] = field(default_factory=dict)
+    """The lines that it held at its end."""
     surprises: list[str] = field(default_factory=list)
     """Answers that no outage excuses."""
 

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from random import Random
 
 from stockade import StockadeError
@@ -18,24 +18,27 @@ from tests.chaos.history import History
 from tests.chaos.leftovers import leftovers
 from tests.chaos.tenant import Tenant
 from tests.chaos.witness import witnessing
+from tests.harness.disks import loop_disk
 from tests.harness.fleet import running_fleet
 from tests.harness.postgres import running_postgres
 from tests.harness.programs import PATIENCE
 from tests.harness.s3 import running_s3
 
 _TIMERS = {"LOST_AFTER_SECONDS": 6 * PATIENCE, "RECONCILE_SECONDS": 2}
+_DISK_MIB = 16 << 10
 _SETTLING_SECONDS = 90 * PATIENCE
 
 
 @contextmanager
 def soaking(directory, seed, callers):
-    """With a PostgreSQL and an S3 of its own. The history and the daemons' logs are left in `directory`."""
+    """With a PostgreSQL, an S3 and a disk of its own. The history and the logs are left in `directory`."""
     (directory / "s3").mkdir()
     settings = {f"STOCKADE_GATEWAY_{name}": str(value) for name, value in _TIMERS.items()}
     with (
         running_postgres() as postgres,
         running_s3(directory / "s3") as s3,
-        running_fleet(f"{postgres.url}/postgres", s3, settings, auditds=2) as fleet,
+        loop_disk(_DISK_MIB) as disk,
+        running_fleet(f"{postgres.url}/postgres", s3, settings, auditds=2, parent=disk.path) as fleet,
     ):
         soak = Soak(fleet, postgres, directory, seed, callers)
         try:
@@ -69,13 +72,17 @@ class Soak:
         """Until every kind of fault has struck, and that many lifecycles have come to their end."""
         bystander, *callers = self._tenants
         inflictor = faults.Faults(self._fleet, self._postgres, bystander)
-        with self._workload(callers):
+        with self._workload(callers) as holding_back:
             rounds = faults.schedule(Random(f"{self._seed} faults"), calm_seconds)
             for outage in (outage for outages in rounds for outage in outages):
                 self._note(f"{self.lived.total()} lifecycles; next {outage}")
                 if "postgres" in outage.kinds:
                     self._keep_checkpoints()
-                inflictor.inflict(outage)
+                if outage.kinds[0] in faults.REBOOTS:
+                    with holding_back():  # A reboot rightly ends a sandbox that was not asked to last.
+                        inflictor.reboot(outage)
+                else:
+                    inflictor.inflict(outage)
                 self.inflicted.update(outage.kinds)
                 enough = self.lived.total() >= at_least or len(self.history.surprises) > 20
                 if enough and len(self.inflicted) == len(faults.KINDS):
@@ -116,6 +123,7 @@ class Soak:
             "machines acknowledged": len(history.deadlines),
             "ends": Counter(ends),
             "snapshots restored": len(history.restored),
+            "flushed writes": sum(map(len, history.flushed.values())),
             "overruns": len(checks.overruns(history)),
             "events": {"all": names.total()}
             | {name: names[f"sandbox.{name}"] for name in ("created", "destroyed", "moved", "lost", "found")},
@@ -126,15 +134,28 @@ class Soak:
     def _workload(self, callers):
         done, turn = threading.Event(), threading.Lock()
         scheduled = enumerate(lifecycles.schedule(Random(f"{self._seed} lifecycles")))
+        at_work, may_go_on = {tenant: threading.Lock() for tenant in callers}, threading.Event()
+        may_go_on.set()
+
+        @contextmanager
+        def holding_back():
+            """Each caller ends the lifecycle that it is in, and begins no other."""
+            may_go_on.clear()
+            with ExitStack() as held:
+                held.callback(may_go_on.set)
+                for lock in at_work.values():
+                    held.enter_context(lock)
+                yield
 
         def work(tenant):
-            while True:
+            while may_go_on.wait():
                 with turn:
                     number, lifecycle = next(scheduled)
                 if done.is_set() and number >= len(lifecycles.MIX):
                     return
                 try:
-                    lifecycle(tenant, Random(f"{self._seed} {number}"), self._fleet.hosts)
+                    with at_work[tenant]:
+                        lifecycle(tenant, Random(f"{self._seed} {number}"), self._fleet.hosts)
                 except Exception as error:
                     self._surprise(f"{lifecycle.__name__}, lifecycle {number}", error)
                 else:
@@ -144,7 +165,7 @@ class Soak:
         with ThreadPoolExecutor(len(callers)) as pool:
             working = [pool.submit(work, tenant) for tenant in callers]
             try:
-                yield
+                yield holding_back
             finally:
                 done.set()
         for one in working:

@@ -5,16 +5,18 @@ import secrets
 import time
 from collections import Counter
 
-from stockade import Client, ConnectionFailed, Sandbox, StockadeError, Unavailable
+from stockade import Client, ConnectionFailed, DiskFull, Sandbox, StockadeError, Unavailable
 from tests.harness.programs import PATIENCE
 
 GIVE_UP_SECONDS = 150 * PATIENCE
 LONG_TTL = 3600
 _MARKS = "/dev/shm/mark /var/tmp/mark"  # One in memory, and one on disk.
+_JOURNAL = "/var/tmp/journal"
 
 
 def is_outage(error):
-    return isinstance(error, ConnectionFailed | Unavailable) or error.code == "timeout" or error.retry_after
+    passing = ConnectionFailed | Unavailable | DiskFull
+    return isinstance(error, passing) or error.code == "timeout" or error.retry_after
 
 
 class Tenant:
@@ -96,6 +98,14 @@ class Tenant:
         """The guest's mark, or both if they differ."""
         read = self.on(info, "exec", f"for file in {_MARKS}; do read mark < $file; echo $mark; done")
         return " ".join(sorted(set(read.stdout.split())))
+
+    def flush_a_write(self, info):
+        line = secrets.token_hex(8)
+        self.on(info, "exec", f"echo {line} >> {_JOURNAL} && sync {_JOURNAL} /var/tmp").check()
+        self.history.flushed.setdefault(info.id, []).append(line)
+
+    def read_back(self, info):
+        self.history.read_back[info.id] = self.on(info, "exec", ["cat", _JOURNAL]).stdout.split()
 
     def expect(self, info, mark):
         assert (found := self.recall(info)) == mark, f"{info.id} held {mark!r}, and now holds {found!r}"

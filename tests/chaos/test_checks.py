@@ -24,6 +24,8 @@ def sound():
             "unanswered": [Span("host-2", 0, 1)],
         },
         deadlines={"moved": 10, "late": 10},
+        flushed={"moved": ["one", "two"]},
+        read_back={"moved": ["one", "two"]},
         snapshots={"snap": "mark"},
         restored={"snap": "mark"},
         events=[
@@ -49,6 +51,14 @@ def _end_as(resource, reason):
     )
 
 
+def _end_in_a_reboot(resource, host, reason="crashed"):
+    def change(history):
+        history.reboots.append(Span(host, 0, 1000))
+        _end_as(resource, reason)(history)
+
+    return change
+
+
 def _see(name, *span):
     return lambda history: history.spans.setdefault(name, []).append(Span(*span))
 
@@ -63,6 +73,10 @@ BREAKAGES = {
     "moved was acknowledged, and no process": lambda history: history.spans.pop("moved"),
     "moved ran on host-2 and host-1 at once": _see("moved", "host-1", 8, 10),
     "moved ended as crashed": _end_as("moved", "crashed"),
+    "late ended as crashed": _end_in_a_reboot("late", "another host"),
+    "moved ended as host_shutdown": _end_in_a_reboot("moved", "host-2", "host_shutdown"),
+    "moved lost 1 of its flushed writes": lambda history: history.read_back["moved"].pop(),
+    "moved lost 2 of its flushed writes": lambda history: history.read_back.clear(),
     "moved ended as create_failed": _end_as("moved", "create_failed"),
     "snap held 'mark', and restoring it gave None": lambda history: history.restored.clear(),
     "snap held 'mark', and restoring it gave 'other'": lambda history: history.restored.update(snap="other"),

@@ -23,6 +23,7 @@ def _soak(directory, *, callers, at_least, calm_seconds):
     assert set(soak.inflicted) == set(faults.KINDS)
     assert soak.held.keys() >= HELD_BY_ANY_FLEET_AT_WORK | HELD_FOR_A_SNAPSHOT
     assert checks.overruns(soak.history), "no overrun was there to be reported"
+    assert soak.history.flushed and soak.history.by_resource("sandbox.stopped")
     assert soak.history.by_resource("sandbox.lost") and soak.history.by_resource("sandbox.found")
 
 
@@ -32,5 +33,5 @@ def test_every_promise_holds_through_one_fault_of_each_kind(tmp_path):
 
 
 @pytest.mark.soak
-def test_every_promise_holds_through_a_thousand_lifecycles(tmp_path):
-    _soak(tmp_path, callers=6, at_least=1000, calm_seconds=(5, 20))
+def test_every_promise_holds_through_two_thousand_lifecycles(tmp_path):
+    _soak(tmp_path, callers=6, at_least=2000, calm_seconds=(5, 20))

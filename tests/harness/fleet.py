@@ -222,9 +222,11 @@ def _nft(script):
 
 
 @contextmanager
-def running_fleet(database_url, s3, environment=None, *, hosts=2, gateways=2, auditds=1, templates=("base",)):
+def running_fleet(
+    database_url, s3, environment=None, *, hosts=2, gateways=2, auditds=1, templates=("base",), parent=None
+):
     """`environment` holds settings for every machine, such as `STOCKADE_GATEWAY_LOST_AFTER_SECONDS`."""
-    directory = Path(tempfile.mkdtemp(prefix="stockade-fleet-"))
+    directory = Path(tempfile.mkdtemp(prefix="stockade-fleet-", dir=parent))
     directory.chmod(0o711)
     fleet = Fleet(directory, database_url, s3, dict(environment or {}))
     try:
