@@ -247,6 +247,22 @@ def test_the_internet_is_the_orgs_default_policy_under_its_ceiling(stack, create
         made.update_network({"allow_out": ["other.test"]})
 
 
+def test_a_header_rule_reaches_its_host_and_never_the_guest(stack, create, internet):
+    site = internet.serve("rules.e2b.test", tls=True)
+
+    def network(value):
+        return {
+            "allow_out": [site.name],
+            "rules": {site.name: [{"transform": {"headers": {"X-Key": value}}}]},
+        }
+
+    made = create(network=network("first"))
+    made.commands.run(f"curl -sf -H 'X-Key: forged' {site.url}")
+    made.update_network(network("second"))
+    made.commands.run(f"curl -sf {site.url}")
+    assert [request.headers["X-Key"] for request in site.requests] == ["first", "second"]
+
+
 @pytest.mark.parametrize(
     ("options", "named"),
     [

@@ -12,6 +12,7 @@ from stockade_gateway.egress.model import Policy, PolicyRequest
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.sandboxes.requests import MAX_LABELS, MAX_VARIABLES, Name
+from stockade_gateway.secrets.own import MAX_OWN_SECRETS, Wanted
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX
 from stockade_services.egress_rules import Entry
 from stockade_services.errors import InvalidArgument
@@ -19,23 +20,43 @@ from stockade_services.errors import InvalidArgument
 SETTINGS_KEY = "e2b"
 EVERYTHING = "0.0.0.0/0"
 TEMPLATE_ALIASES = {"code-interpreter-v1": "code-interpreter"}
-TAGGED = ".tag."
-"""`NAME:TAG` is a template of its own, since a template's new generation retires the one before."""
 FIXED_SIZE = dict.fromkeys(("cpuCount", "memoryMB"), "A sandbox keeps the size that it was created with.")
 
 Seconds = Annotated[int, Field(ge=0)]
 Destinations = Annotated[list[Annotated[str, Field(max_length=300)]], Field(max_length=1000)]
 
 
+class Transform(Message):
+    headers: dict[str, str] = Field(default_factory=dict, max_length=MAX_OWN_SECRETS)
+
+
+class HeaderRule(Message):
+    transform: Transform = Transform()
+
+
 class Rules(Message):
     unsupported: ClassVar[Mapping[str, str]] = {
-        "rules": "Name a secret in an egress policy to add a header.",
         "egressProxy": "Traffic leaves through the host's own proxy.",
         "dnsServers": "The host's resolver answers for allowed names.",
     }
 
     allow_out: Destinations = Field(default_factory=list)
     deny_out: Destinations = Field(default_factory=list)
+    rules: dict[str, Annotated[list[HeaderRule], Field(max_length=MAX_OWN_SECRETS)]] = Field(
+        default_factory=dict, max_length=1000, exclude=True, repr=False
+    )
+
+    def secrets(self) -> Wanted:
+        """Each header of each rule."""
+        wanted = [
+            {"host": host, "header": header, "value": value}
+            for host, rules in self.rules.items()
+            for rule in rules
+            for header, value in rule.transform.headers.items()
+        ]
+        if any("${e2b." in each["value"] for each in wanted):
+            raise unsupported("placeholders in header rules", "Give the value itself. No guest can read it.")
+        return wanted
 
 
 class NetworkUpdate(Rules):
@@ -91,8 +112,13 @@ class NewSandbox(Message):
 
 
 def template_name(reference: str) -> str:
-    name, _, tag = reference.removesuffix(":default").partition(":")
-    return name + TAGGED + tag if tag else TEMPLATE_ALIASES.get(name, name)
+    name = reference.partition(":")[0]
+    return TEMPLATE_ALIASES.get(name, name)
+
+
+def template_reference(reference: str) -> str:
+    """With its tag, if it has one."""
+    return template_name(reference) + "".join(reference.removesuffix(":default").partition(":")[1:])
 
 
 class Kept(BaseModel):

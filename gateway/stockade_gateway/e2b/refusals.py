@@ -11,9 +11,9 @@ _REFUSED = {
         "E2B's secrets",
         "Use `stockade secret`, and name it in an egress policy.",
     ),
-    ("/templates/tags", "/templates/{template}/tags/{rest:path}"): (
-        "moving a tag, or its history",
-        "Build the template again as NAME:TAG.",
+    ("/templates/{template}/tags/{rest:path}",): (
+        "a tag's history",
+        "The audit log has it, as template.tagged.",
     ),
     ("/sandboxes/{sandbox_id}/paused-retention",): (
         "paused retention",

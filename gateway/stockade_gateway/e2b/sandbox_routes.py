@@ -31,6 +31,7 @@ from stockade_gateway.sandboxes.power import Power
 from stockade_gateway.sandboxes.requests import Filter, ForkRequest, LifecycleChange, SandboxRequest
 from stockade_gateway.sandboxes.sizes import SizeRequest
 from stockade_gateway.sandboxes.snapshots import Snapshots
+from stockade_gateway.secrets.own import OWN_SECRETS, OwnSecrets
 from stockade_gateway.volumes.requests import Mount
 from stockade_protos.host.v1.guest_pb2 import GetUsageRequest
 from stockade_services.errors import InvalidArgument
@@ -78,6 +79,7 @@ def routes(
     measured: Metrics,
     policies: Policies,
     egress: SandboxEgress,
+    secrets: OwnSecrets,
     tokens: Tokens,
     ingress: IngressSettings,
 ) -> APIRouter:
@@ -98,7 +100,7 @@ def routes(
         body.check()
         snapshot = await find_snapshot(snapshots, principal, body.template)
         request = SandboxRequest.parse(
-            template=options.template_name(body.template),
+            template=options.template_reference(body.template),
             from_snapshot=snapshot and snapshot.id,
             ttl_seconds=max(1, body.timeout),
             on_expiry="hibernate" if body.auto_pause else "destroy",
@@ -118,10 +120,13 @@ def routes(
         )
         size = SizeRequest.parse(cpu=body.cpu_count, memory_mb=body.memory_mb)
         mounts = [Mount.parse(name=mount.name, mount_path=mount.path) for mount in body.volume_mounts]
+        given = {"egress": policy, "volumes": mounts, **size.model_dump(exclude_none=True)}
+        if own := body.network.secrets():
+            given[OWN_SECRETS] = own
         row = await sandboxes.create(
             principal,
             request,
-            options={"egress": policy, "volumes": mounts, **size.model_dump(exclude_none=True)},
+            options=given,
             settings={options.SETTINGS_KEY: kept.model_dump()},
             idempotency_key=idempotency_key,
         )
@@ -216,6 +221,8 @@ def routes(
         row = await sandboxes.get(principal, sandbox_id)
         choice = await options.egress_for(policies, principal, body, internet=body.allow_internet_access)
         kept = Kept.of(row).model_dump() | body.model_dump()
+        await egress.choose(principal, choice)  # So that a refusal leaves the header rules as they are.
+        await secrets.replace(principal, sandbox_id, body.secrets())
         await egress.change(principal, sandbox_id, choice, {options.SETTINGS_KEY: kept})
 
     @router.get("/sandboxes/{sandbox_id}/metrics")

@@ -1,4 +1,4 @@
-"""E2B's descriptions of templates, and their tags. Each tag is a template of its own in the registry."""
+"""E2B's descriptions of templates, and their tags. What E2B calls a build is a generation."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -7,101 +7,134 @@ from uuid import NAMESPACE_OID, uuid5
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from stockade_gateway.core.principal import Principal
 from stockade_gateway.e2b.face import Message, new_router
-from stockade_gateway.e2b.options import TAGGED, template_name
+from stockade_gateway.e2b.options import template_name, template_reference
 from stockade_gateway.e2b.views import ENVD_VERSION
 from stockade_gateway.identity.dependencies import SandboxUser
 from stockade_gateway.templates.model import GenerationInfo, State
 from stockade_gateway.templates.registry import Registry, serving
-from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.rollout import Rollout
+from stockade_gateway.templates.tags import MAX_TAGS, Tags
 from stockade_gateway.templates.views import Template
 
-Tags = dict[str, Sequence[GenerationInfo]]
+Generations = Sequence[GenerationInfo]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+After = Annotated[str, Query(alias="nextToken")]
+
+
+class NewTags(Message):
+    target: str
+    tags: list[str] = Field(max_length=MAX_TAGS)
 
 
 class Untag(Message):
     name: str
-    tags: list[str] = Field(max_length=100)
+    tags: list[str] = Field(max_length=MAX_TAGS)
 
 
-async def by_tag(registry: Registry, principal: Principal) -> dict[str, Tags]:
-    found: dict[str, Tags] = {}
-    for name, generations in (await registry.templates(principal)).items():
-        stem, _, tag = name.partition(TAGGED)
-        found.setdefault(stem, {})[tag or "default"] = generations
-    return found
+def _build_id(row: GenerationInfo) -> str:
+    return str(uuid5(NAMESPACE_OID, row.id))  # The SDKs insist on a UUID.
 
 
-async def tags_of(registry: Registry, principal: Principal, reference: str) -> Tags:
-    name = template_name(reference).partition(TAGGED)[0]
-    found = (await by_tag(registry, principal)).get(name)
-    return found or {"default": await registry.generations(principal, name)}  # Which says that there is none.
+def _status(row: GenerationInfo) -> str:
+    return {State.PENDING: "waiting", State.REVOKED: "error"}.get(State(row.state), "ready")
 
 
-def routes(registry: Registry, rollout: Rollout, removal: TemplateRemoval) -> APIRouter:
+def _holders(generations: Generations) -> dict[str, GenerationInfo]:
+    approved = [row for row in generations if row.state == State.APPROVED]
+    tags = sorted({tag for row in approved for tag in row.tags})
+    return {tag: row for tag in tags if (row := serving(approved, tag))}
+
+
+def routes(registry: Registry, rollout: Rollout, tags: Tags) -> APIRouter:
     router = new_router()
 
-    def build_of(generations: Sequence[GenerationInfo]) -> dict[str, object]:
-        row, view = serving(generations) or generations[-1], Template.of(generations, rollout)
+    def build_of(row: GenerationInfo) -> dict[str, object]:
+        view = Template.of([row], rollout)
+        largest = {"maxCpuCount": row.max_cpu, "maxMemoryMB": row.max_memory_mb}
         return {
-            "buildID": str(uuid5(NAMESPACE_OID, row.id)),  # The SDKs insist on a UUID.
-            "status": {State.APPROVED: "ready", State.PENDING: "waiting"}.get(view.state, "error"),
+            "buildID": _build_id(row),
+            "status": _status(row),
             "createdAt": row.created_at.isoformat(),
             "updatedAt": row.state_at.isoformat(),
             "cpuCount": view.cpu,
             "memoryMB": view.memory_mb,
             "diskSizeMB": view.disk_mb,
             "envdVersion": ENVD_VERSION,
+            **{name: most for name, most in largest.items() if most},
         }
 
-    def described(name: str, tags: Tags) -> dict[str, object]:
-        rows = [row for generations in tags.values() for row in generations]
-        build = build_of(tags.get("default") or max(tags.values(), key=lambda each: each[-1].created_at))
+    def described(generations: Generations) -> dict[str, object]:
+        first, default = generations[0], serving(generations)
+        build = build_of(default or generations[-1])
         return build | {
-            "templateID": name,
-            "names": [name],
-            "aliases": [name],
-            "public": not rows[0].org_id,
-            "isDefault": not rows[0].org_id,
+            "templateID": first.template,
+            "names": [first.template],
+            "aliases": [first.template],
+            "public": not first.org_id,
+            "isDefault": not first.org_id,
             "buildStatus": build["status"],
-            "buildCount": len(rows),
-            "createdAt": min(row.created_at for row in rows).isoformat(),
+            "buildCount": len(generations),
+            "createdAt": first.created_at.isoformat(),
             "createdBy": None,
             "spawnCount": 0,  # Not counted here: the audit log has every start.
             "lastSpawnedAt": None,
-            **({"defaultBuild": build} if "default" in tags and build["status"] == "ready" else {}),
+            **({"defaultBuild": build} if default else {}),
         }
 
     @router.get("/templates")
     @router.get("/v2/templates")
     async def list_templates(
-        principal: SandboxUser,
-        response: Response,
-        limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
-        after: Annotated[str, Query(alias="nextToken")] = "",
+        principal: SandboxUser, response: Response, limit: Limit = 1000, after: After = ""
     ) -> list[dict[str, object]]:
-        found = await by_tag(registry, principal)
-        names = sorted(name for name in found if name > after)
+        found = await registry.templates(principal)
+        names = [name for name in found if name > after]
         if len(names) > limit:
             response.headers["X-Next-Token"] = names[limit - 1]
-        return [described(name, found[name]) for name in names[:limit]]
+        return [described(found[name]) for name in names[:limit]]
 
     @router.get("/v2/templates/{template}")
     async def describe(principal: SandboxUser, template: str) -> dict[str, object]:
-        name = template_name(template).partition(TAGGED)[0]
-        return described(name, await tags_of(registry, principal, name))
+        return described(await registry.generations(principal, template_name(template)))
+
+    @router.get("/templates/{template}/builds")
+    async def list_builds(
+        principal: SandboxUser,
+        response: Response,
+        template: str,
+        statuses: str = "",
+        tagged: Annotated[str, Query(alias="tags")] = "",
+        limit: Limit = 100,
+        after: After = "",
+    ) -> list[dict[str, object]]:
+        """Newest first."""
+        generations = await registry.generations(principal, template_name(template))
+        holders, rest = _holders(generations), []
+        for row in reversed(generations):
+            place = f"{row.created_at:%Y%m%d%H%M%S%f}{row.id}"
+            held = [tag for tag in row.tags if holders.get(tag) is row]
+            if (
+                (not after or place < after)
+                and (not statuses or _status(row) in statuses.split(","))
+                and (not tagged or set(held).intersection(tagged.split(",")))
+            ):
+                rest.append((place, row, held))
+        if len(rest) > limit:
+            response.headers["X-Next-Token"] = rest[limit - 1][0]
+        return [{**build_of(row), "tags": held} for _, row, held in rest[:limit]]
 
     @router.get("/templates/{template}/tags")
     async def list_tags(principal: SandboxUser, template: str) -> list[dict[str, object]]:
-        tags = await tags_of(registry, principal, template)
-        return [{"tag": tag, **build_of(generations)} for tag, generations in tags.items()]
+        holders = _holders(await registry.generations(principal, template_name(template)))
+        return [{"tag": tag, **build_of(row)} for tag, row in holders.items()]
+
+    @router.post("/templates/tags", status_code=201)
+    async def assign_tags(principal: SandboxUser, body: NewTags) -> dict[str, object]:
+        row = await tags.assign(principal, template_reference(body.target), body.tags)
+        return {"buildID": _build_id(row), "tags": body.tags}
 
     @router.delete("/templates/tags", status_code=204)
     async def remove_tags(principal: SandboxUser, body: Untag) -> None:
-        tags = await tags_of(registry, principal, body.name)
-        for tag in tags.keys() & body.tags:
-            await removal.delete(principal, tags[tag][0].template)
+        await tags.remove(principal, template_name(body.name), body.tags)
 
     return router

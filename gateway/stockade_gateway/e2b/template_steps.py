@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from stockade_gateway.e2b.face import Message, unsupported
-from stockade_gateway.e2b.options import template_name
+from stockade_gateway.e2b.options import template_reference
 from stockade_services.errors import InvalidArgument
 
 _E2B_IMAGES = {"e2bdev/base": "base", "e2bdev/code-interpreter": "code-interpreter"}
@@ -43,7 +43,7 @@ class Definition(Message):
     @property
     def base_template(self) -> str | None:
         if self.from_template:
-            return template_name(self.from_template)
+            return template_reference(self.from_template)
         return _E2B_IMAGES.get(self.from_image.removesuffix(":latest") or "e2bdev/base")
 
     def login(self) -> Login:

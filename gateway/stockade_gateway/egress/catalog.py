@@ -15,7 +15,7 @@ from stockade_gateway.egress.tables import OrgEgressRow, PolicyRow
 from stockade_gateway.grants.rows import granted
 from stockade_gateway.secrets.model import SecretInfo
 from stockade_gateway.secrets.vault import find_secrets
-from stockade_services.egress_rules import Mode
+from stockade_services.egress_rules import Mode, Target
 from stockade_services.errors import Conflict, InvalidArgument, NotFound, PermissionDenied
 
 _REFERENCE = re.compile(r"([^@]+)(?:@([0-9]{1,9}))?")
@@ -32,6 +32,16 @@ class Resolved:
         """Changes whenever netd would be told something else."""
         sealed = b"".join(secret.sealed for secret in self.secrets)
         return hashlib.sha256(self.effective.model_dump_json().encode() + sealed).hexdigest()[:32]
+
+    def with_own(self, own: list[SecretInfo]) -> "Resolved":
+        """A sandbox's own secrets allow no host, and replace an org's that sets the same header."""
+        if not own:
+            return self
+        rules = self.effective.rules
+        used = [each for each in own if rules.decide(Target(port=each.port, name=each.host)).allowed]
+        secrets = list({(s.endpoint, s.header.lower()): s for s in (*self.secrets, *used)}.values())
+        effective = self.effective.model_copy(update={"secrets": [secret.name for secret in secrets]})
+        return Resolved(effective, secrets, self.secret_hosts)
 
     def details(self, binding: str | Policy) -> dict[str, Any]:
         """For an event about the sandbox that has this binding."""

@@ -31,6 +31,7 @@ from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.secrets.injection import Injection
+from stockade_gateway.secrets.own import OWN_SECRETS, own_secrets
 from stockade_protos.host.v1.host_pb2 import SetEgressRequest
 from stockade_protos.net.v1 import policy_pb2
 from stockade_services.errors import StockadeError
@@ -104,6 +105,7 @@ class PolicyDelivery:
                 policies, applied = PolicyCatalog(change, row.org_id), applied_of(row.settings)
                 before = binding_of(row.settings)
                 resolved = await policies.resolve_binding(after := binding or before, grantee)
+                resolved = resolved.with_own(own_secrets(row.org_id, row.settings))
                 if after == before and applied.fingerprint == resolved.fingerprint:
                     return
                 await self._sandboxes.remember(change, row.id, BINDING, stored(after))
@@ -147,15 +149,14 @@ class PolicyDelivery:
     async def _resolve(self, row: SandboxInfo) -> Resolved:
         async with self._store.read() as session:
             catalog = PolicyCatalog(session, row.org_id)
-            return await catalog.resolve_binding(binding_of(row.settings), row.settings.get(GRANTEE))
+            resolved = await catalog.resolve_binding(binding_of(row.settings), row.settings.get(GRANTEE))
+        return resolved.with_own(own_secrets(row.org_id, row.settings))
 
     async def _stale(self, org_id: str) -> list[str]:
         stale, wanted = [], {}
         for row in await self._catalog.alive(org_id=org_id):
-            key, applied = (
-                f"{row.settings.get(BINDING)} {row.settings.get(GRANTEE)}",
-                applied_of(row.settings),
-            )
+            key = str([row.settings.get(name) for name in (BINDING, GRANTEE, OWN_SECRETS)])
+            applied = applied_of(row.settings)
             if key not in wanted:
                 wanted[key] = (await self._resolve(row)).fingerprint
             if applied.fingerprint != wanted[key] or (row.host_id and not applied.in_force):

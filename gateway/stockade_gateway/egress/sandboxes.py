@@ -42,6 +42,7 @@ from stockade_gateway.sandboxes.entry import Entry
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.secrets.injection import TRUST_ENV, Injection
+from stockade_gateway.secrets.own import is_own, own_secrets
 from stockade_gateway.secrets.vault import find_secrets
 from stockade_services.errors import Conflict, NotFound, TimedOut, Unavailable
 
@@ -144,6 +145,7 @@ class SandboxEgress(SandboxHook):
                 launch.settings[BINDING] = (await catalog.settings()).default_policy
             binding = binding_of(launch.settings)
             resolved = await catalog.resolve_binding(binding, launch.settings.get(GRANTEE))
+        resolved = resolved.with_own(own_secrets(principal.org_id, launch.settings))
         launch.spec.egress.CopyFrom(await self._delivery.message(principal.org_id, resolved))
         launch.settings[APPLIED] = Applied.of(resolved)
         # Any other launch inherits an environment, in which the caller may have set these otherwise.
@@ -173,13 +175,14 @@ class SandboxEgress(SandboxHook):
             if isinstance(binding, str) and (effective.allow, effective.secrets) == (listed, policy.secrets):
                 return
             resolved = await catalog.resolve_binding(binding, launch.settings[GRANTEE])
+            resolved = resolved.with_own(own_secrets(launch.principal.org_id, launch.settings))
             details = resolved.details(binding) | await catalog.stance()
         await self._store.record(launch.principal, EgressAssigned(launch.sandbox_id, **details))
 
     def lends(self, sandbox: SandboxInfo) -> Iterable[str]:
         applied = applied_of(sandbox.settings)
         leaving = applied.leaving if sandbox.host_id else ()
-        return [f"secret:{name}" for name in (*applied.effective.secrets, *leaving)]
+        return [f"secret:{name}" for name in (*applied.effective.secrets, *leaving) if not is_own(name)]
 
     def describe(self, sandbox: SandboxInfo) -> Mapping[str, Any]:
         return {"egress": view_of(sandbox.settings).model_dump(mode="json")}

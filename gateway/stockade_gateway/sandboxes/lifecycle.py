@@ -86,6 +86,10 @@ class Sandboxes:
     async def change(self, principal: Principal, sandbox_id: str, wanted: LifecycleChange) -> SandboxInfo:
         return await self._locks.carry_out(self._change(principal, sandbox_id, wanted))
 
+    async def locked(self, change: Change, sandbox_id: str) -> SandboxInfo:
+        """As it is now, and will stay until the change commits."""
+        return await change.get_one(SandboxRow, sandbox_id, with_for_update=True)
+
     async def remember(self, change: Change, sandbox_id: str, name: str, value: Any) -> SandboxInfo:
         """Replace one package's part of a sandbox's settings."""
         row = await change.get_one(SandboxRow, sandbox_id, with_for_update=True)

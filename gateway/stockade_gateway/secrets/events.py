@@ -16,3 +16,10 @@ class SecretSaved(SecretEvent, name="secret.saved", action="secret.save", about=
 
 class SecretDeleted(SecretEvent, name="secret.deleted", action="secret.delete", about="secret"):
     pass
+
+
+class OwnSecretsChanged(
+    Event, name="sandbox.secrets_changed", action="sandbox.change_secrets", about="sandbox"
+):
+    secrets: list[str]
+    secret_ids: list[str]

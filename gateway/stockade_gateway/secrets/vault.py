@@ -65,7 +65,7 @@ class Vault:
 
     async def save(self, principal: Principal, name: str, request: NewSecret) -> Secret:
         """Each value has a row and a key of its own, so replacing one destroys the old one's key."""
-        row, value = _draft(principal, name, request)
+        row, value = draft_secret(principal, name, request)
         row.sealed = seal(await self._keyring.create(row.org_id, row.id), value, *row.context)
         count = select(func.count()).where(SecretRow.org_id == row.org_id)
         async with self._store.change(principal, lock=egress_lock(row.org_id)) as change:
@@ -125,7 +125,7 @@ async def secrets_named(session: AsyncSession, org_id: str, name: str) -> dict[s
     return {secret.name: secret.name for secret in await find_secrets(session, org_id, [name])}
 
 
-def _draft(principal: Principal, name: str, request: NewSecret) -> tuple[SecretRow, bytes]:
+def draft_secret(principal: Principal, name: str, request: NewSecret) -> tuple[SecretRow, bytes]:
     if not _NAME.fullmatch(name):
         raise InvalidArgument("A secret's name is up to 63 letters, digits, hyphens and underscores.")
     if not _HEADER.fullmatch(request.header) or request.header.lower() in _FRAMING_HEADERS:

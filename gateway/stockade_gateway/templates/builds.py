@@ -34,6 +34,7 @@ from stockade_gateway.templates.registry import UNRESERVED, Registry, is_officia
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import BuildLogRow, BuildRow
+from stockade_gateway.templates.tags import Offer
 from stockade_guest.images import ImageBuildError
 from stockade_guest.images.recipes import RECIPES
 from stockade_services import disk
@@ -93,6 +94,7 @@ class Builds:
         *,
         build_id: str = "",
         trigger: str = "request",
+        offer: Offer | None = None,
     ) -> BuildRow:
         """Refuse what can be seen to be wrong, and return while the build runs."""
         uploads = uploads or Uploads()
@@ -109,6 +111,7 @@ class Builds:
             source=source,
             trigger=trigger,
             image_ref=request.image_ref,
+            offer=offer.model_dump() if offer else {},
             status="queued",
             size_mb=RECIPES[request.name].disk_mb if source == "official" else request.size_mb,
             created_at=now(),
@@ -231,9 +234,8 @@ class Builds:
         try:
             async with self._slots, asyncio.timeout(self._settings.build_timeout_seconds):
                 directory, uploads = await asyncio.to_thread(_workspace, self._root / row.id)
-                await self._build(
-                    RunningBuild(principal, row.id, row.source, request, uploads, directory, lines)
-                )
+                running = RunningBuild(principal, row.id, row.source, request, uploads, directory, lines)
+                await self._build(running, Offer.model_validate(row.offer))
         except StockadeError as error:
             return error
         except TimeoutError:
@@ -247,11 +249,11 @@ class Builds:
             return StockadeError("The build met an internal error. The gateway's log has it.")
         return None
 
-    async def _build(self, build: RunningBuild) -> None:
+    async def _build(self, build: RunningBuild, offer: Offer) -> None:
         await self._note(build.id, status="running", started_at=now())
         image = await self._builder.make(build)
         build.log.say("Storing, signing and scanning the image")
-        row = await self._intake.register(build.principal, image, hold=build.request.hold)
+        row = await self._intake.register(build.principal, image, hold=build.request.hold, offer=offer)
         await self._note(build.id, generation=row.id, bytes=image.manifest.rootfs.size)
         build.log.say(f"Scan: {row.scan_status.replace('_', ' ')}. {row.scan_note}")
         if row.state == State.APPROVED and row.serving_since is None:

@@ -75,6 +75,10 @@ class RolledBack(
     from_: str | None
 
 
+class Tagged(GenerationEvent, name="template.tagged", action="template.tag", about="generation"):
+    tags: list[str]
+
+
 class ImageRemoved(GenerationEvent, name="template.removed", action="template.remove", about="generation"):
     deletion_id: str
 

@@ -9,6 +9,7 @@ from stockade_gateway.templates.first_use import FirstUse
 from stockade_gateway.templates.registry import UNRESERVED, Registry, is_official, manifest_of
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import GenerationRow
+from stockade_services.errors import InvalidArgument
 
 
 @dataclass
@@ -21,6 +22,9 @@ class ImageHook(SandboxHook):
     async def prepare(self, launch: Launch) -> None:
         if launch.origin == "template":
             row = await self._first_use.resolve(launch.principal, launch.template)
+            for name, most in (("cpu", row.max_cpu), ("memory_mb", row.max_memory_mb)):
+                if most and (launch.options.get(name) or 0) > most:
+                    raise InvalidArgument(f"{row.template!r} was built for a {name} of at most {most}.")
         else:
             row = await self._registry.resolve_for_restore(launch.principal, launch.generation)
         launch.template, launch.generation = row.template, row.id

@@ -8,21 +8,22 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import select
 
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.templates.approvals import Approvals
-from stockade_gateway.templates.events import Registered
+from stockade_gateway.templates.events import Registered, Tagged
 from stockade_gateway.templates.jobs import RollOut
-from stockade_gateway.templates.model import State
+from stockade_gateway.templates.model import DEFAULT_TAG, State
 from stockade_gateway.templates.registry import Registry, registry_lock
 from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import GenerationRow
+from stockade_gateway.templates.tags import Offer, give_tags, set_tags
 from stockade_guest.images import OfficialImage, cached_official_images
 from stockade_guest.images.debian import SUITE
 from stockade_guest.images.manifest import Manifest
@@ -81,8 +82,11 @@ class Intake:
                     )  # Nobody waits for it, so it has no head start.
         self._registry.starting = False
 
-    async def register(self, principal: Principal, image: BuiltImage, *, hold: bool = False) -> GenerationRow:
-        """Content that is already the approved generation stays that generation."""
+    async def register(
+        self, principal: Principal, image: BuiltImage, *, hold: bool = False, offer: Offer | None = None
+    ) -> GenerationRow:
+        """Content that is already an approved generation stays that generation, and gains the tags."""
+        offer = offer or Offer()
         manifest, existing = await self._edition(image.manifest)
         if existing and existing.state == State.REVOKED:
             raise Conflict(f"The result is identical to the revoked generation {existing.id}.")
@@ -93,12 +97,19 @@ class Intake:
         ):
             async with self._store.change() as change:
                 (await change.get_one(GenerationRow, existing.id)).rebuild = image.rebuild
-        if existing and (existing.state == State.APPROVED or hold):
+        if existing and hold:
             return existing
+        if existing and existing.state == State.APPROVED:
+            async with self._store.change(principal, lock=registry_lock(existing.org_id)) as change:
+                row = await change.get_one(GenerationRow, existing.id)
+                if row.state == State.APPROVED:
+                    row.max_cpu, row.max_memory_mb = offer.max_cpu, offer.max_memory_mb
+                    await give_tags(change, row, offer.tags)
+                    return row
         if existing is None:
             ref = generation_ref(manifest.org_id, manifest.generation)
             await self._storage.put(ref, {"rootfs": image.rootfs, **image.inputs})
-        await self._scans.scan([await self._add(principal, manifest, image, hold)])
+        await self._scans.scan([await self._add(principal, manifest, image, hold, offer)])
         return await self._registry.generation(principal, manifest.generation)
 
     async def _edition(self, manifest: Manifest) -> tuple[Manifest, GenerationRow | None]:
@@ -110,15 +121,22 @@ class Intake:
         return manifest, None
 
     async def _add(
-        self, principal: Principal, manifest: Manifest, image: BuiltImage, hold: bool
+        self, principal: Principal, manifest: Manifest, image: BuiltImage, hold: bool, offer: Offer
     ) -> GenerationRow:
         of_template = (GenerationRow.org_id == manifest.org_id, GenerationRow.template == manifest.template)
         async with self._store.change(principal, lock=registry_lock(manifest.org_id)) as change:
             policy = await self._approvals.policy_within(change, manifest.org_id)
             automatic = policy.approval == "automatic" and not hold
             # An older generation that the policy still blocks must not overtake this one later.
-            await change.execute(update(GenerationRow).where(*of_template).values(awaits_policy=False))
+            waiting = select(GenerationRow).where(*of_template).filter_by(awaits_policy=True)
+            for older in await change.scalars(waiting.where(GenerationRow.id != manifest.generation)):
+                if kept := set(older.tags).difference(offer.tags):
+                    set_tags(change, older, kept)
+                else:
+                    older.awaits_policy = False
             if row := await change.get(GenerationRow, manifest.generation):
+                set_tags(change, row, [*offer.tags, *(() if row.state == State.RETIRED else row.tags)])
+                row.max_cpu, row.max_memory_mb = offer.max_cpu, offer.max_memory_mb
                 row.awaits_policy = automatic and row.state in (State.PENDING, State.RETIRED)
                 return row
             row = GenerationRow(
@@ -142,6 +160,9 @@ class Intake:
                 scan_note="",
                 rebuild=image.rebuild,
                 hosts=[],
+                tags=sorted(set(offer.tags)),
+                max_cpu=offer.max_cpu,
+                max_memory_mb=offer.max_memory_mb,
             )
             change.add(row)
             registered = Registered.of(
@@ -158,6 +179,8 @@ class Intake:
                 build=image.record,
             )
             change.record(registered)
+            if row.tags != [DEFAULT_TAG]:
+                change.record(Tagged.of(row, tags=row.tags))
         return row
 
 

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Mapped, mapped_column
 from stockade_gateway.core.tables import now
 
 UNFINISHED = ("queued", "running")
+DEFAULT_TAG = "default"
 FindingStatus = Literal["open", "overdue", "accepted", "withdrawn"]
 
 OF_HOST = " (from the host)"
@@ -44,7 +45,11 @@ class GenerationInfo:
     awaits_policy: Mapped[bool]
     """Whether the policy approves it as soon as nothing blocks that."""
     serving_since: Mapped[datetime | None]
-    """When its template's name last came to mean this generation."""
+    """When it was last rolled out, and took its tags."""
+    tags: Mapped[list[str]] = mapped_column(JSON, default=[DEFAULT_TAG])
+    was_default: Mapped[bool] = mapped_column(default=False)
+    max_cpu: Mapped[int | None]
+    max_memory_mb: Mapped[int | None]
 
     scan_status: Mapped[str]
     scan_note: Mapped[str]
@@ -103,6 +108,7 @@ class BuildInfo:
     source: Mapped[str]
     trigger: Mapped[str]
     image_ref: Mapped[str | None]
+    offer: Mapped[dict[str, Any]] = mapped_column(JSON, default={})
     status: Mapped[str] = mapped_column(index=True)
     error: Mapped[str | None]
     error_line: Mapped[int | None]

@@ -12,11 +12,12 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.templates.building.request import BuildRequest, Uploads
 from stockade_gateway.templates.builds import Builds
 from stockade_gateway.templates.jobs import Rebake
-from stockade_gateway.templates.model import UNFINISHED, State
+from stockade_gateway.templates.model import DEFAULT_TAG, UNFINISHED, State
 from stockade_gateway.templates.registry import Registry, serving
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import BuildRow, FindingRow, GenerationRow
+from stockade_gateway.templates.tags import Offer
 from stockade_services.errors import Conflict, NotFound
 
 _RETRY_AFTER = timedelta(days=1)
@@ -60,7 +61,10 @@ class Rebakes:
             except NotFound:
                 uploads = Uploads()
             changes = {"no_cache_from_line": 1, "auto_rebake": row.rebuild == "automatic"}
-            return await builds.start(principal, request.model_copy(update=changes), uploads, trigger=trigger)
+            offer = Offer(max_cpu=row.max_cpu, max_memory_mb=row.max_memory_mb)
+            return await builds.start(
+                principal, request.model_copy(update=changes), uploads, trigger=trigger, offer=offer
+            )
 
     async def queue_due(self) -> None:
         if due := [row for row in await self._registry.find(*_AUTOMATIC) if await self._trigger(row)]:
@@ -82,7 +86,7 @@ class Rebakes:
                 select(FindingRow).where(FindingRow.generation == row.id, *fixable)
             )
             seen = [finding.first_seen for finding in critical if finding.is_open and not finding.is_of_host]
-        if last and last.status in UNFINISHED:
+        if DEFAULT_TAG not in row.tags or (last and last.status in UNFINISHED):
             return ""
         tried = last.ended_at if last else None
         if self._settings.rebake_on_critical and seen and _may_try(tried, since=max(seen)):

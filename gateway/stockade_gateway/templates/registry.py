@@ -11,7 +11,7 @@ from sqlalchemy.orm import aliased
 from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.store import Store
 from stockade_gateway.hosts.registry import Host
-from stockade_gateway.templates.model import GenerationInfo, State
+from stockade_gateway.templates.model import DEFAULT_TAG, GenerationInfo, State
 from stockade_gateway.templates.storage import ImageStorage, generation_ref
 from stockade_gateway.templates.tables import GenerationRow
 from stockade_guest.images.manifest import Manifest
@@ -53,9 +53,9 @@ def require_control(principal: Principal, org_id: str) -> None:
         raise PermissionDenied("Only an operator's key changes an official template.", code="operator_only")
 
 
-def serving(generations: Iterable[G]) -> G | None:
-    """Of one template's generations, the one that its name means. A successor waits until hosts have it."""
-    approved = [row for row in generations if row.state == State.APPROVED]
+def serving(generations: Iterable[G], tag: str = DEFAULT_TAG) -> G | None:
+    """Of one template's generations, the one that a tag means. A successor waits until hosts have it."""
+    approved = [row for row in generations if row.state == State.APPROVED and tag in row.tags]
     return max(approved, key=lambda row: (row.serving_since is not None, row.state_at), default=None)
 
 
@@ -107,20 +107,32 @@ class Registry:
         return bool(await self.find(*self._named(principal, name), GenerationRow.org_id != ""))
 
     async def resolve(self, principal: Principal, template: str) -> GenerationRow:
-        """The generation that a new sandbox of `NAME` or `NAME@GENERATION` starts from."""
-        name, _, pinned = template.partition("@")
+        """The generation that a new sandbox of `NAME`, `NAME:TAG` or `NAME@GENERATION` starts from."""
+        named, _, pinned = template.partition("@")
+        name, tagged, tag = named.partition(":")
         if pinned:
             rows = await self.find(*self._named(principal, name), GenerationRow.id == pinned)
             if not rows:
                 raise self._unknown(template)
+            if rows[0].state == State.APPROVED:
+                return rows[0]
         else:
+            tag = tag if tagged else DEFAULT_TAG
             approved = (
                 select(GenerationRow).where(*self._named(principal, name)).filter_by(state=State.APPROVED)
             )
-            rows = await self._store.look_up(lambda session: session.scalars(approved).all())
-            rows = rows or await self.generations(principal, name)
-        if row := serving(rows):
-            return row
+            if row := serving(
+                await self._store.look_up(lambda session: session.scalars(approved).all()), tag
+            ):
+                return row
+            rows = [row for row in await self.generations(principal, name) if tag in row.tags]
+            if row := serving(rows, tag):
+                return row
+            if not rows or (tagged and rows[-1].state == State.RETIRED):
+                raise NotFound(
+                    f"No generation of {name!r} has the tag {tag[:128]!r}. Name a tag as NAME:TAG.",
+                    code="template_not_found",
+                )
         if self.starting and is_official(name) and rows[-1].awaits_policy:
             raise self._unknown(name)
         raise _refusal(rows[-1])

@@ -17,6 +17,7 @@ from stockade_gateway.templates.registry import Registry, serving
 from stockade_gateway.templates.removal import TemplateRemoval
 from stockade_gateway.templates.settings import ApprovalPolicy
 from stockade_gateway.templates.tables import ApprovalPolicyRow, FindingRow, GenerationRow
+from stockade_gateway.templates.tags import set_tags
 
 
 @dataclass
@@ -30,6 +31,7 @@ class TemplateReplay(Replayer):
     def handlers(self) -> Mapping[str, Handler]:
         return {event.kind.name: partial(self._state, state) for state, event in EVENTS.items()} | {
             "template.policy_changed": self._policy,
+            "template.tagged": self._tagged,
             "template.deleted": self._deleted,
             "template.removed": self._removed,
             "finding.accepted": self._accepted,
@@ -61,6 +63,14 @@ class TemplateReplay(Replayer):
             if row.state_at > at and state != State.REVOKED:
                 return False  # The backup has a later decision.
             set_state(change, row, state, details["note"], event["actor"]["subject"], at)
+        return True
+
+    async def _tagged(self, system: Principal, event: Logged) -> bool:
+        async with self._store.change(system) as change:
+            row = await _generation(change, event["resource"]["id"])
+            if row is None or row.tags == event["details"]["tags"]:
+                return False
+            set_tags(change, row, event["details"]["tags"])
         return True
 
     async def _policy(self, system: Principal, event: Logged) -> bool:

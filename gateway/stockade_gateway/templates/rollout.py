@@ -14,10 +14,11 @@ from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.templates.approvals import Approvals, move
 from stockade_gateway.templates.events import RolledBack, RolledOut
 from stockade_gateway.templates.jobs import RollOut, WarmHost
-from stockade_gateway.templates.model import State
+from stockade_gateway.templates.model import DEFAULT_TAG, State
 from stockade_gateway.templates.registry import Registry, manifest_of, registry_lock, require_control, serving
 from stockade_gateway.templates.settings import Settings
 from stockade_gateway.templates.tables import GenerationRow
+from stockade_gateway.templates.tags import Tags, take_tags
 from stockade_protos.host.v1.host_pb2 import PrepareImageRequest
 from stockade_services.errors import Conflict, Exhausted, StockadeError, Unavailable
 
@@ -34,6 +35,7 @@ class Rollout:
     _hosts: Hosts
     _registry: Registry
     _approvals: Approvals
+    _tags: Tags
     errors: dict[str, str] = field(default_factory=dict)
     """Why a generation's last bake failed."""
 
@@ -52,11 +54,18 @@ class Rollout:
         require_control(principal, rows[0].org_id)
         current = serving(rows)
         earlier = rows[: rows.index(current)] if current and not to else rows
-        retired = [row for row in earlier if row.state == State.RETIRED and not row.removed_at]
+        retired = [
+            row
+            for row in earlier
+            if (row.state == State.RETIRED and DEFAULT_TAG in row.tags and not row.removed_at)
+            or (row.state == State.APPROVED and DEFAULT_TAG not in row.tags and row.was_default)
+        ]
         if not (targets := [row for row in retired if (row.id == to if to else row.serving_since)]):
             what = f"no retired, stored generation {to}" if to else "no earlier generation to return to"
             raise Conflict(f"{name!r} has {what}. `stockade template generations {name}` lists them.")
         event = RolledBack.of(targets[-1], from_=current.id if current else None)
+        if targets[-1].state == State.APPROVED:  # Another tag has kept it so.
+            return await self._tags.assign(principal, f"{name}@{targets[-1].id}", [DEFAULT_TAG], event)
         return await self.approve(principal, targets[-1].id, reason, event)
 
     async def complete(self, principal: Principal, generation: str) -> GenerationRow:
@@ -123,7 +132,7 @@ class Rollout:
             new.serving_since = change.now
             change.record(RolledOut.of(new, hosts=[host.id for host in hosts]))
             for old in await change.scalars(approved.where(GenerationRow.state_at < new.state_at)):
-                move(change, system, old, State.RETIRED, f"{new.id} replaced it.", "superseded")
+                take_tags(change, old, new.tags, f"{new.id} replaced it.", "superseded")
 
     async def _bake(self, system: Principal, row: GenerationRow, hosts: Sequence[Host]) -> None:
         try:

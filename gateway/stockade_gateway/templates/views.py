@@ -42,6 +42,7 @@ class Generation(View):
     state_by: str
     state_at: datetime
     serving: bool = Field(description="Whether it is approved and has been rolled out.")
+    tags: list[str] = Field(description="`NAME:TAG` means it while it is approved. `NAME` is `NAME:default`.")
     stored: bool
     digest: str | None
     signature: str
@@ -59,6 +60,7 @@ class Generation(View):
             **{name: getattr(row, name) for name in same},
             official=not row.org_id,
             serving=row.state == State.APPROVED and row.serving_since is not None,
+            tags=row.tags,
             stored=row.removed_at is None,
             digest=manifest.digest if manifest else None,
             signature=base64.b64encode(row.signature).decode(),

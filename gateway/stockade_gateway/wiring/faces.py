@@ -121,7 +121,7 @@ def app_of(g: Gateway) -> FastAPI:
         ),
         console_audit_pages.routes(g.console_sessions, g.audit_log, g.evidence_reports),
         databases_routes.routes(g.databases, g.grants),
-        e2b_template_listing.routes(g.registry, g.rollout, g.template_removal),
+        e2b_template_listing.routes(g.registry, g.rollout, g.tags),
         e2b_refusals.routes(),
         e2b_sandbox_routes.routes(
             g.sandboxes,
@@ -132,6 +132,7 @@ def app_of(g: Gateway) -> FastAPI:
             g.metrics,
             g.policies,
             g.sandbox_egress,
+            g.own_secrets,
             g.tokens,
             g.settings.ingress,
         ),
@@ -142,7 +143,7 @@ def app_of(g: Gateway) -> FastAPI:
         e2b_code_routes.routes(g.guest_sessions, g.contexts),
         e2b_volume_routes.routes(g.volumes, g.volume_content, g.files, g.tokens),
         e2b_template_routes.routes(
-            g.builds, g.registry, g.template_removal, g.snapshots, g.template_files, g.tokens
+            g.builds, g.registry, g.template_removal, g.tags, g.snapshots, g.template_files, g.tokens
         ),
         egress_routes.routes(
             g.policies, g.egress_advice, g.sandbox_egress, g.catalog, g.orgs, g.authenticator

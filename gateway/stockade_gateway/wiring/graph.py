@@ -104,6 +104,7 @@ from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_gateway.sandboxes.termination import Termination
 from stockade_gateway.sandboxes.usage import METER as SANDBOX_METER
 from stockade_gateway.secrets.injection import Injection
+from stockade_gateway.secrets.own import OwnSecrets
 from stockade_gateway.secrets.replay import SecretReplay
 from stockade_gateway.secrets.vault import Vault, secrets_named
 from stockade_gateway.templates.approvals import Approvals
@@ -122,6 +123,7 @@ from stockade_gateway.templates.rollout import Rollout
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.signer import Signer
 from stockade_gateway.templates.storage import ImageStorage
+from stockade_gateway.templates.tags import Tags
 from stockade_gateway.templates.usage import METER as TEMPLATE_METER
 from stockade_gateway.volumes.attachments import Attachments
 from stockade_gateway.volumes.catalog import VolumeCatalog
@@ -274,6 +276,9 @@ class Gateway:
 
         self.vault = Vault(store, keyring, deletions, self.delivery)
         self.access_grants = AccessGrants(store, directory, self.delivery)
+        self.own_secrets = OwnSecrets(
+            store, locks, orgs, keyring, deletions, catalog, entry, sandboxes, self.delivery
+        )
 
         self.egress_advice = EgressAdvice(
             store, settings.home, peers, catalog, self.policies, self.sandbox_egress
@@ -296,7 +301,10 @@ class Gateway:
         self.findings = Findings(store, self.approvals)
         self.signer = Signer(settings.templates, settings.home)
         self.scans = Scans(store, settings.templates, settings.home, orgs, registry, self.approvals, hosts)
-        self.rollout = Rollout(store, locks, settings.templates, orgs, hosts, registry, self.approvals)
+        self.tags = Tags(store, registry)
+        self.rollout = Rollout(
+            store, locks, settings.templates, orgs, hosts, registry, self.approvals, self.tags
+        )
         self.intake = Intake(
             store, registry, self.image_storage, self.signer, self.scans, self.approvals, self.rollout
         )
@@ -451,6 +459,7 @@ class Gateway:
             self.app_supervisor,
             self.grants,
             self.e2b_hook,
+            self.own_secrets,
             self.sandbox_egress,
             self.image_hook,
             SizeHook(),
@@ -488,6 +497,7 @@ class Gateway:
             ),
             E2bReplay(orgs, self.template_files),
             EgressReplay(store, orgs, catalog, sandboxes, self.delivery),
+            self.own_secrets,
             SecretReplay(store, orgs, self.vault),
             self.access_grants,
             TemplateReplay(store, registry, self.approvals, self.template_removal),

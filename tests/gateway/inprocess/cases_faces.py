@@ -12,6 +12,7 @@ from tests.gateway.inprocess.rig import ok
 SESSIONS = "SELECT digest FROM console_sessions ORDER BY digest"
 GRANTS = "SELECT resource_id FROM e2b_grants WHERE org_id = :org ORDER BY resource_id"
 VOLUMES = "SELECT id FROM volumes WHERE org_id = :org"
+TAGS = "SELECT state, CAST(tags AS TEXT) FROM generations WHERE org_id = :org"
 DEADLINES = "SELECT expires_at FROM sandboxes WHERE org_id = :org"
 GATE = {
     "format": "stockade-gate/1",
@@ -82,12 +83,10 @@ exempt(
             *(
                 "/secrets",
                 "/secrets/{rest:path}",
-                "/templates/tags",
                 "/templates/{template}/tags/{rest:path}",
             ),
             "/sandboxes/{sandbox_id}/paused-retention",
         )
-        if (method, path) != ("DELETE", "/templates/tags")
     ),
 )
 
@@ -201,7 +200,23 @@ async def e2b_delete_template(rig, org):
     return lambda: org.delete("/templates/web")
 
 
-@case("DELETE /templates/tags", "template.deleted", NAMED)
+@case("POST /templates/tags", "template.tagged", TAGS)
+async def e2b_assign_tag(rig, org):
+    await built(org)
+    return lambda: org.post("/templates/tags", json={"target": "web", "tags": ["stable"]})
+
+
+@case(
+    "PUT /sandboxes/{sandbox_id}/network",
+    "sandbox.secrets_changed",
+    "SELECT id FROM sandboxes WHERE org_id = :org AND CAST(settings AS TEXT) LIKE '%sealed%'",
+)
+async def e2b_header_rule(rig, org):
+    sandbox, rules = await org.sandbox(), {"api.test": [{"transform": {"headers": {"A": "b"}}}]}
+    return lambda: org.put(f"/sandboxes/{sandbox}/network", json={"rules": rules})
+
+
+@case("DELETE /templates/tags", "template.retired", TAGS)
 async def e2b_remove_tag(rig, org):
     await built(org)
     return lambda: org.request("DELETE", "/templates/tags", json={"name": "web", "tags": ["default"]})

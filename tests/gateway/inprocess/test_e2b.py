@@ -5,7 +5,6 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from e2b.api.client import models
 
 from stockade_gateway.core.tables import now
 from stockade_gateway.migrations import migrate
@@ -65,46 +64,6 @@ async def test_a_template_is_built_from_its_steps_and_its_uploads_are_shredded(r
     assert (await (await rig.new_org()).get(path + "/status")).status_code == 404
     await until(lambda: not uploads_stored(rig), "the shredding")
     assert await rig.sql("SELECT kind FROM jobs WHERE kind = 'expire_e2b_upload'") == []
-
-
-async def test_each_tag_keeps_its_own_build_and_size(rig, org):
-    for asked in ({"name": "web:v1", "memoryMB": 256}, {"name": "web", "tags": ["v2"]}, {"name": "web"}):
-        made = ok(await org.post("/v3/templates", json=asked))
-        path = f"/templates/{made['templateID']}/builds/{made['buildID']}"
-        ok(
-            await org.post(
-                "/v2" + path, json={"fromImage": "scratch", "steps": [{"type": "USER", "args": ["root"]}]}
-            )
-        )
-
-        async def ready(path=path):
-            status = ok(await org.get(path + "/status"))
-            assert "reason" not in status, status["reason"]
-            return status["status"] == "ready"
-
-        await until(ready, "the build")
-    assert ok(await org.post("/sandboxes", json={"templateID": "web:v1"}))["templateID"] == "web.tag.v1"
-    assert (await org.post("/sandboxes", json={"templateID": "web:v3"})).status_code == 404
-
-    async def tags():
-        return [models.TemplateTag.from_dict(each).tag for each in ok(await org.get("/templates/web/tags"))]
-
-    assert await tags() == ["default", "v1", "v2"]
-    described = models.TemplateV2.from_dict(ok(await org.get("/v2/templates/web")))
-    assert (described.build_count, described.default_build.memory_mb, described.public) == (3, 512, False)
-    listed, token = [], ""
-    while token is not None:
-        page = await org.get("/v2/templates", params={"limit": 1, "nextToken": token})
-        listed += [models.Template.from_dict(each).template_id for each in ok(page)]
-        token = page.headers.get("X-Next-Token")
-    assert listed.count("web") == 1 and "base" in listed
-    assert (await (await rig.new_org()).get("/v2/templates/web")).status_code == 404
-
-    ok(await org.request("DELETE", "/templates/tags", json={"name": "web", "tags": ["default", "v2"]}))
-    assert await tags() == ["v1"]
-    assert ok(await org.get("/v2/templates/web"))["memoryMB"] == 256
-    ok(await org.delete("/templates/web"))
-    assert (await org.get("/templates/aliases/web")).status_code == 404
 
 
 @pytest.mark.parametrize(
