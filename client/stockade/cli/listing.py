@@ -1,4 +1,4 @@
-"""`stockade ls`. People run it often, so its table is made without the models, which are slow to import."""
+"""`stockade ls`. People run it often, so it does without the models, which are slow to import."""
 
 from datetime import datetime
 from typing import Annotated
@@ -19,14 +19,13 @@ def ls(
     as_json: Json = False,
 ) -> None:
     """List sandboxes, oldest first."""
-    labels = options.pairs(metadata, "--metadata")
+    options.pairs(metadata, "--metadata")
     with Client() as client:
-        if as_json:
-            found = client.sandboxes.list(status=status, template=template, metadata=labels)
-            print_json([sandbox.info for sandbox in found])
-            return
         params = {"status": status, "template": template, "metadata": metadata}
         rows = client.transport.json("GET", "/v1/sandboxes", params=params)
+    if as_json:
+        print_json(rows)
+        return
     for row in rows:
         row.update({name: datetime.fromisoformat(row[name]) for name in COLUMNS[3:5] if row.get(name)})
     print_table(rows, COLUMNS)

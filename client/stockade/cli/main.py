@@ -108,8 +108,8 @@ def main() -> None:
         *(kind for table in tables for kind in table.errors),
     )
     try:
-        if arguments == ["ls"]:  # Nothing to parse, and Typer's parser takes a third of the time to load.
-            import_module("stockade.cli.listing").ls()
+        if arguments in (["ls"], ["ls", "--json"]):  # Typer's parser takes a quarter of the time to load.
+            import_module("stockade.cli.listing").ls(as_json="--json" in arguments)
         else:
             build(tables, wanted)(arguments, prog_name="stockade")
     except expected as error:
