@@ -17,6 +17,7 @@ _HOP_BY_HOP = {
     *(b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
 }
 _NOT_FOR_THE_GUEST = re.compile(rb"host|forwarded|x-forwarded-.*|x-access-token|e2b-.*|sec-websocket-.*")
+_SOURCE = (b"origin", b"referer")
 _NOT_FROM_THE_GUEST = {b"date", b"x-request-id", b"strict-transport-security", b"alt-svc", b"clear-site-data"}
 # These would outlast the response, and act on the whole of an origin that is not the guest's.
 _ORIGIN_WIDE = {
@@ -56,21 +57,31 @@ class ProxyRequest:
         """The guest is asked as if from its own loopback, which development servers insist on."""
         given = dict(scope["headers"])
         local = b"localhost:%d" % self.port
-        scheme = b"https" if scope["scheme"] in ("https", "wss") else b"http"
-        own_origin = scheme + b"://" + given.get(b"host", b"") if self.prefix is None else b"null"
-        headers, host = [(b"host", local)], given.get(b"host", local)
+        host, scheme = given.get(b"host", local), b"https" if scope["scheme"] in ("https", "wss") else b"http"
+        public, source = scheme + b"://" + host, {name: given.get(name, b"") for name in _SOURCE}
+        if source[b"origin"] == (public if self.prefix is None else b"null"):
+            # A server compares these with the Host, or with the forwarded host and scheme.
+            django = self.prefix is None and b"csrftoken=" in given.get(b"cookie", b"")
+            # A deployed app must still know of TLS, or it would set no secure cookie.
+            if self.via != "app" and not django:
+                scheme = b"http"
+            host, origin, page = local, scheme + b"://" + local, source[b"referer"]
+            path = page.removeprefix(public) if page.startswith(public + b"/") else b"/"
+            source = {b"origin": origin, b"referer": origin + path}
+            if django and scope["scheme"] == "https":
+                # Django's own scheme depends on its settings and its server, so no Origin suits them all.
+                # Without one, it checks the Referer if it knows of TLS, and its token in any case.
+                source[b"origin"] = b""
+        else:  # A page on the visitor's own machine must not pass for the guest's.
+            for name, value in source.items():
+                if value.lower().split(b"/")[2:3] == [local]:
+                    source[name] = b"null" if name == b"origin" else b""
+        headers = [(b"host", local), *((name, value) for name, value in source.items() if value)]
         for name, value in _end_to_end(scope["headers"]):
             if name == b"cookie":
                 value = b"" if self.prefix is not None else _without_our_cookie(value)
-            elif name == b"origin" and value == own_origin:
-                # A server compares it with the Host, or with the forwarded host and scheme.
-                value, host = b"http://" + local, local
-                # A deployed app must still know of TLS, or it would set no secure cookie.
-                scheme = scheme if self.via == "app" else b"http"
-            elif name == b"origin" and value.lower().partition(b"://")[2] == local:
-                value = b"null"  # A page on the visitor's own machine, which must not pass for the guest's.
             holds_our_key = name in (b"authorization", b"x-api-key") and _is_our_key(value)
-            if value and not holds_our_key and not _NOT_FOR_THE_GUEST.fullmatch(name):
+            if value and name not in _SOURCE and not holds_our_key and not _NOT_FOR_THE_GUEST.fullmatch(name):
                 headers.append((name, value))
         headers += [(b"x-forwarded-host", host), (b"x-forwarded-proto", scheme)]
         headers += (
@@ -97,7 +108,7 @@ class ProxyRequest:
         return headers + _CONFINEMENT
 
     def _relocated(self, location: bytes) -> bytes:
-        path = re.sub(rb"\Ahttp://localhost:%d(?:/|\Z)" % self.port, b"/", location)
+        path = re.sub(rb"\Ahttps?://localhost:%d(?:/|\Z)" % self.port, b"/", location)
         return (
             (self.prefix or b"") + path if path.startswith(b"/") and not path.startswith(b"//") else location
         )
