@@ -1,8 +1,17 @@
 """The shapes of auditd's documents, for /openapi.json. They are signed, so routes pass on their bytes."""
 
-from typing import Any
+from pydantic import BaseModel, Field, RootModel
 
-from pydantic import BaseModel, Field
+_Scalar = str | float | bool | None
+
+
+class JsonObject(RootModel[dict[str, "_Value | list[_Value | list[_Value]]"]]):
+    """Any JSON object."""
+
+
+# TypeScript cannot refer back to a generated type from a list, so only objects nest without end.
+_Value = _Scalar | JsonObject
+JsonObject.model_rebuild()
 
 
 class Tenant(BaseModel):
@@ -67,7 +76,7 @@ class LogEntry(BaseModel):
     resource: EventResource | None = None
     outcome: EventOutcome | None = None
     retention: EventRetention | None = None
-    details: dict[str, Any] | None = Field(None, description="It depends on the event.")
+    details: JsonObject | None = Field(None, description="It depends on the event.")
     host: str | None = None
     image: EventImage | None = None
     isolation: EventIsolation | None = None

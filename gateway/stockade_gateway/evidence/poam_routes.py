@@ -1,6 +1,6 @@
 """/v1/evidence: the POA&M, its deviations, and the access review."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 from pydantic import Field
@@ -9,6 +9,7 @@ from stockade_evidence.poam.terms import Decision, Kind, Progress, Severity
 from stockade_gateway.audit.log import AuditLog
 from stockade_gateway.audit.routes import Id, Time
 from stockade_gateway.core.bodies import Body
+from stockade_gateway.evidence.documents import AccessReview, Deviation, Poam
 from stockade_gateway.evidence.reports import DEADLINE_SECONDS, window
 from stockade_gateway.evidence.routes import End, Start
 from stockade_gateway.identity.dependencies import AnyKey
@@ -48,7 +49,7 @@ def _json(document: bytes, status: int = 200) -> Response:
 def routes(log: AuditLog) -> APIRouter:
     router = APIRouter(prefix="/v1/evidence", tags=["evidence"])
 
-    @router.get("/poam", response_model=dict[str, Any])
+    @router.get("/poam", response_model=Poam)
     async def get_poam(principal: AnyKey, start: Start = None, end: End = None) -> Response:
         """Each finding and failed control, with its dates, owner, status and deviations."""
         first, last = window(start, end)
@@ -62,13 +63,13 @@ def routes(log: AuditLog) -> APIRouter:
         request = pb.EditItemsRequest(caller=await log.administrator(principal), **body.model_dump())
         await log.poam.EditItems(request, timeout=DEADLINE_SECONDS)
 
-    @router.post("/deviations", status_code=201, response_model=dict[str, Any])
+    @router.post("/deviations", status_code=201, response_model=Deviation)
     async def request_deviation(principal: AnyKey, body: NewDeviation) -> Response:
         """Ask for a deviation. It has no effect until someone else approves it."""
         request = pb.RequestDeviationRequest(caller=await log.administrator(principal), **body.model_dump())
         return _json((await log.poam.RequestDeviation(request, timeout=DEADLINE_SECONDS)).document, 201)
 
-    @router.post("/deviations/{deviation_id}/decisions", response_model=dict[str, Any])
+    @router.post("/deviations/{deviation_id}/decisions", response_model=Deviation)
     async def decide_deviation(
         principal: AnyKey, deviation_id: Annotated[str, Path(max_length=256)], body: NewDecision
     ) -> Response:
@@ -77,7 +78,7 @@ def routes(log: AuditLog) -> APIRouter:
         request = pb.DecideDeviationRequest(caller=caller, id=deviation_id, **body.model_dump())
         return _json((await log.poam.DecideDeviation(request)).document)
 
-    @router.get("/access", response_model=dict[str, Any])
+    @router.get("/access", response_model=AccessReview)
     async def review_access(principal: AnyKey, start: Start = None, end: End = None) -> Response:
         """Every key and operator, with its scopes, who made it and its last use."""
         first, last = window(start, end)

@@ -48,9 +48,7 @@ class _Stored(Lifecycle):
 
 
 class Sandbox(_Stored):
-    """It has further fields, such as `egress` and `volumes`."""
-
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow")  # For what hooks add.
 
     metadata: dict[str, str]
     host: str | None

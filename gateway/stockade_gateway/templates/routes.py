@@ -12,7 +12,7 @@ from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.model import State
 from stockade_gateway.templates.registry import Registry
 from stockade_gateway.templates.rollout import Rollout
-from stockade_gateway.templates.sbom import cyclonedx
+from stockade_gateway.templates.sbom import Sbom, cyclonedx
 from stockade_gateway.templates.scans import Scans
 from stockade_gateway.templates.settings import ApprovalPolicy
 from stockade_gateway.templates.views import Generation, Template
@@ -56,7 +56,7 @@ def routes(registry: Registry, approvals: Approvals, rollout: Rollout, scans: Sc
     async def get_generation(principal: AnyKey, generation: str) -> Generation:
         return Generation.of(await registry.generation(principal, generation))
 
-    @router.get("/generations/{generation}/sbom")
+    @router.get("/generations/{generation}/sbom", response_model=None, responses={200: {"model": Sbom}})
     async def get_sbom(principal: AnyKey, generation: str) -> dict[str, Any]:
         """A CycloneDX 1.6 document."""
         row = await registry.generation(principal, generation)

@@ -4,9 +4,52 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
+from pydantic import BaseModel, Field
+
 from stockade_gateway.templates.model import GenerationInfo
 from stockade_gateway.templates.registry import manifest_of
 from stockade_guest.images.packages import Inventory, Package
+
+
+class SbomHash(BaseModel):
+    alg: str
+    content: str
+
+
+class SbomComponent(BaseModel):
+    type: str
+    name: str
+    bom_ref: str | None = Field(None, alias="bom-ref")
+    version: str | None = None
+    purl: str | None = None
+    hashes: list[SbomHash] | None = None
+
+
+class SbomTools(BaseModel):
+    components: list[SbomComponent]
+
+
+class SbomMetadata(BaseModel):
+    timestamp: str
+    tools: SbomTools
+    component: SbomComponent
+
+
+class SbomComposition(BaseModel):
+    aggregate: str
+    assemblies: list[str]
+
+
+class Sbom(BaseModel):
+    """The part of CycloneDX 1.6 that Stockade fills in."""
+
+    bom_format: str = Field(alias="bomFormat")
+    spec_version: str = Field(alias="specVersion")
+    serial_number: str = Field(alias="serialNumber")
+    version: int
+    metadata: SbomMetadata
+    components: list[SbomComponent]
+    compositions: list[SbomComposition]
 
 
 def cyclonedx(row: GenerationInfo, inventory: Inventory) -> dict[str, Any]:

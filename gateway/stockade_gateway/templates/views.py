@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from stockade_gateway.core.bodies import View
 from stockade_gateway.templates.model import FindingInfo, FindingStatus, GenerationInfo, State
@@ -33,6 +33,20 @@ class Scan(View):
         return cls(status=row.scan_status, note=row.scan_note, scanned_at=row.scanned_at)
 
 
+class BuildRecord(View):
+    """How a generation was built. Which fields it has depends on `source`."""
+
+    source: str
+    suite: str | None = None
+    build_id: str | None = None
+    bases: list[str] | None = None
+    dockerfile_sha256: str | None = None
+    context_sha256: str | None = None
+    sandbox_id: str | None = None
+    steps_run: int | None = None
+    steps_cached: int | None = None
+
+
 class Generation(View):
     id: str
     template: str
@@ -47,7 +61,7 @@ class Generation(View):
     digest: str | None
     signature: str
     manifest: Manifest | None
-    build: dict[str, Any]
+    build: Annotated[dict[str, Any], WithJsonSchema(BuildRecord.model_json_schema())]
     built_at: datetime
     created_at: datetime
     scan: Scan

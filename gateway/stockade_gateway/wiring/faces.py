@@ -1,6 +1,6 @@
 """What the gateway serves: its HTTP routes and its gRPC services."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Annotated
 
 import grpc.aio
@@ -76,6 +76,7 @@ from stockade_gateway.templates import routes as templates_routes
 from stockade_gateway.volumes import routes as volumes_routes
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount
 from stockade_gateway.wiring.graph import Gateway
+from stockade_gateway.wiring.schema import completed
 from stockade_protos.gateway.v1 import (
     audit_pb2_grpc,
     database_pb2_grpc,
@@ -175,6 +176,8 @@ def app_of(g: Gateway) -> FastAPI:
     apps = partial(AppProxy, g.app_traffic, g.settings.ingress)
     refusal = partial(EarlyRefusal, g.rates)
     app = build_app(routers, [apps, g.port_names.wrap, g.port_proxy.wrap, refusal], g.request_log, g.cutoff)
+    generate = app.openapi
+    app.openapi = cache(lambda: completed(generate()))  # type: ignore[method-assign]
     app.state.authenticator = g.authenticator
     return app
 

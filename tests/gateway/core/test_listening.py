@@ -29,7 +29,7 @@ def _environment(home, **settings):
     return {**os.environ, "STOCKADE_HOME": str(home), **named}
 
 
-def _self_signed(directory):
+def self_signed(directory):
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=gateway")
     names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     now = datetime.now(UTC)
@@ -49,7 +49,7 @@ def alone(tmp_path_factory):
     """`(endpoints, HTTP client with a key, certificate)` of a gateway on TLS that has no peer."""
     sealed_network.require()
     home = tmp_path_factory.mktemp("gateway")
-    cert, key = _self_signed(home)
+    cert, key = self_signed(home)
     with running(
         COMMAND, home / "log", env=_environment(home, TLS__CERT=cert, TLS__KEY=key, REQUESTS_PER_SECOND=1)
     ):

@@ -4,8 +4,10 @@ import socket
 import subprocess
 import sys
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 CHECKS = (
@@ -24,6 +26,57 @@ def test_the_document_names_each_operation_once_and_its_errors_as_they_are(stack
     )
     described = document["components"]["schemas"]["Error"]["required"]
     assert sorted(stack.request("GET", "/v1/sandboxes/none").json()) == sorted(described)
+
+
+def objects_of(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from objects_of(each)
+
+
+def test_replies_that_no_model_makes_have_the_documented_fields_and_no_others(stack):
+    document, (org, client) = stack.request("GET", "/openapi.json").json(), stack.new_org()
+    for each in objects_of(document):
+        if each.get("type") == "object":
+            says_nothing = not each.keys() & {"properties", "patternProperties"}
+            assert each.get("additionalProperties", says_nothing) is not True, each
+            if each.get("title") != "Assessment":  # Only some of its sections are described.
+                each.setdefault("additionalProperties", False)
+
+    def checked(method, route, at=None, **options):
+        reply = stack.request(method, route.format_map(at or {}), org.api_key, **options).raise_for_status()
+        described = document["paths"][route][method.lower()]["responses"][str(reply.status_code)]
+        schema = described["content"]["application/json"]["schema"]
+        jsonschema.Draft202012Validator({**schema, "components": document["components"]}).validate(
+            reply.json()
+        )
+        return reply.json()
+
+    with stack.sandbox(client=client) as sandbox:
+        generation = checked("GET", "/v1/sandboxes/{sandbox_id}", {"sandbox_id": sandbox.id})["generation"]
+    stack.wait_for_event("sandbox.destroyed", org.api_key)
+    checked("GET", "/v1/audit/traces/{id}", {"id": sandbox.id})
+    for suffix in ("", "/sbom"):
+        checked("GET", "/v1/generations/{generation}" + suffix, {"generation": generation})
+    soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    checked(
+        "POST",
+        "/v1/audit/samples",
+        json={"from": "2020-01-01T00:00:00Z", "to": soon, "count": 1, "seed": "a"},
+    )
+    checked("GET", "/v1/evidence/assessment")
+    assert checked("GET", "/v1/evidence/access", params={"to": soon})["access_review"]
+    item = checked("GET", "/v1/evidence/poam", params={"to": soon})["items"][0]["id"]
+    asked = {"item": item, "kind": "false-positive", "by": "Ada", "reason": "A test.", "expires_at": soon}
+    at = {"deviation_id": checked("POST", "/v1/evidence/deviations", json=asked)["id"]}
+    checked(
+        "POST",
+        "/v1/evidence/deviations/{deviation_id}/decisions",
+        at,
+        json={"decision": "approved", "by": "Bo"},
+    )
 
 
 @pytest.mark.soak
