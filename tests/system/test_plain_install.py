@@ -58,6 +58,11 @@ def test_it_does_not_grow():
     assert len(brought_by(PYPROJECT["project"]["dependencies"])) <= 25
 
 
+def test_the_extra_for_the_model_includes_the_one_for_answers():
+    extras = PYPROJECT["project"]["optional-dependencies"]
+    assert set(extras["answers"]) < set(extras["answers-model"])
+
+
 def test_the_extra_server_has_all_that_the_services_import():
     wanted = PYPROJECT["project"]["dependencies"] + PYPROJECT["project"]["optional-dependencies"]["server"]
     there = {file.parts[0].partition(".")[0] for each in brought_by(wanted).values() for file in each.files}

@@ -26,7 +26,7 @@ def load_model(name: str) -> Embed:
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
     except ImportError:
-        raise InvalidRequest("--model needs an extra: pip install '.[answers,answers-model]'") from None
+        raise InvalidRequest("--model needs an extra: pip install '.[answers-model]'") from None
     onnxruntime.disable_telemetry_events()
     try:
         files = [str(Path(name, it)) if Path(name).is_dir() else hf_hub_download(name, it) for it in _FILES]
