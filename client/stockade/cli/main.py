@@ -93,6 +93,7 @@ def _how_to_install(extra: str) -> str:
     url = origin["url"]
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        url = url.replace("+file:///", "+file://localhost/")  # pip 23 refuses a git URL that has no host.
     return f"Run: pip install 'stockade[{extra}] @ {url}'"
 
 
