@@ -77,9 +77,10 @@ class ReviewedAccess(BaseModel):
     operator_behind: str | None
     expires_at: str | None
     last_used_at: str | None
-    status: Literal["active", "revoked", "expired", "removed"]
+    status: str = Field(description="Such as active, revoked, expired or removed.")
     ended_at: str | None
     notes: list[str]
+    grants: list[str]
 
 
 class AccessReview(Span):

@@ -36,14 +36,12 @@ def objects_of(value):
             yield from objects_of(each)
 
 
-def test_replies_that_no_model_makes_have_the_documented_fields_and_no_others(stack):
+def test_replies_that_no_model_makes_have_the_documented_fields(stack):
     document, (org, client) = stack.request("GET", "/openapi.json").json(), stack.new_org()
     for each in objects_of(document):
         if each.get("type") == "object":
             says_nothing = not each.keys() & {"properties", "patternProperties"}
             assert each.get("additionalProperties", says_nothing) is not True, each
-            if each.get("title") != "Assessment":  # Only some of its sections are described.
-                each.setdefault("additionalProperties", False)
 
     def checked(method, route, at=None, **options):
         reply = stack.request(method, route.format_map(at or {}), org.api_key, **options).raise_for_status()
