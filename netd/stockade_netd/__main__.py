@@ -58,7 +58,7 @@ async def daemon(settings: Settings) -> AsyncIterator[None]:
         tasks.keep(lambda: proxy.serve(streams, leases.at), name="proxy")
         tasks.keep(lambda: relay.serve(datagrams, leases.at), name="datagrams")
         tasks.keep(leases.pool.keep_full, name="pool")
-        tasks.every(_POST_RECORDS_SECONDS, leases.post_records, name="records")
+        tasks.every(_POST_RECORDS_SECONDS, leases.await_records, name="records")
         tasks.every(settings.drift_check_seconds, hub.repair_drift, name="hub-drift")
         tasks.every(settings.drift_check_seconds, leases.repair_drift, name="slot-drift")
 

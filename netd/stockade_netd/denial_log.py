@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
-from stockade_netd import netfilter
+from stockade_netd import netfilter, netlink
 from stockade_netd.rulesets import LOG_GROUP
 
 _PACKET, _CONFIGURE = 4 << 8, (4 << 8) | 1
@@ -80,7 +80,7 @@ class DenialLog:
                 if error.errno != errno.ENOBUFS:  # The numbering tells how many were dropped.
                     raise
                 continue
-            for kind, payload in netfilter.messages(data):
+            for kind, payload in netlink.messages(data):
                 if kind == _PACKET:
                     self._take(netfilter.attributes_of(payload))
 

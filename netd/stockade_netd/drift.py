@@ -36,7 +36,7 @@ class HubFirewall:
         await self._apply()
 
     async def repair_drift(self) -> None:
-        if await asyncio.to_thread(self._firewall.has_drifted):
+        if await self._firewall.has_drifted():
             await self._apply()
             await self._outbox.post(*drift_events(("firewall", self._instance)))
 

@@ -1,5 +1,6 @@
 """One namespace's nftables table: applying it, and noticing when someone else has changed it."""
 
+import asyncio
 import hashlib
 import subprocess
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from stockade_netd import netfilter
 from stockade_netd.rulesets import TABLE
 from stockade_services.guest_network import entered
+from stockade_services.tasks import to_completion
 
 _KEPT_DIGESTS = 64
 # By ruleset. The same rules list the same in every namespace, so most slots need no `nft list` of their own.
@@ -18,7 +20,7 @@ class FirewallError(OSError):
 
 
 class Firewall:
-    """Its methods block, and the caller runs one at a time."""
+    """Its plain methods block, and the caller runs one method at a time."""
 
     def __init__(self, namespace: Path, digest: str = "") -> None:
         self._namespace = namespace
@@ -43,11 +45,12 @@ class Firewall:
         if result.returncode != 0:
             raise FirewallError(f"nft refused the rules for {self._namespace}: {result.stderr.strip()[:500]}")
 
-    def has_drifted(self) -> bool:
+    async def has_drifted(self) -> bool:
+        """The table is listed only if the kernel has counted a change since it was last looked at."""
         generation = netfilter.generation(self._channel)
         if generation == self._checked_generation:
             return False
-        if self._read_digest() != self.digest:
+        if await to_completion(asyncio.to_thread(self._read_digest)) != self.digest:
             return True
         self._checked_generation = generation
         return False

@@ -42,6 +42,7 @@ class Lease:
         slot: Slot,
         firewall: Firewall,
         settings: Settings,
+        noted: asyncio.Event,
     ) -> None:
         self.id = machine_id
         """What hostd names it by. Records name the request's sandbox, which differs once it is assigned."""
@@ -49,7 +50,9 @@ class Lease:
         self.policy = policy
         self.slot = slot
         self.firewall = firewall
-        self.records = Recorder(request.sandbox_id, request.caller.tenant, request.host_id, policy, settings)
+        self.records = Recorder(
+            request.sandbox_id, request.caller.tenant, request.host_id, policy, settings, noted
+        )
         self.sending = Throttle(policy.bytes_per_second)
         self.receiving = Throttle(policy.bytes_per_second)
         self.lock = asyncio.Lock()

@@ -41,6 +41,7 @@ class Leases:
         self._by_id: dict[str, Lease] = {}
         self._by_address: dict[IPv4Address, Lease] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._noted = asyncio.Event()
         self.pool = Pool(topology, settings.pool_size, lambda: _ruleset(self._parse(EgressPolicy())))
 
     def __iter__(self) -> Iterator[Lease]:
@@ -64,7 +65,9 @@ class Leases:
             self.pool.reserve(slot.number)
             request = LeaseRequest.FromString(stored.request)
             firewall = Firewall(slot.path, stored.digest)
-            lease = Lease(sandbox_id, request, self._parse(request.policy), slot, firewall, self._settings)
+            lease = Lease(
+                sandbox_id, request, self._parse(request.policy), slot, firewall, self._settings, self._noted
+            )
             if not await self._repair(lease):
                 await lease.enforce(lease.policy)  # The settings, or netd itself, may have changed.
             self._add(lease)
@@ -80,7 +83,15 @@ class Leases:
             ready = await self.pool.take()
             lease = None
             try:
-                lease = Lease(request.sandbox_id, request, policy, ready.slot, ready.firewall, self._settings)
+                lease = Lease(
+                    request.sandbox_id,
+                    request,
+                    policy,
+                    ready.slot,
+                    ready.firewall,
+                    self._settings,
+                    self._noted,
+                )
                 if not await self._repair(lease) and _ruleset(policy) != ready.firewall.ruleset:
                     await lease.enforce(policy)
                 self._add(lease)
@@ -138,6 +149,13 @@ class Leases:
                 found[sandbox_id].open_connections = len(lease.connections)
         return found
 
+    async def await_records(self) -> None:
+        """Posts what is due, and then waits for as long as no lease has anything to record."""
+        await self.post_records()
+        if not any(lease.records.pending for lease in self):
+            self._noted.clear()
+            await self._noted.wait()
+
     async def post_records(self) -> None:
         if events := [event for lease in self for event in lease.records.take()]:
             await self._outbox.post(*events)
@@ -158,7 +176,7 @@ class Leases:
         await self.post_records()
 
     async def _repair(self, lease: Lease) -> bool:
-        if not await asyncio.to_thread(lease.firewall.has_drifted):
+        if not await lease.firewall.has_drifted():
             return False
         await lease.enforce(lease.policy)
         request = lease.request

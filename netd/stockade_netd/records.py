@@ -4,6 +4,7 @@ In each window, the first attempt at a destination is recorded at once and the r
 window's end. Past a number of destinations, attempts are only counted.
 """
 
+import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -45,8 +46,15 @@ class Attempt:
 
 class Recorder:
     def __init__(
-        self, sandbox_id: str, tenant: Tenant, host: str, policy: Policy, settings: Settings
+        self,
+        sandbox_id: str,
+        tenant: Tenant,
+        host: str,
+        policy: Policy,
+        settings: Settings,
+        noted: asyncio.Event,
     ) -> None:
+        self._noted = noted
         self._sandbox_id = sandbox_id
         self._caller = system_caller("netd", tenant)
         self._host = host
@@ -57,7 +65,13 @@ class Recorder:
         self._named: Counter[bool] = Counter()
         self._window_began = time.monotonic()
 
+    @property
+    def pending(self) -> bool:
+        """Whether `take` has anything to give, now or at the end of the window."""
+        return bool(self._events or self._repeats)
+
     def note(self, attempt: Attempt) -> None:
+        self._open_window()
         if attempt in self._repeats:
             self._repeats[attempt] += 1
         elif self._named[attempt.allowed] < self._settings.records_per_window:
@@ -68,6 +82,7 @@ class Recorder:
             self.note_unnamed(1, allowed=attempt.allowed, would_deny=attempt.would_deny)
 
     def note_unnamed(self, count: int, *, allowed: bool = False, would_deny: bool = False) -> None:
+        self._open_window()
         other = Attempt(allowed, OVERFLOW_DESTINATION, None, "other", OVERFLOW_RULE)
         other = replace(other, would_deny=would_deny)
         self._repeats[other] = self._repeats.get(other, 0) + count
@@ -94,6 +109,11 @@ class Recorder:
             self.end_window()
         events, self._events = self._events, []
         return events
+
+    def _open_window(self) -> None:
+        if not self._repeats:
+            self._window_began = time.monotonic()
+            self._noted.set()
 
     def _emit(self, attempt: Attempt, count: int) -> None:
         details: dict[str, object] = {

@@ -1,6 +1,7 @@
 """The text of the nftables tables. Only parsed addresses and numbers go into it, never a tenant's text."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
 from stockade_netd.topology import UPLINK
@@ -102,7 +103,8 @@ def _replace(body: str) -> str:
     return f"add table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{{body}}}\n"
 
 
-def _set(networks: Iterable[IPv4Network]) -> str:
+@lru_cache(256)
+def _set(networks: tuple[IPv4Network, ...]) -> str:
     return "{ " + ", ".join(map(str, collapse_addresses(networks))) + " }"
 
 

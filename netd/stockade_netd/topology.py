@@ -10,18 +10,14 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
-from pyroute2 import IPRoute, NetlinkError
-
 from stockade_netd import namespaces
+from stockade_netd.routes import Routes, routes_in
 from stockade_protos.net.v1.net_pb2 import Counters
 from stockade_services import guest_network as guest
 
 UPLINK = "uplink"
 _UPLINK_MAC = "06:00:c6:12:00:02"
 _HUB_MAC = "06:00:c6:12:00:01"
-_LOOPBACK_INDEX = 1
-_PERMANENT = 0x80
-_SCOPE_HOST = 254
 # An ICMP refusal that is held back by a rate limit would turn a denial into a wait.
 _HUB_SYSCTLS = {"ipv4/ip_forward": 0, "ipv4/conf/all/rp_filter": 1, "ipv4/icmp_ratemask": 0}
 _SLOT_SYSCTLS = {"ipv4/ip_forward": 1, "ipv4/icmp_ratemask": 0}
@@ -63,22 +59,20 @@ class Topology:
         if not namespaces.exists(self.hub):
             namespaces.destroy(self.hub)
             namespaces.create(self.hub, _HUB_SYSCTLS)
-        with guest.entered(self.hub), IPRoute() as routes:
-            routes.link("set", index=_LOOPBACK_INDEX, state="up")
-            routes.addr("replace", index=_LOOPBACK_INDEX, address=guest.RESOLVER_ADDRESS, prefixlen=32)
-            # Every address is the hub's own, so with no listener the kernel refuses at once.
-            routes.route("replace", dst="0.0.0.0/0", type="local", scope=_SCOPE_HOST, oif=_LOOPBACK_INDEX)
+        with routes_in(self.hub) as routes:
+            routes.bring_up("lo")
+            routes.set_address("lo", guest.RESOLVER_ADDRESS, 32)
+            routes.take_all_as_local()  # So that with no listener the kernel refuses at once.
 
     def build_slot(self, slot: Slot) -> None:
         namespaces.create(slot.path, _SLOT_SYSCTLS)
-        with guest.entered(self.hub), IPRoute() as routes, slot.path.open("rb") as namespace:
-            peer = {"ifname": UPLINK, "net_ns_fd": namespace.fileno(), "address": _UPLINK_MAC}
-            routes.link("add", ifname=slot.link, kind="veth", peer=peer)
+        with routes_in(self.hub) as routes, slot.path.open("rb") as namespace:
+            routes.add_veth(slot.link, UPLINK, namespace.fileno())
             _join(routes, slot.link, (str(slot.hub_address), _HUB_MAC), (str(slot.address), _UPLINK_MAC))
-        with guest.entered(slot.path), IPRoute() as routes:
-            routes.link("set", index=_LOOPBACK_INDEX, state="up")
+        with routes_in(slot.path) as routes:
+            routes.bring_up("lo")
             _join(routes, UPLINK, (str(slot.address), _UPLINK_MAC), (str(slot.hub_address), _HUB_MAC))
-            routes.route("add", dst="0.0.0.0/0", gateway=str(slot.hub_address))
+            routes.route_all_through(str(slot.hub_address))
             guest.create_tap()
             gateway = (guest.GATEWAY_ADDRESS, guest.GATEWAY_MAC)
             _join(routes, guest.TAP_NAME, gateway, (guest.GUEST_ADDRESS, guest.GUEST_MAC))
@@ -86,11 +80,11 @@ class Topology:
     def destroy_slot(self, slot: Slot) -> None:
         if namespaces.exists(self.hub):
             # By hand, since a VMM that lingers would keep the namespace, and with it the link.
-            with guest.entered(self.hub), IPRoute() as routes:
+            with routes_in(self.hub) as routes:
                 try:
-                    routes.link("del", ifname=slot.link)
-                except NetlinkError as error:
-                    if error.code != errno.ENODEV:
+                    routes.delete_link(slot.link)
+                except OSError as error:
+                    if error.errno != errno.ENODEV:
                         raise
         namespaces.destroy(slot.path)
 
@@ -117,10 +111,8 @@ class Topology:
         return readings
 
 
-def _join(routes: IPRoute, link: str, near: tuple[str, str], far: tuple[str, str]) -> None:
+def _join(routes: Routes, link: str, near: tuple[str, str], far: tuple[str, str]) -> None:
     """Brings up one end of a /30. Each end is an address and a MAC."""
-    index = routes.link("get", ifname=link)[0]["index"]
-    routes.link("set", index=index, address=near[1], state="up")
-    routes.addr("add", index=index, address=near[0], prefixlen=guest.PREFIX_LENGTH)
-    # Learned neighbours count against one small limit for the whole machine; permanent ones do not.
-    routes.neigh("replace", ifindex=index, dst=far[0], lladdr=far[1], state=_PERMANENT)
+    routes.bring_up(link, near[1])
+    routes.set_address(link, near[0], guest.PREFIX_LENGTH)
+    routes.set_neighbour(link, *far)

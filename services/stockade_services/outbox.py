@@ -25,6 +25,7 @@ APPEND_DEADLINE = 15.0
 RETRY_SECONDS = 0.5
 LINGER_SECONDS = 0.02
 """Events that nobody waits for leave this much later, together, and after the reply that they belong to."""
+ROUTINE_LINGER_SECONDS = 0.25
 REMEMBER_IDS_SECONDS = 3600.0
 log = get_logger()
 
@@ -44,7 +45,9 @@ class Outbox:
         self._to_store = asyncio.Event()
         self._to_send = asyncio.Event()
         self._lingering: asyncio.TimerHandle | None = None
-        self._stored = 0
+        self._linger = ROUTINE_LINGER_SECONDS
+        self._send_at = 0.0
+        self._stored = spool.last_position()
         self._failing_since: float | None = None
 
     @classmethod
@@ -68,16 +71,19 @@ class Outbox:
                     with suppress(Unavailable, DiskFull, TimeoutError):
                         await asyncio.wait_for(outbox.flush(), 2)
 
-    async def post(self, *events: Event) -> None:
-        """Return once the events are safe on this host. Posting an event id again does nothing."""
-        await self._store(events)
+    async def post(self, *events: Event, routine: bool = False) -> None:
+        """Return once the events are safe on this host. Posting an event id again does nothing.
+
+        `routine` events come in runs, such as those of commands, and wait a little longer to share a call.
+        """
+        await self._store(events, ROUTINE_LINGER_SECONDS if routine else LINGER_SECONDS)
 
     async def record(self, *events: Event) -> None:
         """Return once auditd has stored the events, or raise `Unavailable` or `DiskFull`.
 
         After a failure they still arrive later, so post whatever event closes them.
         """
-        await self._acknowledged(await self._store(events))
+        await self._acknowledged(await self._store(events, LINGER_SECONDS))
 
     async def flush(self) -> None:
         """Return once auditd has stored all that was posted, or raise `Unavailable` or `DiskFull`."""
@@ -86,10 +92,11 @@ class Outbox:
     def _blocked_seconds(self) -> float:
         return time.monotonic() - self._failing_since if self._failing_since else 0
 
-    async def _store(self, events: Sequence[Event]) -> int:
+    async def _store(self, events: Sequence[Event], linger: float) -> int:
         telemetry.count_events(events)
         stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._incoming.append((events, stored))
+        self._linger = min(self._linger, linger)
         self._to_store.set()
         return await stored
 
@@ -110,6 +117,7 @@ class Outbox:
         while await self._to_store.wait():
             self._to_store.clear()
             batch, self._incoming = self._incoming, []
+            linger, self._linger = self._linger, ROUTINE_LINGER_SECONDS
             failure: Exception | None = None
             try:
                 positions = await self._blocking(self._spool.add, [e for group, _ in batch for e in group])
@@ -120,16 +128,23 @@ class Outbox:
                 failure = _refusal(error, Unavailable(message, code="outbox_unwritable", retry_after=5))
             for _, stored in batch:
                 _settle(stored, self._stored, failure)
-            if self._lingering is None:
-                self._lingering = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._stop_lingering)
+            self._send_within(linger)
+
+    def _send_within(self, seconds: float) -> None:
+        if self._lingering is None or time.monotonic() + seconds < self._send_at:
+            self._stop_lingering()
+            self._send_at = time.monotonic() + seconds
+            self._lingering = asyncio.get_running_loop().call_later(seconds, self._to_send.set)
 
     def _stop_lingering(self) -> None:
-        self._lingering = None
-        self._to_send.set()
+        if self._lingering:
+            self._lingering.cancel()
+            self._lingering = None
 
     async def _send_forever(self) -> None:
         while True:
             self._to_send.clear()
+            self._stop_lingering()
             asked = list(self._waiting)
             try:
                 await self._send_all()
@@ -148,6 +163,8 @@ class Outbox:
                     await self._to_send.wait()
 
     async def _send_all(self) -> None:
+        """Sends what is stored now. What is stored meanwhile asks for a call of its own, in its own time."""
+        stored = self._stored
         while True:
             last, entries = await self._blocking(self._spool.oldest, BATCH_EVENTS, BATCH_BYTES)
             if entries:
@@ -159,6 +176,8 @@ class Outbox:
             if not entries:
                 return
             await self._blocking(self._spool.acknowledge, last)
+            if last >= stored:
+                return
 
     async def _forget_forever(self) -> None:
         # Sleeping first lets a daemon that was down for long repeat its last events harmlessly.

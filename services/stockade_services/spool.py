@@ -69,8 +69,11 @@ class Spool:
                 break
         rows.close()
         if not entries:
-            last = self._db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0]
+            last = self.last_position()
         return last, entries
+
+    def last_position(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0])
 
     def acknowledge(self, position: int) -> None:
         # No flush is needed: if this is lost the batch is sent again, and auditd passes over it.

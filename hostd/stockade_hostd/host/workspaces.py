@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import math
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +29,7 @@ PLACEHOLDER_BYTES = 1 << 20
 # For the VMM's own threads, which do the guest's I/O.
 _EXTRA_CPUS, _EXTRA_TASKS = 0.5, 128
 _RELEASE_SECONDS = 10.0
+_LATE_SECONDS, _UNSWEPT_SECONDS = 5.0, 60.0
 
 
 class Workspaces:
@@ -49,6 +52,9 @@ class Workspaces:
         self._reserved: dict[str, int] = {}
         self._links: dict[str, Path] = {}
         self._sweeping = asyncio.Lock()
+        # By the monotonic clock: when a workspace was last cleared, and when each peer was last swept.
+        self._cleared_at = time.monotonic()
+        self._swept_at = {"netd": -math.inf, "snapshotd": -math.inf}
 
     def at(self, workspace_id: str, uid: int = 0) -> Workspace:
         layout = self._layout
@@ -131,6 +137,7 @@ class Workspaces:
         await in_thread(_remove_directories, workspace)
         self._reserved.pop(workspace.id, None)
         self._unlink(workspace)
+        self._cleared_at = time.monotonic()
 
     async def clear_but_scratch(self, workspace: Workspace) -> None:
         """Like `clear`, but the scratch disk stays, and so does the reservation."""
@@ -155,19 +162,30 @@ class Workspaces:
         names = self._cgroups.names() | {directory.name for directory in directories}
         return [self.at(name) for name in names - set(self._reserved)]
 
+    def _needs_sweep(self, peer: str) -> bool:
+        """What is left behind comes of an ending: its release failed, or overtook the call that it undoes."""
+        swept_at = self._swept_at[peer]
+        return swept_at < self._cleared_at + _LATE_SECONDS or swept_at < time.monotonic() - _UNSWEPT_SECONDS
+
     async def sweep_network(self) -> None:
+        if not self._needs_sweep("netd"):
+            return
         async with self._sweeping:
             for slot in (await self._net.ListLeases(net_pb2.ListLeasesRequest())).slots:
                 if slot.sandbox_id not in self._reserved:
                     await self._net.Release(net_pb2.ReleaseRequest(sandbox_id=slot.sandbox_id))
+        self._swept_at["netd"] = time.monotonic()
 
     async def sweep_bundles(self) -> None:
+        if not self._needs_sweep("snapshotd"):
+            return
         status = await self._store.Status(store_pb2.StatusRequest())
         for name in {name for served in status.served for name in served.holders}:
             if name.startswith(_HOLDER_PREFIX):
                 workspace_id = name.removeprefix(_HOLDER_PREFIX).partition(".")[0]
                 if workspace_id not in self._reserved:
                     await self.release_bundles(name)
+        self._swept_at["snapshotd"] = time.monotonic()
 
 
 def holder(workspace: Workspace, part: str = "") -> str:

@@ -36,7 +36,7 @@ class GuestSession:
         )
         if exit_code is not None:
             made.outcome.exit_code = exit_code
-        await self._outbox.post(made)
+        await self._outbox.post(made, routine=True)
 
 
 class Access:

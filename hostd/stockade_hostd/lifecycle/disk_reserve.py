@@ -51,6 +51,7 @@ class DiskReserve:
 
     async def tick(self) -> None:
         """Looking at every guest's disks is the costly part, so it waits until the free space has moved."""
+        await self._registry.occupied()
         available, elapsed = self._admission.available_disk_bytes(), time.monotonic() - self._scanned_at
         if elapsed < _SCAN_SECONDS and abs(self._available - available) <= max(0, available) // 64:
             return

@@ -1,5 +1,6 @@
 """Enforcing deadlines, by this host's clock and with no other service's help."""
 
+import math
 import time
 
 from stockade_hostd.lifecycle.controls import Controls
@@ -9,6 +10,8 @@ from stockade_hostd.state.sandbox import Sandbox
 from stockade_services.tasks import Tasks
 
 TICK_SECONDS = 0.1
+# The clock can be set.
+_LONGEST_WAIT_SECONDS = 2.0
 
 
 class Reaper:
@@ -23,6 +26,11 @@ class Reaper:
         self._stopping: set[str] = set()
 
     async def tick(self) -> None:
+        """Waits until a deadline may have passed, and acts on those that have."""
+        await self._registry.occupied()
+        nearest = min(_LONGEST_WAIT_SECONDS, *map(_seconds_left, self._registry.present()))
+        if nearest > 0:
+            await self._registry.changed(nearest)
         for sandbox in self._registry.present():
             reason = overdue(sandbox)
             if reason is None:
@@ -45,6 +53,13 @@ class Reaper:
                     await self._controls.await_hibernation(sandbox, reason)
         finally:
             self._stopping.discard(sandbox.id)
+
+
+def _seconds_left(sandbox: Sandbox) -> float:
+    """At least, unless its record changes. Using a sandbox only puts its idle deadline off."""
+    deadlines, now = sandbox.record.deadlines, time.time()
+    left = math.inf if deadlines.expires_at is None else deadlines.expires_at - now
+    return min(left, sandbox.last_used + deadlines.idle_ms / 1000 - now) if deadlines.idle_ms else left
 
 
 def overdue(sandbox: Sandbox) -> str | None:

@@ -49,6 +49,7 @@ class Registry:
         self._unsaved: set[Sandbox] = set()
         self._watchers: set[Changes] = set()
         self._tombstones: dict[str, float] = {}
+        self._next_change = asyncio.Event()
 
     def all(self) -> list[Sandbox]:
         return list(self._sandboxes.values())
@@ -61,6 +62,17 @@ class Registry:
     def watched(self) -> bool:
         """Whether a gateway is listening."""
         return bool(self._watchers)
+
+    async def changed(self, seconds: float | None = None) -> None:
+        """Returns at the next change to any sandbox, or after that long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._next_change.wait()
+
+    async def occupied(self) -> None:
+        """Returns once the host has a sandbox."""
+        while not self._present:
+            await self.changed()
 
     def add(self, sandbox: Sandbox) -> None:
         self._sandboxes[sandbox.id] = sandbox
@@ -118,7 +130,7 @@ class Registry:
     async def post_held(self, sandbox: Sandbox) -> None:
         """Posts before it flushes, so that the events keep their place ahead of the guest's first command."""
         with suppress(Unavailable, DiskFull):
-            await self._post(sandbox, list(sandbox.record.unposted))
+            await self._post(sandbox, list(sandbox.record.unposted), routine=True)
         await self._save(sandbox, flush=True)
 
     async def retry(self) -> None:
@@ -151,6 +163,8 @@ class Registry:
             del self._present[record.id]
         for watcher in self._watchers:
             watcher.add(sandbox)
+        self._next_change.set()
+        self._next_change.clear()
 
     async def _save(self, sandbox: Sandbox, flush: bool) -> None:
         # The events are saved with the change and dropped once the outbox has them. A restart posts what is
@@ -166,8 +180,8 @@ class Registry:
             log.warning("a change waits to be saved", sandbox=sandbox.id, code=error.code)
             self._unsaved.add(sandbox)
 
-    async def _post(self, sandbox: Sandbox, events: list[bytes]) -> None:
-        await self._outbox.post(*map(Event.FromString, events))
+    async def _post(self, sandbox: Sandbox, events: list[bytes], *, routine: bool = False) -> None:
+        await self._outbox.post(*map(Event.FromString, events), routine=routine)
         _mark_posted(sandbox, events)
 
     async def _write(self, sandbox: Sandbox, flush: bool) -> None:
