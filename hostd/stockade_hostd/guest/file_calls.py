@@ -30,7 +30,7 @@ class FileCalls:
             opening = {**_at(request.path, request.user), "offset": request.offset, "length": request.length}
             with await access.guest.channel.open("read", opening) as stream:
                 yield pb.ReadFileResponse(entry=_entry(await stream.message()))
-                while (data := await stream.all_data()) is not None:
+                while (data := await stream.gathered()) is not None:
                     tally.bytes += len(data)
                     yield pb.ReadFileResponse(data=data)
 

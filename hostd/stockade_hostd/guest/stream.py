@@ -1,6 +1,7 @@
 """One operation on the channel, with flow control in both directions."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Protocol, Self
@@ -12,6 +13,7 @@ from stockade_services import errors
 
 ANSWER_SECONDS = 60.0
 """How long a guest may stay silent when it has nothing to wait for."""
+_GATHER_BYTES, _GATHER_SECONDS = 1 << 20, 0.02
 
 
 class Carrier(Protocol):
@@ -77,12 +79,15 @@ class Stream:
             raise replies.malformed("a message where data was due")
         return part
 
-    async def all_data(self) -> bytes | None:
-        """As `data`, with whatever more has arrived behind it, which the window bounds."""
-        parts = [await self.data()]
-        while self._inbox and self._inbox[0][0] == wire.DATA:
-            parts.append(await self.data())
-        return parts[0] if len(parts) == 1 else b"".join(filter(None, parts))
+    async def gathered(self) -> bytes | None:
+        """As `data`, with what soon follows it. Each process that passes data on pays by the message."""
+        parts, size, until = [], 0, time.monotonic() + _GATHER_SECONDS
+        while size < _GATHER_BYTES and (data := await self.data()) is not None:
+            parts.append(data)
+            size += len(data) + wire.FRAME_COST
+            if time.monotonic() > until and not self._inbox:
+                break
+        return b"".join(parts) if parts else None
 
     async def outcome(self, timeout: float | None = ANSWER_SECONDS) -> Json:
         if await self.receive(timeout) is not None:
