@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from stockade_hostd.host import sparse
 from stockade_hostd.vmm import pages
 from stockade_hostd.vmm.pages import PAGE_BYTES, PageSet
+from stockade_hostd.vmm.working_set import WorkingSet
 
 PAGES = 96
 numbers = st.sets(st.integers(0, PAGES - 1))
@@ -82,3 +83,23 @@ def test_a_sparse_copy_is_equal_and_no_larger(writes):
             copy(source, target)
             assert target.stat().st_blocks <= source.stat().st_blocks
             assert target.read_bytes() == source.read_bytes()
+
+
+@given(written=numbers, read=numbers)
+def test_a_working_set_is_faulted_in_and_changes_no_content(written, read):
+    content, pid = os.urandom(PAGES * PAGE_BYTES), os.getpid()
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        with mmap.mmap(file.fileno(), len(content), mmap.MAP_PRIVATE) as first:
+            for page in written:
+                first[page * PAGE_BYTES : (page + 1) * PAGE_BYTES] = bytes(PAGE_BYTES)
+            assert len([first[page * PAGE_BYTES] for page in read]) == len(read)
+            learnt = WorkingSet.of(pid, pages.mapped_regions(pid, os.fstat(file.fileno())))
+        with mmap.mmap(file.fileno(), len(content), mmap.MAP_PRIVATE) as second:
+            regions = pages.mapped_regions(pid, os.fstat(file.fileno()))
+            learnt.fault_in(pid, regions)
+            found = WorkingSet.of(pid, regions)
+            assert found.written == page_set(written)
+            assert bool(found.mapped.bits) == bool(read | written)
+            assert second[:] == content

@@ -21,6 +21,7 @@ from stockade_hostd.settings import HostdSettings
 from stockade_hostd.state.sandbox import Sandbox
 from stockade_hostd.steps import in_thread
 from stockade_hostd.vmm.protocol import Driver, Machine, MachineSpec, Workspace
+from stockade_hostd.vmm.working_set import WorkingSet
 from stockade_services.errors import StockadeError
 from stockade_services.ids import new_id
 from stockade_services.logs import get_logger
@@ -64,6 +65,7 @@ class PreparedMachines:
         self._tasks = tasks
         # By bake, the one used longest ago first: how to restore it, and until when that is worth doing.
         self._wanted: dict[str, tuple[Origin, float]] = {}
+        self._working_sets: dict[str, WorkingSet] = {}
         self._ready: list[PreparedMachine] = []
         self._changed = asyncio.Event()
         self._working = asyncio.Lock()
@@ -77,6 +79,15 @@ class PreparedMachines:
                     found.death.cancel()
                     return found
         return None
+
+    async def learn(self, sandbox: Sandbox, origin: Origin) -> None:
+        """Notes the pages that a bake's first guest has touched. Nothing of its org's may have reached it."""
+        if self._each and _can_be_prepared(origin) and origin.bake.id not in self._working_sets:
+            machine = sandbox.machine
+            with suppress(OSError):  # It has died, which its own start reports.
+                found = await in_thread(lambda: WorkingSet.of(machine.pid, machine.ram()))
+                latest = list(self._working_sets.items())[-self._most_bakes :]
+                self._working_sets = dict([*latest, (origin.bake.id, found)])
 
     def follow(self, sandbox: Sandbox, origin: Origin) -> None:
         """After a start. The next machine is made once this one has answered, so as not to slow it."""
@@ -167,6 +178,8 @@ class PreparedMachines:
             MachineSpec(workspace, size.cpu, size.memory_mb, disks, network), files.source
         )
         workspaces.exclude_from_core_dumps(machine)
+        if working_set := self._working_sets.get(origin.bake.id):
+            await in_thread(lambda: working_set.fault_in(machine.pid, machine.ram()))
         death = self._tasks.spawn(self._await_death(machine), name="watch-prepared")
         expires_at = time.monotonic() + self._seconds
         return PreparedMachine(origin, workspace, machine, files.source.memory, expires_at, death)

@@ -194,6 +194,8 @@ class Starter:
         try:
             with needing_space("start a sandbox"):
                 info = await self._run(sandbox, caller, spec, origin, watch)
+                if not spec.env:
+                    await self._prepared.learn(sandbox, origin)
                 if spec.volumes and not record.volumes:
                     earlier = origin.woken.volumes if origin.woken else ()
                     await watch.time(

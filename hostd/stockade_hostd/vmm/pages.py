@@ -18,6 +18,7 @@ _COPY_BYTES = 1 << 20
 # and not the file's.
 _PRESENT, _SWAPPED, _FILE = 0x80, 0x40, 0x20
 _PRIVATE_DIGIT = bytes(b"01"[bool(top & (_PRESENT | _SWAPPED)) and not top & _FILE] for top in range(256))
+_PRESENT_DIGIT = bytes(b"01"[bool(top & _PRESENT)] for top in range(256))
 _RUN = re.compile("1+")
 
 
@@ -72,6 +73,15 @@ def mapped_regions(pid: int, file: os.stat_result) -> list[RamRegion]:
 
 def private_pages(pid: int, regions: Sequence[RamRegion]) -> PageSet:
     """The pages that the process has written to since it mapped them."""
+    return _pages_marked(pid, regions, _PRIVATE_DIGIT)
+
+
+def mapped_pages(pid: int, regions: Sequence[RamRegion]) -> PageSet:
+    """The pages that the process can read without a fault."""
+    return _pages_marked(pid, regions, _PRESENT_DIGIT)
+
+
+def _pages_marked(pid: int, regions: Sequence[RamRegion], digits: bytes) -> PageSet:
     bits = 0
     with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
         for region in regions:
@@ -79,7 +89,7 @@ def private_pages(pid: int, regions: Sequence[RamRegion]) -> PageSet:
             entries = os.pread(pagemap.fileno(), wanted, region.address // PAGE_BYTES * 8)
             if len(entries) != wanted:
                 raise OSError(f"The page map of process {pid} ended early; the process has probably gone.")
-            bits |= int(entries[::-8].translate(_PRIVATE_DIGIT), 2) << region.offset // PAGE_BYTES
+            bits |= int(entries[::-8].translate(digits), 2) << region.offset // PAGE_BYTES
     return PageSet(bits)
 
 
