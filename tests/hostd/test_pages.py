@@ -99,7 +99,6 @@ def test_a_working_set_is_faulted_in_and_changes_no_content(written, read):
         with mmap.mmap(file.fileno(), len(content), mmap.MAP_PRIVATE) as second:
             regions = pages.mapped_regions(pid, os.fstat(file.fileno()))
             learnt.fault_in(pid, regions)
-            found = WorkingSet.of(pid, regions)
-            assert found.written == page_set(written)
-            assert bool(found.mapped.bits) == bool(read | written)
+            assert pages.private_pages(pid, regions) == page_set(written)
+            assert bool(pages.mapped_pages(pid, regions).bits) == bool(read | written)
             assert second[:] == content

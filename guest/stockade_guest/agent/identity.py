@@ -9,34 +9,45 @@ import time
 
 from stockade_guest.agent.defaults import Defaults
 from stockade_guest.agent.loop import Loop
+from stockade_guest.agent.names import NameFiles
 from stockade_guest.agent.session import Operation, Stream
 from stockade_guest.agent.wire import Json
 
 _RNDADDENTROPY, _RNDRESEEDCRNG, _SIOCDARP = 0x40085203, 0x5207, 0x8953
-_OWN_ADDRESS = b"127.0.1.1"
 
 
 class Identity:
     def __init__(self, loop: Loop, defaults: Defaults) -> None:
         self._loop = loop
         self._defaults = defaults
+        self._files = NameFiles()
 
     def operations(self) -> dict[str, Operation]:
-        return {"prepare": self._prepare, "clock": self._set_clock}
+        return {"prepare": self._prepare, "clock": self._set_clock, "expect_name": self._expect_name}
 
     def _prepare(self, stream: Stream, request: Json) -> Json:
         """What is left for `soon` happens while the answer travels, and before the next request is read."""
         self._set_clock(stream, request)
         _reseed(bytes.fromhex(request["entropy"]))
-        if request["hostname"] != socket.gethostname():
-            socket.sethostname(request["hostname"])
-            self._loop.soon(lambda: _write_name(request["hostname"]))
-        self._loop.soon(_forget_neighbours)
+        name = request["hostname"]
+        if self._files.write_expected(name):
+            socket.sethostname(name)
+        else:
+            if name != socket.gethostname():
+                socket.sethostname(name)
+                self._loop.soon(lambda: self._files.write(name))
+            self._loop.soon(_forget_neighbours)
         self._defaults.update(request)
         if request.get("cwd"):
             with contextlib.suppress(OSError):
                 os.makedirs(request["cwd"], exist_ok=True)
         return {"kernel": os.uname().release}
+
+    def _expect_name(self, stream: Stream, request: Json) -> Json:
+        """A bake's last request. It does what its clones would otherwise each have to."""
+        _forget_neighbours()
+        self._files.expect(request["example"])
+        return {}
 
     def _set_clock(self, stream: Stream, request: Json) -> Json:
         time.clock_settime_ns(time.CLOCK_REALTIME, request["time_ns"])
@@ -48,29 +59,6 @@ def _reseed(entropy: bytes) -> None:
     try:
         fcntl.ioctl(fd, _RNDADDENTROPY, struct.pack("ii", len(entropy) * 8, len(entropy)) + entropy)
         fcntl.ioctl(fd, _RNDRESEEDCRNG)
-    finally:
-        os.close(fd)
-
-
-def _write_name(hostname: str) -> None:
-    name = hostname.encode()
-    # A guest whose disk is full, or whose /etc is odd, must still wake.
-    with contextlib.suppress(OSError):
-        _overwrite("/etc/hostname", name + b"\n")
-        _overwrite("/etc/machine-id", os.urandom(16).hex().encode() + b"\n")
-    with contextlib.suppress(OSError):
-        with open("/etc/hosts", "rb", 0) as hosts:
-            kept = [line for line in hosts.read().splitlines() if not line.startswith(_OWN_ADDRESS + b"\t")]
-        _overwrite("/etc/hosts", b"\n".join([*kept, _OWN_ADDRESS + b"\t" + name, b""]))
-
-
-def _overwrite(path: str, content: bytes) -> None:
-    """Writes in place: truncating first would free the file's block and make ext4 flush it."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644)
-    try:
-        os.write(fd, content)
-        if os.fstat(fd).st_size > len(content):
-            os.ftruncate(fd, len(content))
     finally:
         os.close(fd)
 

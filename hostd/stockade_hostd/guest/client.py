@@ -135,6 +135,10 @@ class Guest:
         """Ends a boot: the agent keeps its own pages in memory from now on."""
         await self.channel.call("settle", {}, _FLUSH_SECONDS)
 
+    async def expect_name(self) -> None:
+        """Ends a bake: flushes the guest's files, and makes ready for the name that each clone will get."""
+        await self.channel.call("expect_name", {"example": "0" * len(new_id("sbx"))}, _FLUSH_SECONDS)
+
     async def sync(self) -> None:
         await self.channel.call("sync", {}, _FLUSH_SECONDS)
 

@@ -111,7 +111,7 @@ class Baker:
         await guest.prepare(setup, timeout=self._timeout)
         await run_start_command(guest, manifest)
         await guest.warm_up(interpreter=manifest.template == _INTERPRETER_TEMPLATE)
-        await guest.sync()
+        await guest.expect_name()
 
     async def _clean(self, workspace: Workspace, image: Image) -> None:
         await self._workspaces.release_network(workspace)

@@ -16,26 +16,38 @@ _FAULT_AROUND_BYTES = 64 << 10
 class WorkingSet:
     """Page numbers only. No content passes from one machine to another."""
 
-    mapped: PageSet
-    written: PageSet
+    # Offsets in the memory file: a byte of each page that is written, and one of each stretch that is read.
+    written: Sequence[int]
+    read: Sequence[int]
 
     @classmethod
     def of(cls, pid: int, regions: Sequence[RamRegion]) -> Self:
-        return cls(pages.mapped_pages(pid, regions), pages.private_pages(pid, regions))
+        written, mapped = pages.private_pages(pid, regions), pages.mapped_pages(pid, regions)
+        only_read = _last_bytes(PageSet(mapped.bits & ~written.bits))
+        return cls(_last_bytes(written), list({at // _FAULT_AROUND_BYTES: at for at in only_read}.values()))
 
     def fault_in(self, pid: int, regions: Sequence[RamRegion]) -> None:
         """Blocks. The guest must be paused. Writing a byte back as it is gives the process its own copy."""
         with open(f"/proc/{pid}/mem", "r+b", 0) as file:
             memory = file.fileno()
-            for region in regions:
-                for start, _, length in region.addresses(self.written):
-                    for address in range(start + PAGE_BYTES - 1, start + length, PAGE_BYTES):
-                        os.pwrite(memory, os.pread(memory, 1, address), address)
-                only_read = region.addresses(PageSet(self.mapped.bits & ~self.written.bits))
-                one_in_each = {
-                    address // _FAULT_AROUND_BYTES: address
-                    for start, _, length in only_read
-                    for address in range(start, start + length, PAGE_BYTES)
-                }
-                for address in one_in_each.values():
-                    os.pread(memory, 1, address)
+            for address in _addresses(self.read, regions):
+                os.pread(memory, 1, address)
+            for address in _addresses(self.written, regions):
+                os.pwrite(memory, os.pread(memory, 1, address), address)
+
+
+def _last_bytes(chosen: PageSet) -> list[int]:
+    return [
+        at
+        for start, size in chosen.extents()
+        for at in range(start + PAGE_BYTES - 1, start + size, PAGE_BYTES)
+    ]
+
+
+def _addresses(offsets: Sequence[int], regions: Sequence[RamRegion]) -> list[int]:
+    return [
+        region.address + at - region.offset
+        for region in regions
+        for at in offsets
+        if region.offset <= at < region.offset + region.length
+    ]
