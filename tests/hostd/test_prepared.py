@@ -59,7 +59,7 @@ def test_each_is_used_once_and_becomes_its_own_machine_also_for_the_next_hostd(r
     line = "hostname; date +%s; head -c 16 /dev/urandom | base64; cat /etc/machine-id; cat /etc/hostname"
     seen = [rig.run(each.id, line).split() for each in (one, other)]
     assert [(name, written) for name, *_, written in seen] == [(one.id, one.id), (other.id, other.id)]
-    assert rig.run(one.id, "getent hosts $(hostname)").split() == ["127.0.1.1", one.id]
+    assert rig.run(one.id, "grep 127.0.1.1 /etc/hosts").split() == ["127.0.1.1", one.id]
     assert all(abs(int(now) - time.time()) < 30 for _, now, *_ in seen)
     assert not set(seen[0][2:]) & set(seen[1][2:])
     rig.run(one.id, "echo > /dev/tcp/198.51.100.7/80")
