@@ -39,6 +39,12 @@ async def rig(request, kms):
         yield made
 
 
+async def _stop_upkeep(rig, org):
+    """Each run has an org of its own, whose apps and databases would otherwise slow all later runs."""
+    await rig.sql("DELETE FROM jobs WHERE org_id = :org AND kind LIKE 'supervise%'", org=org.id)
+    await rig.sql("DELETE FROM database_grants WHERE org_id = :org", org=org.id)
+
+
 async def _outcomes(rig, case):
     """`(where it was killed, changed, recorded)`, until a run has no commit left to be killed at."""
     for commit, after in ((n, after) for n in itertools.count(1) for after in (False, True)):
@@ -58,6 +64,7 @@ async def _outcomes(rig, case):
         now = await state()
         where = f"{'after' if after else 'before'} commit {commit}" if kill.happened else "nowhere"
         undone = await rig.events(case.undone_by, org)
+        await _stop_upkeep(rig, org)
         yield where, now[0] != before[0], now[1] > before[1] + len(undone)
         if not kill.happened:
             assert response.status_code < 400, response.text
