@@ -1,0 +1,1 @@
+export default { output: "standalone", images: { unoptimized: true }, experimental: { cpus: 1 } };

@@ -1,0 +1,5 @@
+import { word } from "./word.js";
+
+const show = (text) => (document.querySelector("h1").textContent = text);
+show(word);
+import.meta.hot.accept("./word.js", (module) => show(module.word));
