@@ -17,6 +17,7 @@ from stockade_guest.images import debian
 from stockade_guest.images.boot import cpio_archive
 from stockade_guest.images.cache import Entry
 from stockade_guest.images.programs import run as run_program
+from stockade_guest.images.tsc import host_tsc_khz
 
 CPUS = 1  # With two, the emulated kernel has panicked while it ran a guest.
 # Debian's cloud kernel has no 9p.
@@ -63,11 +64,11 @@ def run(command, directory, variables, *, cpus, memory_mib, systemd=False):
 
 def _qemu(kernel, scratch, cpus, memory_mib):
     arguments = "console=ttyS0 loglevel=3 panic=-1 mitigations=off nowatchdog norandmaps"
-    # Its clock counts instructions. On real time, a busy machine leaves it time for timer interrupts alone.
-    arguments += " tsc_early_khz=1000000 tsc=reliable no_timer_check"
+    # Under load, the kernel cannot calibrate its clock against emulated timers.
+    arguments += f" tsc_early_khz={host_tsc_khz()} tsc=reliable no_timer_check"
     return [
         *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot", "-machine", "q35"),
-        *("-accel", "tcg", "-icount", "shift=1", "-cpu", _CPU, "-smp", str(cpus), "-m", str(memory_mib)),
+        *("-accel", "tcg", "-cpu", _CPU, "-smp", str(cpus), "-m", str(memory_mib)),
         *("-kernel", kernel / "vmlinuz", "-initrd", scratch / "initramfs", "-append", arguments),
         *("-serial", "stdio", "-serial", f"file:{scratch / 'status'}"),
         *("-drive", f"file={scratch / 'disk'},format=raw,if=virtio,cache=unsafe,discard=unmap"),
