@@ -75,10 +75,11 @@ frameworks: .frameworks/python/ready .frameworks/node/ready ## What tests/framew
 		--disable-pip-version-check --no-compile --no-deps --requirement $< --editable .
 	@touch $@
 
-.frameworks/node/ready: examples/javascript/package-lock.json
+.frameworks/node/ready: examples/javascript/package-lock.json tests/sign_in/provider/package-lock.json
 	@if command -v micromamba >/dev/null; then \
 		tools/step.sh 'Installing Node 22' micromamba create --yes --prefix $(CURDIR)/$(@D) --channel conda-forge nodejs=22 && \
-		PATH=$(CURDIR)/$(@D)/bin:$$PATH tools/step.sh 'Installing npm packages' npm ci --ignore-scripts --prefix $(<D) && touch $@; \
+		PATH=$(CURDIR)/$(@D)/bin:$$PATH tools/step.sh 'Installing npm packages' \
+			sh -ec 'for folder in $(^D); do npm ci --ignore-scripts --prefix $$folder; done' && touch $@; \
 	else echo "micromamba is not installed, so the JavaScript tests are skipped."; fi
 
 .venv/runtime: pyproject.toml constraints.txt

@@ -126,7 +126,8 @@ def _destination(details: Json) -> Json | None:
 
 def _user(event: Json) -> Json:
     actor = event["actor"]
-    return _present(uid=actor["id"], name=actor["subject"] or actor["id"] or "anonymous", type=actor["type"])
+    name = actor.get("person") or actor["subject"] or actor["id"] or "anonymous"
+    return _present(uid=actor["id"], uid_alt=actor.get("person_id"), name=name, type=actor["type"])
 
 
 def _source(event: Json) -> Json:

@@ -128,6 +128,9 @@ def _describe(event: Event) -> Json:
         },
         "details": _details(event.details_json),
     }
+    for name in ("person_id", "person", "authentication"):
+        if value := getattr(actor, name):
+            described["actor"][name] = value
     if host := event.host:
         described["host"] = host
     if event.HasField("isolation"):

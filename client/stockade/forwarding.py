@@ -62,7 +62,7 @@ class Forward:
             with connect(
                 self._url,
                 ssl=connection.tls() if self._url.startswith("wss:") else None,
-                additional_headers={"Authorization": f"Bearer {connection.key}"},
+                additional_headers={"Authorization": f"Bearer {connection.current_key()}"},
                 proxy=None if connection.is_local else True,
                 compression=None,
                 open_timeout=_OPEN_SECONDS,

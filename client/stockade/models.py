@@ -171,6 +171,11 @@ class Key(Model):
     revoked_at: datetime | None = None
     backer_id: str | None = None
     """The operator who stands behind it, if one does."""
+    person_id: str | None = None
+    """Its owner, if someone who signed in made it."""
+    workload_id: str | None = None
+    vouched_until: datetime | None = None
+    """Past this it is suspended. It moves on while the owner's provider vouches for them."""
     api_key: str | None = None
 
 

@@ -21,6 +21,8 @@ def enter():
         outside = name.lower().endswith("_proxy") or name.startswith(("AWS_", "E2B_", "PANDASTACK_"))
         if outside or name in ("STOCKADE_URL", "STOCKADE_API_KEY", "STOCKADE_OPERATOR_KEY", "STOCKADE_HOME"):
             del os.environ[name]
+    os.environ.pop("STOCKADE_WORKLOAD", None)
+    os.environ["STOCKADE_LOGINS"] = "/nonexistent/logins.json"  # Not the sessions of whoever runs the tests.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     libc = ctypes.CDLL(None, use_errno=True)
     # Mounts get a namespace too, so that a test run that is killed leaves none on the machine.

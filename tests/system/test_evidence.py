@@ -213,7 +213,7 @@ def test_a_console_session_is_no_wider_and_no_longer_than_its_key(stack, tenant)
             assert visitor.get(f"/console/{path}").status_code == 403
         assert stack.request("GET", "/v1/sandboxes", cookie).status_code == 401
         tenant.admin.keys.revoke(key.id)
-        assert visitor.get("/console/sandboxes").headers["location"] == "/console/sign-in"
+        assert visitor.get("/console/sandboxes").headers["location"].startswith("/console/sign-in?next=")
 
 
 def test_opening_an_orgs_egress_makes_its_answer_false_and_keeps_it_off_the_sheet(stack, tenant, tmp_path):

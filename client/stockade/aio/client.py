@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from stockade.aio.grants import AsyncGrants
     from stockade.aio.identity import AsyncKeys, AsyncOrgs
     from stockade.aio.sandboxes import AsyncSandboxes, AsyncSnapshots
+    from stockade.aio.sign_in import AsyncIdentityProvider, AsyncPeople, AsyncWorkloads
     from stockade.aio.storage import AsyncDeletions, AsyncEncryption, AsyncVolumes
     from stockade.aio.templates import AsyncTemplates
 
 
 class AsyncClient:
     """`url` and `api_key` default to `STOCKADE_URL` and `STOCKADE_API_KEY`, then to this machine's install.
+
+    Without a key, it uses the rule in `STOCKADE_WORKLOAD` or the session of `stockade login`, if any.
 
     With `operator`, the key defaults to `STOCKADE_OPERATOR_KEY`. `timeout` bounds each silence, not a whole
     call. `retries` applies only to calls that are safe to repeat.
@@ -154,3 +157,21 @@ class AsyncClient:
         from stockade.aio.identity import AsyncOrgs
 
         return AsyncOrgs(self.transport)
+
+    @cached_property
+    def identity_provider(self) -> AsyncIdentityProvider:
+        from stockade.aio.sign_in import AsyncIdentityProvider
+
+        return AsyncIdentityProvider(self.transport)
+
+    @cached_property
+    def people(self) -> AsyncPeople:
+        from stockade.aio.sign_in import AsyncPeople
+
+        return AsyncPeople(self.transport)
+
+    @cached_property
+    def workloads(self) -> AsyncWorkloads:
+        from stockade.aio.sign_in import AsyncWorkloads
+
+        return AsyncWorkloads(self.transport)

@@ -47,9 +47,11 @@ class AsyncTransport:
         self._http = self._new_pool()
 
     def _new_pool(self) -> httpx2.AsyncClient:
+        key = {"Authorization": f"Bearer {self.connection.key}"} if self.connection.key else {}
         return httpx2.AsyncClient(
             base_url=self.connection.url,
-            headers={"Authorization": f"Bearer {self.connection.key}", "User-Agent": "stockade-python"},
+            headers={**key, "User-Agent": "stockade-python"},
+            auth=self.connection.workload,
             timeout=httpx2.Timeout(self._timeout, connect=10),
             # The gateway may close an idle connection after 5 s, so leave first.
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=4),

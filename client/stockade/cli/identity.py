@@ -22,7 +22,7 @@ ORG_COLUMNS = (
     "requests_per_second",
     "region",
 )
-KEY_COLUMNS = ("id", "prefix", "name", "scopes", "backer_id", "expires_at", "revoked_at")
+KEY_COLUMNS = ("id", "prefix", "name", "scopes", "person_id", "backer_id", "expires_at", "revoked_at")
 SHOWN_ONCE = "Store the key now: it is not shown again."
 
 MaxTtl = Annotated[int | None, typer.Option("--max-ttl", help="The longest TTL, in seconds.")]

@@ -64,6 +64,11 @@ _PANELS = {
     },
     "Access": {
         "grant": ("grants:app", "Say who may use each secret, database and app."),
+        "login": ("login:login", "Sign in with your company's identity."),
+        "logout": ("login:logout", "End that session."),
+        "sso": ("sign_in:provider", "Set the org's identity provider."),
+        "person": ("sign_in:people", "List and remove people who have signed in."),
+        "workload": ("sign_in:workloads", "Let CI jobs and pods in without a stored key."),
         "org": ("identity:orgs", "Manage orgs."),
         "key": ("identity:keys", "Manage API keys."),
         "operator": ("operators:app", "Manage operators, and break glass."),

@@ -21,12 +21,15 @@ if TYPE_CHECKING:
     from stockade.sync.grants import Grants
     from stockade.sync.identity import Keys, Orgs
     from stockade.sync.sandboxes import Sandboxes, Snapshots
+    from stockade.sync.sign_in import IdentityProvider, People, Workloads
     from stockade.sync.storage import Deletions, Encryption, Volumes
     from stockade.sync.templates import Templates
 
 
 class Client:
     """`url` and `api_key` default to `STOCKADE_URL` and `STOCKADE_API_KEY`, then to this machine's install.
+
+    Without a key, it uses the rule in `STOCKADE_WORKLOAD` or the session of `stockade login`, if any.
 
     With `operator`, the key defaults to `STOCKADE_OPERATOR_KEY`. `timeout` bounds each silence, not a whole
     call. `retries` applies only to calls that are safe to repeat.
@@ -155,3 +158,21 @@ class Client:
         from stockade.sync.identity import Orgs
 
         return Orgs(self.transport)
+
+    @cached_property
+    def identity_provider(self) -> IdentityProvider:
+        from stockade.sync.sign_in import IdentityProvider
+
+        return IdentityProvider(self.transport)
+
+    @cached_property
+    def people(self) -> People:
+        from stockade.sync.sign_in import People
+
+        return People(self.transport)
+
+    @cached_property
+    def workloads(self) -> Workloads:
+        from stockade.sync.sign_in import Workloads
+
+        return Workloads(self.transport)

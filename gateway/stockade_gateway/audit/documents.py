@@ -24,6 +24,9 @@ class EventActor(BaseModel):
     id: str
     subject: str
     source_ip: str
+    person_id: str | None = None
+    person: str | None = None
+    authentication: str | None = None
 
 
 class EventResource(BaseModel):

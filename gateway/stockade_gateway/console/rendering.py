@@ -12,12 +12,13 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from pydantic import BeforeValidator, Field
 
+from stockade_gateway.console.destinations import to_sign_in
 from stockade_gateway.console.sessions import ConsoleSessions
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.http.errors import explain
 from stockade_gateway.identity.dependencies import source_ip
 from stockade_services import pages
-from stockade_services.errors import StockadeError, Unauthenticated
+from stockade_services.errors import PermissionDenied, StockadeError, Unauthenticated
 
 ROOT = "/console"
 COOKIE = "stockade_console"
@@ -51,6 +52,9 @@ def go_to(path: str) -> Response:
 
 def signed_in(sessions: ConsoleSessions) -> Callable[[Request], Awaitable[Principal]]:
     async def viewer(request: Request) -> Principal:
+        # Making a pack draws a sample on the record, which another site must not be able to set off.
+        if request.url.path == f"{ROOT}/pack" and request.headers.get("sec-fetch-site") == "cross-site":
+            raise PermissionDenied("Another site cannot ask for a pack. Make it from the Controls page.")
         request.state.viewer = found = await sessions.principal(
             request.cookies.get(COOKIE, ""), source_ip(request)
         )
@@ -67,7 +71,7 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except Unauthenticated:
-                return go_to("/sign-in")
+                return to_sign_in(request)
             except (StockadeError, RequestValidationError) as error:
                 problem = explain(error)
                 return page(request, "error", problem.http_status, message=problem.message)

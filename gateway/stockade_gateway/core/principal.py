@@ -16,6 +16,13 @@ class Scope(StrEnum):
     ADMIN = "admin"
 
 
+class Authentication(StrEnum):
+    API_KEY = "api_key"
+    OIDC = "oidc"
+    SECOND_FACTOR = "oidc+second_factor"
+    WORKLOAD = "workload"
+
+
 @dataclass(frozen=True)
 class BreakGlass:
     """An operator's passing access to an org's sandboxes, or to one of them."""
@@ -41,6 +48,14 @@ class Principal:
     """The grantee whose deploy or build the gateway is carrying out."""
     is_visitor: bool = False
     """It reaches only what an app or a database serves, which takes no grant."""
+    person_id: str | None = None
+    """Who signed in, or owns the key."""
+    person: str = ""
+    authentication: str = ""
+    """One of `Authentication`. Empty for a key that nobody owns."""
+    session_id: str | None = None
+    """The key's id, if a sign-in or a workload's token gave it."""
+    workload_id: str | None = None
 
     @classmethod
     def system(cls, org_id: str = "", org_slug: str = "") -> Self:
@@ -65,7 +80,13 @@ class Principal:
         return Caller(
             tenant=Tenant(org_id=self.org_id, org_slug=self.org_slug),
             actor=Actor(
-                type=self.actor_type, id=self.actor_id, subject=self.subject, source_ip=self.source_ip
+                type=self.actor_type,
+                id=self.actor_id,
+                subject=self.subject,
+                source_ip=self.source_ip,
+                person_id=self.person_id,
+                person=self.person,
+                authentication=self.authentication,
             ),
             request_id=self.request_id or logs.request_id.get(),
         )

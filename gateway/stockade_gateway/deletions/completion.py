@@ -94,5 +94,8 @@ def _principal(row: DeletionRow) -> Principal:
         subject=caller.actor.subject,
         scopes=frozenset(Scope),
         source_ip=caller.actor.source_ip,
+        person_id=caller.actor.person_id or None,
+        person=caller.actor.person,
+        authentication=caller.actor.authentication,
         request_id=caller.request_id,
     )

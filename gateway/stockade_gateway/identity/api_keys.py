@@ -7,22 +7,32 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, delete, func, or_, select
 
 from stockade_gateway.core.change import Change
-from stockade_gateway.core.principal import Principal, Scope
+from stockade_gateway.core.principal import Authentication, Principal, Scope
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
 from stockade_gateway.identity.events import KeyClaimed, KeyCreated, KeyRevoked
 from stockade_gateway.identity.model import KeyInfo
-from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
+from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow, PersonRow
 from stockade_services import disk
-from stockade_services.errors import Conflict, Exhausted, InvalidArgument, NotFound, Unauthenticated
+from stockade_services.errors import (
+    Conflict,
+    Exhausted,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    Unauthenticated,
+)
 from stockade_services.ids import new_id
 
 MAX_KEYS = 1000
 MAX_NAME = 100
 MAX_DAYS = 3650
+OWNED_KEY_GRACE = timedelta(hours=24)
+"""How long a person's keys outlast the provider's last word, so that an outage of it stops no program."""
+SESSIONS_KEPT = timedelta(days=7)
 # Older E2B SDKs refuse a key that does not begin with e2b_, so a key answers to both spellings.
 _TOKEN = re.compile(r"(?:stk|e2b)_([0-9a-f]{48})")
 
@@ -47,10 +57,12 @@ def mint(
     org_id: str | None = None,
     operator_id: str | None = None,
     expires_at: datetime | None = None,
+    is_session: bool = False,
 ) -> MintedKey:
     token = f"stk_{secrets.token_hex(24)}"
     row = KeyRow(
-        id=new_id("key_"),
+        id=new_id("ses_" if is_session else "key_"),
+        is_session=is_session,
         org_id=org_id,
         operator_id=operator_id,
         backer_id=None if operator_id else by.actor_id if by.is_operator else by.backer_id,
@@ -61,11 +73,23 @@ def mint(
         created_by=f"{by.actor_type}:{by.subject}",
         created_at=now(),
         expires_at=expires_at,
+        person_id=by.person_id,
+        authentication=Authentication.API_KEY if by.person_id else None,
     )
     return MintedKey(row, token)
 
 
-def add_key(change: Change, by: Principal, key: KeyInfo) -> None:
+async def bind_to_owner(change: Change, key: KeyInfo) -> None:
+    """The row's lock keeps a new key from slipping past its owner's suspension or removal."""
+    if key.person_id and not key.is_session:
+        owner = await change.get_one(PersonRow, key.person_id, with_for_update=True)
+        if owner.removed_at or owner.suspended_at:
+            raise Unauthenticated("This key's owner has to sign in again.", code="owner_suspended")
+        key.vouched_until = owner.confirmed_at + OWNED_KEY_GRACE
+
+
+async def add_key(change: Change, by: Principal, key: KeyInfo, reason: str = "") -> None:
+    await bind_to_owner(change, key)
     change.add(key)
     created = KeyCreated(
         key.id,
@@ -74,8 +98,10 @@ def add_key(change: Change, by: Principal, key: KeyInfo) -> None:
         expires_at=key.expires_at,
         minted_by_operator=by.actor_type == "operator",
         operator_id=key.backer_id,
+        person_id=key.person_id,
+        workload_id=key.workload_id,
     )
-    change.record(created, by=by)
+    change.record(created, reason=reason, by=by)
 
 
 async def revoke_keys(change: Change, which: ColumnElement[bool], reason: str = "") -> None:
@@ -97,9 +123,12 @@ def _check_name(name: str) -> None:
         raise InvalidArgument(f"A key's name is 1 to {MAX_NAME} printable characters.")
 
 
+def unended() -> ColumnElement[bool]:
+    return KeyRow.revoked_at.is_(None) & or_(KeyRow.expires_at.is_(None), KeyRow.expires_at > now())
+
+
 def _usable(org_id: str) -> ColumnElement[bool]:
-    unexpired = or_(KeyRow.expires_at.is_(None), KeyRow.expires_at > now())
-    return (KeyRow.org_id == org_id) & KeyRow.revoked_at.is_(None) & unexpired
+    return (KeyRow.org_id == org_id) & unended()
 
 
 async def _require_backer(change: Change, operator_id: str) -> None:
@@ -124,6 +153,10 @@ class ApiKeys:
         self, principal: Principal, name: str, scopes: Sequence[Scope], expires_in_days: float | None = None
     ) -> MintedKey:
         _check_name(name)
+        if principal.workload_id:
+            raise PermissionDenied(
+                "A workload's key makes no keys, which would outlast it.", code="workload_not_allowed"
+            )
         if not scopes:
             raise InvalidArgument(f"Give the key at least one of the scopes {', '.join(Scope)}.")
         if expires_in_days is not None and not 0 < expires_in_days <= MAX_DAYS:
@@ -134,10 +167,10 @@ class ApiKeys:
             await _require_usable(change, principal)
             if key.row.backer_id:
                 await _require_backer(change, key.row.backer_id)
-            usable = select(func.count()).where(_usable(principal.org_id))
+            usable = select(func.count()).where(_usable(principal.org_id), ~KeyRow.is_session)
             if (await change.execute(usable)).scalar_one() >= MAX_KEYS:
                 raise Exhausted(f"An org can have {MAX_KEYS} usable keys. Revoke one first.")
-            add_key(change, principal, key.row)
+            await add_key(change, principal, key.row)
         return key
 
     async def claim(self, principal: Principal, name: str) -> MintedKey:
@@ -148,7 +181,8 @@ class ApiKeys:
         async with self._store.change(principal, lock=f"keys {org_id}") as change:
             await _require_usable(change, principal)
             # Otherwise an operator could make a key for any org, and claim that.
-            if any(Scope.ADMIN in key.scopes for key in await change.scalars(own.where(_usable(org_id)))):
+            working = _usable(org_id) & or_(KeyRow.vouched_until.is_(None), KeyRow.vouched_until > now())
+            if any(Scope.ADMIN in key.scopes for key in await change.scalars(own.where(working))):
                 raise Conflict(
                     "This org has an admin key of its own, so there is nothing to claim. If that key is not "
                     "yours, `stockade audit events --event key.claimed` shows who claimed it.",
@@ -157,8 +191,9 @@ class ApiKeys:
             again = await change.scalar(own.where(~KeyRow.created_by.startswith("api_key:")).limit(1))
             key = mint(principal, name, Scope, org_id=org_id)
             key.row.backer_id, key.row.created_by = None, f"claim:{principal.subject}"
+            key.row.person_id = key.row.authentication = None
             await revoke_keys(change, (KeyRow.org_id == org_id) & KeyRow.backer_id.is_not(None), "claimed")
-            add_key(change, principal, key.row)
+            await add_key(change, principal, key.row)
             change.record(KeyClaimed(key.row.id, again=again is not None))
         return key
 
@@ -167,10 +202,16 @@ class ApiKeys:
         return await self._store.look_up(lambda session: session.get(KeyRow, key_id))
 
     async def find(self, principal: Principal) -> Sequence[KeyInfo]:
-        """Break-glass keys are among them, so that the org can see and revoke those too."""
-        query = select(KeyRow).where(KeyRow.org_id == principal.org_id).order_by(KeyRow.created_at, KeyRow.id)
+        """Break-glass keys and open sessions are among them, so that the org can see and revoke those too."""
+        listed = (KeyRow.org_id == principal.org_id) & (~KeyRow.is_session | unended())
+        query = select(KeyRow).where(listed).order_by(KeyRow.created_at, KeyRow.id)
         async with self._store.read() as session:
             return (await session.scalars(query)).all()
+
+    async def prune_sessions(self) -> None:
+        old = KeyRow.is_session & (KeyRow.expires_at < now() - SESSIONS_KEPT)
+        async with self._store.change() as change:
+            await change.execute(delete(KeyRow).where(old))
 
     async def revoke(self, principal: Principal, id_or_prefix: str, reason: str = "") -> None:
         named = (KeyRow.org_id == principal.org_id) & or_(

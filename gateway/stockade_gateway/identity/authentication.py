@@ -15,7 +15,7 @@ from stockade_gateway.core.tables import now
 from stockade_gateway.identity.api_keys import digest_of
 from stockade_gateway.identity.events import AuthDenied, AuthFailed, BreakGlassUsed
 from stockade_gateway.identity.rates import Rates
-from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow
+from stockade_gateway.identity.tables import KeyRow, OperatorRow, OrgRow, PersonRow
 from stockade_services import logs
 from stockade_services.errors import PermissionDenied, StockadeError, Unauthenticated
 
@@ -28,6 +28,9 @@ _REFUSALS = {
     "invalid_key": "This API key is not known here. Check it, and that STOCKADE_URL is the right install.",
     "key_revoked": "This API key has been revoked. Ask for a new one.",
     "key_expired": "This API key has expired. Ask for a new one.",
+    "session_ended": "This session has ended. Sign in again with `stockade login`.",
+    "owner_suspended": "This API key is suspended, as its owner's identity provider does not vouch for them "
+    "or for these scopes. It works again when they sign in with the groups that it needs.",
     "org_terminated": "This API key's org has been terminated.",
 }
 _KEYS = (
@@ -37,9 +40,11 @@ _KEYS = (
         OrgRow.terminated_at,
         OrgRow.requests_per_second,
         OperatorRow.name.label("operator"),
+        PersonRow.name.label("person"),
     )
     .outerjoin(OrgRow, OrgRow.id == KeyRow.org_id)
     .outerjoin(OperatorRow, OperatorRow.id == func.coalesce(KeyRow.operator_id, KeyRow.backer_id))
+    .outerjoin(PersonRow, PersonRow.id == KeyRow.person_id)
 )
 _BY_DIGEST = _KEYS.where(KeyRow.digest == bindparam("wanted"))
 _BY_ID = _KEYS.where(KeyRow.id == bindparam("wanted"))
@@ -51,8 +56,14 @@ def _why_ended(key: Row[Any]) -> str | None:
     if key.terminated_at:
         return "org_terminated"
     if key.revoked_at:
-        return "key_revoked"
-    return "key_expired" if key.expires_at and key.expires_at <= now() else None
+        reason = "key_revoked"
+    elif key.expires_at and key.expires_at <= now():
+        reason = "key_expired"
+    elif key.vouched_until and key.vouched_until <= now():
+        reason = "owner_suspended"
+    else:
+        return None
+    return "session_ended" if key.is_session and key.person_id else reason
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,11 @@ class Authenticator:
             scopes=frozenset(map(Scope, key.scopes)),
             break_glass=BreakGlass(key.id, key.sandbox_id) if key.operator_id and key.org_id else None,
             backer_id=key.backer_id,
+            person_id=key.person_id,
+            person=key.person or "",
+            authentication=key.authentication or "",
+            session_id=key.id if key.is_session else None,
+            workload_id=key.workload_id,
         )
 
     async def _admit(self, query: Executable, wanted: str, source_ip: str, break_glass: bool) -> Principal:

@@ -64,6 +64,13 @@ async def _sandboxes_or_operator(connection: HTTPConnection, principal: AnyKey) 
     )
 
 
+async def _admin_or_operator(connection: HTTPConnection, principal: AnyKey) -> Principal:
+    return await _authenticator(connection).authorize(
+        principal, None if principal.is_operator else Scope.ADMIN
+    )
+
+
+AdminOrOperator = Annotated[Principal, Depends(_admin_or_operator)]
 SandboxUserOrOperator = Annotated[Principal, Depends(_sandboxes_or_operator)]
 OrgMember = Annotated[Principal, Depends(_any_scope)]
 SandboxUser = Annotated[Principal, Depends(_holding(Scope.SANDBOXES))]

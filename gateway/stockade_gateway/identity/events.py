@@ -1,4 +1,4 @@
-"""What the log is told about orgs, operators and keys."""
+"""What the log is told about orgs, operators, people and keys."""
 
 from datetime import datetime
 
@@ -14,6 +14,8 @@ class KeyCreated(Event, name="key.created", action="key.create", about="api_key"
     expires_at: datetime | None
     minted_by_operator: bool
     operator_id: str | None
+    person_id: str | None = None
+    workload_id: str | None = None
 
 
 class KeyClaimed(Event, name="key.claimed", action="key.claim", about="api_key"):
@@ -26,9 +28,43 @@ class KeyRevoked(Event, name="key.revoked", action="key.revoke", about="api_key"
 
 class OperatorCreated(Event, name="operator.created", action="operator.create", about="operator"):
     name: str
+    person_id: str | None = None
 
 
 class OperatorRemoved(OperatorCreated, name="operator.removed", action="operator.remove", about="operator"):
+    pass
+
+
+class _Person(Event):
+    name: str
+
+
+class PersonSignedIn(_Person, name="person.signed_in", action="person.sign_in", about="person"):
+    issuer: str
+    scopes: list[str]
+    operator_id: str | None
+    second_factor: bool
+    amr: list[str]
+    acr: str | None
+    key_id: str
+
+
+class PersonChanged(_Person, name="person.changed", action="person.change", about="person"):
+    scopes: list[str]
+    previous_scopes: list[str]
+
+
+class PersonSuspended(_Person, name="person.suspended", action="person.suspend", about="person"):
+    pass
+
+
+class PersonRemoved(_Person, name="person.removed", action="person.remove", about="person"):
+    issuer: str
+    subject: str
+    blocked: bool
+
+
+class PersonReadmitted(_Person, name="person.readmitted", action="person.readmit", about="person"):
     pass
 
 

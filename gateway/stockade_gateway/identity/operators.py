@@ -12,9 +12,10 @@ from stockade_gateway.core.principal import Principal, Scope
 from stockade_gateway.core.relay import Relay
 from stockade_gateway.core.store import Store
 from stockade_gateway.core.tables import now
-from stockade_gateway.identity.api_keys import MintedKey, keys_of, mint, revoke_keys
-from stockade_gateway.identity.events import BreakGlassOpened, OperatorCreated, OperatorRemoved
+from stockade_gateway.identity.api_keys import MintedKey, bind_to_owner, mint
+from stockade_gateway.identity.events import BreakGlassOpened, OperatorCreated
 from stockade_gateway.identity.model import OrgInfo
+from stockade_gateway.identity.removal import remove_operator
 from stockade_gateway.identity.tables import OperatorRow
 from stockade_services.errors import AlreadyExists, Conflict, InvalidArgument, NotFound, Unauthenticated
 from stockade_services.ids import new_id
@@ -33,6 +34,7 @@ async def add_operator(change: Change, name: str) -> tuple[OperatorRow, MintedKe
         )
     operator = OperatorRow(id=new_id("op_"), name=name, created_at=change.now)
     key = mint(change.actor, name, operator_id=operator.id)
+    key.row.person_id = key.row.authentication = None  # It is the new operator's, whoever named them.
     change.add(operator)
     await change.flush()
     change.add(key.row)
@@ -64,10 +66,7 @@ class Operators:
                 raise NotFound("There is no such operator.", code="operator_not_found")
             if len(active) == 1:
                 raise Conflict("This is the last operator. Add another first.", code="last_operator")
-            operator.removed_at = change.now
-            change.record(OperatorRemoved(operator.id, name=operator.name))
-            await change.flush()  # This takes the row's lock, for which the making of a key waits.
-            await revoke_keys(change, keys_of(operator.id), "operator_removed")
+            await remove_operator(change, operator, blocked=True)
 
     async def break_glass(
         self, operator: Principal, org: OrgInfo, reason: str, seconds: float, sandbox_id: str | None
@@ -86,7 +85,7 @@ class Operators:
             operator_id=operator.actor_id,
             expires_at=expires_at,
         )
-        key.row.sandbox_id = sandbox_id
+        key.row.sandbox_id, key.row.authentication = sandbox_id, operator.authentication or None
         opened = BreakGlassOpened(
             key.row.id, reason=reason, expires_at=expires_at, sandbox_id=sandbox_id, org_id=org.id
         )
@@ -95,5 +94,6 @@ class Operators:
         async with self._relay.logged_first(operator, opened, *logs, lock="operators") as change:
             if (await change.get_one(OperatorRow, operator.actor_id)).removed_at:
                 raise Unauthenticated("This operator has been removed.", code="key_revoked")
+            await bind_to_owner(change, key.row)
             change.add(key.row)
         return key

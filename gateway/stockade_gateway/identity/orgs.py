@@ -85,7 +85,7 @@ class Orgs:
         for by in (change.actor, inside):
             change.record(OrgCreated(org.id, slug=org.slug, limits=_limits(org)), by=by)
         key = mint(change.actor, "first", Scope, org_id=org.id)
-        add_key(change, inside, key.row)
+        await add_key(change, inside, key.row)
         return org, key
 
     async def get(self, id_or_slug: str, *, terminated: bool = False) -> OrgInfo:

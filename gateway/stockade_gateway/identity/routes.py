@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from stockade_gateway.core.bodies import Body, View
-from stockade_gateway.core.principal import Scope
+from stockade_gateway.core.principal import Authentication, Scope
 from stockade_gateway.http.paging import PageDep, by_age
 from stockade_gateway.identity.api_keys import MAX_DAYS, MAX_NAME, ApiKeys, MintedKey
 from stockade_gateway.identity.dependencies import AnyKey, Operator, OrgAdmin
@@ -29,6 +29,8 @@ class Me(BaseModel):
     name: str
     scopes: list[Scope]
     org: OrgName | None
+    person: str | None = Field(description="Who signed in, or owns the key.")
+    authentication: str
 
 
 class NewKey(Body):
@@ -53,6 +55,9 @@ class Key(View):
     scopes: list[Scope]
     created_by: str
     backer_id: str | None = Field(description="The operator who stands behind it, if one does.")
+    person_id: str | None = Field(description="Its owner, if someone who signed in made it.")
+    workload_id: str | None = Field(description="The rule under which a workload got it.")
+    vouched_until: datetime | None = Field(description="Past this it is suspended. It moves on by itself.")
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -122,6 +127,8 @@ def routes(keys: ApiKeys, orgs: Orgs, operators: Operators) -> APIRouter:
             name=principal.subject,
             scopes=sorted(principal.scopes),
             org=OrgName(id=principal.org_id, slug=principal.org_slug) if principal.org_id else None,
+            person=principal.person or None,
+            authentication=principal.authentication or Authentication.API_KEY,
         )
 
     @router.post("/keys", status_code=201)

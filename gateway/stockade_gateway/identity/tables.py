@@ -1,11 +1,12 @@
-"""Orgs, operators and keys."""
+"""Orgs, operators, people and keys."""
 
 from datetime import datetime
 
+from sqlalchemy import UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
 from stockade_gateway.core.tables import Base
-from stockade_gateway.identity.model import KeyInfo, OrgInfo
+from stockade_gateway.identity.model import KeyInfo, OrgInfo, PersonInfo
 
 
 class OrgRow(OrgInfo, Base):
@@ -19,6 +20,11 @@ class OperatorRow(Base):
     name: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime]
     removed_at: Mapped[datetime | None]
+
+
+class PersonRow(PersonInfo, Base):
+    __tablename__ = "people"
+    __table_args__ = (UniqueConstraint("org_id", "issuer", "subject"),)
 
 
 class KeyRow(KeyInfo, Base):

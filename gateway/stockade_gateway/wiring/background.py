@@ -22,6 +22,7 @@ from stockade_gateway.sandboxes.jobs import (
     SettleSandbox,
     UndoWake,
 )
+from stockade_gateway.sign_in.vouching import CheckPerson
 from stockade_gateway.templates.jobs import Rebake, RemoveImage, RollOut, RunBuild, ScanGenerations, WarmHost
 from stockade_gateway.volumes.attachments import SettleAttachment
 from stockade_gateway.volumes.states import StoreVolume
@@ -67,12 +68,14 @@ def start(g: Gateway, tasks: Tasks) -> None:
     on_one_gateway(upkeep, g.rebakes.queue_due, "rebakes", changes())
     on_one_gateway(upkeep, g.template_removal.collect, "image removal", changes())
     on_one_gateway(_HOUR, prune, "prune")
+    on_one_gateway(_HOUR, g.api_keys.prune_sessions, "old sessions")
 
 
 def _name_workers(g: Gateway) -> None:
     work = g.jobs.work
     work(FinishRootRotation, g.rotation.finish_root_rotation, longest_wait=300)
     work(CompleteDeletion, g.deletion_completion.attempt)
+    work(CheckPerson, g.vouching.check, longest_wait=60)
     work(DrainHost, g.draining.drain)
     work(SettleSandbox, g.sandbox_removal.run_settle)
     work(ExpireSandbox, g.power.expire)

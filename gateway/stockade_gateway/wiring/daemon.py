@@ -89,6 +89,7 @@ async def running(settings: Settings, peers: Peers, port: int) -> AsyncIterator[
         await _announce(gateway.store, settings, port)
         await ensure_first_credentials(gateway.store, gateway.orgs, settings)
         await gateway.rotation.announce()
+        await gateway.providers.adopt_settings()
         await gateway.hosts.follow(gateway.host_reports.take)
         async with gateway.database_listener.listening(), Tasks() as tasks:
             background.start(gateway, tasks)

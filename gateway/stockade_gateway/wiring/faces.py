@@ -16,6 +16,7 @@ from stockade_gateway.audit import witness_routes as audit_witness_routes
 from stockade_gateway.console import audit_pages as console_audit_pages
 from stockade_gateway.console import resource_pages as console_resource_pages
 from stockade_gateway.console import routes as console_routes
+from stockade_gateway.console import sign_in_routes as console_sign_in_routes
 from stockade_gateway.databases import routes as databases_routes
 from stockade_gateway.deletions import routes as deletions_routes
 from stockade_gateway.e2b import code_routes as e2b_code_routes
@@ -70,6 +71,7 @@ from stockade_gateway.sandboxes import snapshot_routes as sandboxes_snapshot_rou
 from stockade_gateway.sandboxes.requests import SandboxRequest
 from stockade_gateway.sandboxes.sizes import SizeRequest
 from stockade_gateway.secrets import routes as secrets_routes
+from stockade_gateway.sign_in import routes as sign_in_routes
 from stockade_gateway.templates import build_routes as templates_build_routes
 from stockade_gateway.templates import finding_routes as templates_finding_routes
 from stockade_gateway.templates import routes as templates_routes
@@ -117,6 +119,7 @@ def app_of(g: Gateway) -> FastAPI:
         audit_change_routes.routes(g.store),
         audit_witness_routes.routes(g.audit_log),
         console_routes.routes(g.console_sessions),
+        console_sign_in_routes.routes(g.console_sessions, g.providers, g.sign_ins, g.terminals),
         console_resource_pages.routes(
             g.console_sessions, g.authenticator, g.catalog, g.app_views, g.databases, g.registry, g.findings
         ),
@@ -165,6 +168,7 @@ def app_of(g: Gateway) -> FastAPI:
         volumes_routes.routes(g.volumes),
         sandboxes_routes.routes(g.sandboxes, g.reconciler, g.hooks, NewSandbox),
         identity_routes.routes(g.api_keys, g.orgs, g.operators),
+        sign_in_routes.routes(g.providers, g.people, g.terminals, g.workloads),
         identity_usage_routes.routes(g.orgs, g.usage),
         hosts_routes.routes(g.hosts, g.host_admin),
         hosts_health_routes.routes(g.hosts, g.jobs),

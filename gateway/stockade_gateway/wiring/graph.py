@@ -70,6 +70,8 @@ from stockade_gateway.identity.authentication import Authenticator
 from stockade_gateway.identity.grantees import keys_named
 from stockade_gateway.identity.operators import Operators
 from stockade_gateway.identity.orgs import Orgs
+from stockade_gateway.identity.people import People
+from stockade_gateway.identity.people_replay import PeopleReplay
 from stockade_gateway.identity.rates import Rates
 from stockade_gateway.identity.replay import IdentityReplay
 from stockade_gateway.identity.usage import Usage
@@ -107,6 +109,13 @@ from stockade_gateway.secrets.injection import Injection
 from stockade_gateway.secrets.own import OwnSecrets
 from stockade_gateway.secrets.replay import SecretReplay
 from stockade_gateway.secrets.vault import Vault, secrets_named
+from stockade_gateway.sign_in.issuers import Issuers
+from stockade_gateway.sign_in.providers import Providers
+from stockade_gateway.sign_in.replay import SignInReplay
+from stockade_gateway.sign_in.sessions import SignIns
+from stockade_gateway.sign_in.terminals import Terminals
+from stockade_gateway.sign_in.vouching import Vouching
+from stockade_gateway.sign_in.workloads import Workloads
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.building.builder import ImageBuilder
 from stockade_gateway.templates.builds import Builds
@@ -162,6 +171,7 @@ class Gateway:
         self.rates = Rates(store)
         self.authenticator = Authenticator(store, self.relay, self.rates)
         self.api_keys = ApiKeys(store)
+        self.people = people = People(store)
 
         directory = Directory(
             {"secret": secrets_named, "database": databases_named, "app": apps_named}, {"key": keys_named}
@@ -182,6 +192,13 @@ class Gateway:
 
         self.deletions = deletions = Deletions(keyring, settings.deletions)
         self.receipts = Receipts(store)
+
+        self.issuers = Issuers(settings.home)
+        self.providers = Providers(store, settings.sign_in, keyring, self.issuers, people)
+        self.sign_ins = SignIns(store, settings.sign_in, self.authenticator, orgs, people, self.providers)
+        self.vouching = Vouching(store, settings.sign_in, orgs, people, self.providers)
+        self.terminals = Terminals(store, self.authenticator)
+        self.workloads = Workloads(store, self.authenticator, orgs, self.issuers)
 
         self.ledger = Ledger(store, settings, orgs)
         self.sandbox_removal = Removal(store, locks, orgs, hosts, deletions, catalog, self.ledger, hooks)
@@ -437,7 +454,7 @@ class Gateway:
             self.restore_tests,
         )
 
-        self.console_sessions = ConsoleSessions(store, self.authenticator)
+        self.console_sessions = ConsoleSessions(store, self.authenticator, people, self.providers)
 
         self.tokens = Tokens(store, keyring, orgs, self.authenticator)
         self.guest_sessions = GuestSessions(self.tokens, self.authenticator, access)
@@ -473,6 +490,8 @@ class Gateway:
             self.policies.forget_org,
             self.vault.forget_org,
             self.access_grants.forget_org,
+            self.providers.forget_org,
+            self.workloads.forget_org,
             self.template_removal.forget_org,
             self.volumes.delete_of,
         ]
@@ -487,6 +506,8 @@ class Gateway:
         replayers = [
             self.org_termination,
             IdentityReplay(store, self.operators, settings),
+            PeopleReplay(store, people),
+            SignInReplay(store, orgs),
             HostReplay(store, settings, orgs),
             KeyReplay(keyring, self.roots, self.rotation),
             SandboxReplay(store, self.ledger, snapshots),

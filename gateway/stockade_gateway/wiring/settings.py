@@ -8,6 +8,7 @@ from stockade_gateway.databases.settings import Settings as DatabaseSettings
 from stockade_gateway.deletions.requests import Settings as DeletionSettings
 from stockade_gateway.ingress.ports import Settings as IngressSettings
 from stockade_gateway.keys.roots import Settings as KeySettings
+from stockade_gateway.sign_in.policy import Settings as SignInSettings
 from stockade_gateway.templates.settings import Settings as TemplateSettings
 from stockade_gateway.volumes.requests import Settings as VolumeSettings
 
@@ -18,5 +19,6 @@ class Settings(GatewaySettings):
     deletions: DeletionSettings = Field(default_factory=DeletionSettings)
     ingress: IngressSettings = Field(default_factory=IngressSettings)
     keys: KeySettings = Field(default_factory=KeySettings)
+    sign_in: SignInSettings = Field(default_factory=SignInSettings)
     templates: TemplateSettings = Field(default_factory=TemplateSettings)
     volumes: VolumeSettings = Field(default_factory=VolumeSettings)

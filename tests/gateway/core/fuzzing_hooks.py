@@ -9,6 +9,7 @@ GIVEN = json.loads(os.environ["FUZZING"])
 DEAD_END = f"127.0.0.1:{GIVEN['dead_end']}"
 DESTINATIONS = {
     "url": f"http://{DEAD_END}/",
+    "issuer": f"https://{DEAD_END}",
     "git_url": f"http://{DEAD_END}/a.git",
     "image_ref": f"{DEAD_END}/a",
     "dockerfile": f"FROM {DEAD_END}/a",

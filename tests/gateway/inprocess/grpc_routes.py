@@ -150,6 +150,9 @@ HTTP_ONLY = {
         "/v1/audit/branch-protection",
     ),
     "A person sets it up or looks into it, by the command.": (
+        "/v1/identity-provider",
+        "/v1/people",
+        "/v1/workloads",
         "/v1/audit/retention",
         "/v1/audit/holds",
         "/v1/audit/webhooks",
@@ -163,6 +166,7 @@ HTTP_ONLY = {
         f"POST {DATABASE}/restore-test",
         f"GET {S}/logs",
     ),
+    "It gives or ends a key, which then works over gRPC too.": ("/v1/sessions",),
     "Apps are deployed by the command, and reached by HTTP.": ("/v1/apps",),
     "PandaStack's SDK calls it. ForkSandbox and DeleteSandbox do the same.": (
         f"POST {S}/fork-tree",

@@ -108,12 +108,14 @@ class Rig:
     async def stop(self):
         await self._running.aclose()
 
-    async def new_org(self, **limits):
-        """A caller with every scope in a new org."""
+    async def new_org(self, claimed=False, **limits):
+        """A caller with every scope in a new org. The operator stands behind it, unless it is `claimed`."""
         made = ok(
             await self.operator.post("/v1/orgs", json={"name": f"org-{secrets.token_hex(4)}", **limits})
         )
         org = self.caller(made["api_key"])
+        if claimed:
+            org = self.caller(ok(await org.post("/v1/keys/claim"))["api_key"])
         org.id, org.slug = made["id"], made["slug"]
         return org
 

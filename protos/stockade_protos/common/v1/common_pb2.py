@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fstockade/common/v1/common.proto\x12\x12stockade.common.v1\"*\n\x06Tenant\x12\x0e\n\x06org_id\x18\x01 \x01(\t\x12\x10\n\x08org_slug\x18\x02 \x01(\t\"E\n\x05\x41\x63tor\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x11\n\tsource_ip\x18\x04 \x01(\t\"r\n\x06\x43\x61ller\x12*\n\x06tenant\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Tenant\x12(\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x19.stockade.common.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fstockade/common/v1/common.proto\x12\x12stockade.common.v1\"*\n\x06Tenant\x12\x0e\n\x06org_id\x18\x01 \x01(\t\x12\x10\n\x08org_slug\x18\x02 \x01(\t\"\x80\x01\n\x05\x41\x63tor\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x11\n\tsource_ip\x18\x04 \x01(\t\x12\x11\n\tperson_id\x18\x05 \x01(\t\x12\x0e\n\x06person\x18\x06 \x01(\t\x12\x16\n\x0e\x61uthentication\x18\x07 \x01(\t\"r\n\x06\x43\x61ller\x12*\n\x06tenant\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Tenant\x12(\n\x05\x61\x63tor\x18\x02 \x01(\x0b\x32\x19.stockade.common.v1.Actor\x12\x12\n\nrequest_id\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TENANT']._serialized_start=55
   _globals['_TENANT']._serialized_end=97
-  _globals['_ACTOR']._serialized_start=99
-  _globals['_ACTOR']._serialized_end=168
-  _globals['_CALLER']._serialized_start=170
-  _globals['_CALLER']._serialized_end=284
+  _globals['_ACTOR']._serialized_start=100
+  _globals['_ACTOR']._serialized_end=228
+  _globals['_CALLER']._serialized_start=230
+  _globals['_CALLER']._serialized_end=344
 # @@protoc_insertion_point(module_scope)

@@ -50,6 +50,9 @@ class Actor(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     SUBJECT_FIELD_NUMBER: _builtins.int
     SOURCE_IP_FIELD_NUMBER: _builtins.int
+    PERSON_ID_FIELD_NUMBER: _builtins.int
+    PERSON_FIELD_NUMBER: _builtins.int
+    AUTHENTICATION_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     """"api_key", "operator", "system" or "anonymous"."""
     id: _builtins.str
@@ -57,6 +60,11 @@ class Actor(_message.Message):
     subject: _builtins.str
     """The name that people know the actor by."""
     source_ip: _builtins.str
+    person_id: _builtins.str
+    """The person who signed in, or who owns the key: their id, and the name that their provider gives them."""
+    person: _builtins.str
+    authentication: _builtins.str
+    """"oidc", "oidc+second_factor", "workload", or "api_key" for a key that a person owns. Otherwise empty."""
     def __init__(
         self,
         *,
@@ -64,10 +72,13 @@ class Actor(_message.Message):
         id: _builtins.str = ...,
         subject: _builtins.str = ...,
         source_ip: _builtins.str = ...,
+        person_id: _builtins.str = ...,
+        person: _builtins.str = ...,
+        authentication: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "source_ip", b"source_ip", "subject", b"subject", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authentication", b"authentication", "id", b"id", "person", b"person", "person_id", b"person_id", "source_ip", b"source_ip", "subject", b"subject", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
