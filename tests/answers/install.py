@@ -18,7 +18,7 @@ RUNS, FIPS = "Do you execute customer-supplied code?", "Is your encryption FIPS 
 AT_REST = "Is customer data encrypted at rest?"
 CONTROLS = {name.partition(":")[2] for answer in ANSWERS for name in answer.checks if ":" in name}
 _HEALTHY = {
-    "controls": [{"id": name, "result": "pass"} for name in CONTROLS],
+    "controls": [{"id": name, "result": "pass", "reported_apart": {}} for name in CONTROLS],
     "in_force": {
         "recorded_since": "2020-01-01T00:00:00Z",
         "hosts": [{"id": "h", "boundary": "firecracker-microvm", "disk_encryption": "encrypted"}],

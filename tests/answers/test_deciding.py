@@ -120,7 +120,7 @@ def standard(monkeypatch, tmp_path):
         "X-1": {"by": "platform", "answer": "encryption-at-rest", "short": "No", "note": "Mind."},
         "X-2": {"by": "both", "answer": "deletion", "short": "Yes"},
         "X-3": {"by": "company"},
-        "X-4": {"by": "platform", "answer": "federation", "short": "No"},
+        "X-4": {"by": "platform", "answer": "directories", "short": "No"},
     }
     asked = ["Is plain text stored?", "Is data erased by law?", "Is the door locked?", "Is SAML there?"]
     for known, wording in zip(questions.values(), asked, strict=True):

@@ -68,6 +68,8 @@ def test_each_check_holds_only_if_it_held_through_the_period(name):
     for section, setting in earlier.items():
         facts["in_force"][section].insert(0, setting)
     facts["cryptography"][0]["fips_mode"] = True
+    for control in facts["controls"]:
+        control["reported_apart"] = {checks.BY_KEY_ALONE: 1}
     facts["inventory"]["services"].append({"version": "another"})
     facts["webhooks"].append({"event": "webhook.deleted", "resource": {"id": "w"}})
     assert checks.CHECKS[name](facts)[0] is (None if name in checks.OF_THE_SOFTWARE else False)

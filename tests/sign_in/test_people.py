@@ -8,6 +8,12 @@ import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stockade_evidence.controls.control import Context
+from stockade_evidence.controls.history import History
+from stockade_evidence.controls.leavers import Leavers
+from stockade_evidence.controls.record import Record, Window
+from stockade_evidence.controls.second_factor import SecondFactor
+from stockade_evidence.controls.thresholds import Thresholds
 from stockade_gateway.console.destinations import destination
 from stockade_gateway.core.tables import now
 from stockade_gateway.identity import authentication
@@ -214,6 +220,29 @@ async def test_the_client_secret_is_sealed_and_goes_to_no_other_client(rig, idp)
     moved = PROVIDER | {"client_id": "other", "client_secret": None}
     assert "Give the client_secret" in (await idp.org.put("/v1/identity-provider", json=moved)).text
     assert ok(await idp.org.get("/v1/identity-provider"))["client_id"] == "stockade"
+
+
+@shared
+async def test_the_controls_read_what_the_gateway_records(rig, idp):
+    async def verdicts(*, without=""):
+        await rig.gateway.relay.flush()
+        ours = (one for one in rig.auditd.log if one["tenant"]["org_id"] == idp.org.id)
+        records, history = [Record.of(one) for one in ours if one["event"] != without], History()
+        for record in records:
+            history.add(record)
+        context = Context(Window(now() - timedelta(hours=1), now()), history, Thresholds(), now())
+        controls = SecondFactor(context), Leavers(context)
+        for control in controls:
+            for record in records:
+                control.see(record)
+            control.finish()
+        return [control.result(missing=0)["result"] for control in controls]
+
+    await made_by(rig, await idp.sign_in("ada"), "sandboxes")
+    ok(await idp.org.delete("/v1/people/ada@corp.test"))
+    assert await verdicts() == ["pass", "pass"]
+    await idp.sign_in("lin", amr=["pwd"])
+    assert await verdicts(without="key.revoked") == ["fail", "fail"]
 
 
 async def test_a_restore_loosens_nothing():

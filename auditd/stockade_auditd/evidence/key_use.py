@@ -89,7 +89,7 @@ class KeyUse:
 
     async def _carried(self, log: str) -> list[Event]:
         reader, now, events = self._auditd.reader, clock.now_ms(), []
-        names = ("key.created", "operator.created", CARRIED)
+        names = ("key.created", "operator.created", "workload.saved", CARRIED)
         for index, who in await self._expiring(log, names):
             last = await reader.first(log, Filter(resource_id=who, events=names), 1, newest=True)
             ended = await reader.first(log, Filter(resource_id=who, events=ENDED), 1)

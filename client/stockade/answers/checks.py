@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from stockade.answers.library import Answer
 from stockade.errors import InvalidRequest
+from stockade_evidence.controls.second_factor import BY_KEY_ALONE
 
 Facts = Mapping[str, Any]
 """An assessment, as `client.evidence.assessment()` gives it, and the `webhooks` events of its log."""
@@ -21,7 +22,7 @@ Check = Callable[[Facts], Outcome]
 Status = Literal["holds", "false", "unverified", "stale", "company"]
 
 STALE_DAYS = 180
-OF_THE_SOFTWARE = {"same-release", "key-sign-in"}
+OF_THE_SOFTWARE = {"same-release", "own-sign-in"}
 """These show which software runs, and not what a company has built around it."""
 _HARDWARE = ("firecracker-microvm", "qemu-kvm-microvm")
 _ENFORCING = ("deny-all", "allow-list")
@@ -85,10 +86,13 @@ def _same_release(facts: Facts) -> Outcome:
     return None, f"the answer is about {ours}, and the install runs {', '.join(sorted(running)) or 'nothing'}"
 
 
-def _key_sign_in(facts: Facts) -> Outcome:
-    if any("factor" in control["id"] for control in facts["controls"]):
-        return None, "this install can sign people in by other means than a key"
-    return _same_release(facts)
+def _no_key_alone(facts: Facts) -> Outcome:
+    """The control passes over those who have no identity provider, and only counts what they did."""
+    control = next((control for control in facts["controls"] if control["id"] == "second-factor"), None)
+    if control is None:
+        return None, "the install has no control for the second factor"
+    count = control["reported_apart"].get(BY_KEY_ALONE, 0)
+    return not count, f"there were {count} {BY_KEY_ALONE}"
 
 
 def _alerts_delivered(facts: Facts) -> Outcome:
@@ -125,7 +129,8 @@ CHECKS: dict[str, Check] = {
         lambda names: any(re.search(r"test|\bci\b", name, re.I) for name in names),
     ),
     "same-release": _same_release,
-    "key-sign-in": _key_sign_in,
+    "own-sign-in": _same_release,  # For answers that a company's own sign-in, built around it, would change.
+    "no-key-alone": _no_key_alone,
     "alerts-delivered": _alerts_delivered,
 }
 

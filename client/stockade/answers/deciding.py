@@ -97,7 +97,7 @@ class Knowledge:
             reply = replace(reply, owner="")
         changed = theirs.short != ours.short or theirs.company or theirs.same_as
         doubt = f"your library's {theirs.id} says something else than Stockade's" if changed else ""
-        if "key-sign-in" in checks and self._by_id["single-sign-on"].answered:
+        if "own-sign-in" in checks and self._by_id["single-sign-on"].answered:
             doubt = "your library has its own answer on single sign-on"
         return Claim(entry, reply, name, doubt=doubt)
 

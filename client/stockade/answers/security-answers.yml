@@ -558,11 +558,12 @@
     Each key has scopes, which an organisation's administrator chooses: running workloads, reading the
     log, or administration. No scope implies another, and each request is checked against them and against
     the resource's owner. Each secret, database and app also names who may use it, which at first is only
-    its maker. Operators' keys are separate, and are refused on sandboxes.
+    its maker. With single sign-on, a person's groups give their scopes. Operators' keys are separate, and
+    are refused on sandboxes.
   caveats:
     - An administrator can make a key with any scope of that organisation, and an operator can make one
       for any organisation; both are logged.
-  customer: Give each key only the scopes that it needs.
+  customer: Give each key and group only the scopes that it needs.
   checks: [same-release, passes:access]
   evidence: [stockade_gateway/identity]
   last_verified: 2026-12-30
@@ -588,7 +589,8 @@
   short: "Yes"
   answer: >
     Each key and each operator has an identifier of its own, which the log shows on what it does. An
-    operator's name is never reused, and nobody can act as another's key.
+    operator's name is never reused, and nobody can act as another's key. With single sign-on the log also
+    names the person who signed in or owns the key, and how they were authenticated.
   caveats:
     - The service cannot tell whether people share a key.
   customer: Give each person and program its own key.
@@ -603,9 +605,9 @@
   answer: >
     Administration is one scope, which covers keys, policies and encryption settings, and its holder can
     make a key with every scope. Operators have one role. Nothing makes such keys expire, or demands a
-    second person. Only break-glass access to a sandbox is limited in time.
+    second person. Only sessions of single sign-on, and break-glass access to a sandbox, are limited in time.
   customer: Keep administrators' keys few, and give them expiries.
-  checks: [key-sign-in]
+  checks: [own-sign-in]
   evidence: [stockade_gateway/identity]
   last_verified: 2026-12-30
 
@@ -651,23 +653,73 @@
 - id: federation
   asked_as:
     - Can the service be integrated with a directory or identity provider?
+  short: "Yes"
+  answer: >
+    People sign in to the console and the command line through an OpenID Connect provider. Each
+    organisation can set its own, and map its groups to scopes. CI jobs and pods can exchange their own
+    OpenID tokens for short-lived keys.
+  caveats:
+    - SAML, LDAP and SCIM are not supported, and API keys work beside single sign-on.
+  customer: Set your provider, and choose what each group may do.
+  checks: [own-sign-in]
+  evidence: [stockade_gateway/sign_in]
+  last_verified: 2026-12-30
+
+- id: directories
+  asked_as:
+    - Can the service read accounts from LDAP or SCIM?
   short: "No"
   answer: >
-    Sign-in is by API key alone. The service has no single sign-on, directory integration or attribute
-    mapping.
-  checks: [key-sign-in]
-  evidence: [stockade_gateway/identity]
+    The service's only link to other identity systems is single sign-on by OpenID Connect. It reads a
+    person's identifier, name and groups, and no other attribute. It has no second factor of its own, so
+    without single sign-on people use API keys alone.
+  checks: [own-sign-in]
+  evidence: [stockade_gateway/sign_in]
+  last_verified: 2026-12-30
+
+- id: second-factor-offered
+  asked_as:
+    - Can a customer demand a second factor of its own people?
+  short: "Yes"
+  answer: >
+    An organisation can demand that its identity provider has checked a second factor. A sign-in without
+    one is then refused, and the console takes no API key.
+  caveats:
+    - The provider checks the factor. The API still takes keys, which are for programs.
+  customer: Set your provider, and turn the demand on.
+  checks: [own-sign-in]
+  evidence: [stockade_gateway/sign_in]
   last_verified: 2026-12-30
 
 - id: second-factor
   asked_as:
     - Does signing in to the service take a second factor?
-  short: "No"
+  short: "Yes"
   answer: >
-    Users, administrators and operators sign in to the service with an API key alone. It has no second
-    factor.
-  checks: [key-sign-in]
-  evidence: [stockade_gateway/identity]
+    People sign in through an identity provider that checks a second factor. The log records that for each
+    sign-in, and a control holds each sign-in and each operator's act in the log against it.
+  caveats:
+    - Programs use API keys, and so can an organisation's administrator. Keys have no second factor.
+    - This covers the service, not the company's other systems or root on its hosts.
+  customer: Demand a second factor in your organisation's policy, and keep API keys for programs.
+  checks: [passes:second-factor, no-key-alone]
+  evidence: [stockade_gateway/sign_in]
+  last_verified: 2026-12-30
+
+- id: leavers
+  asked_as:
+    - Does a person's access to the service end when they leave?
+  short: "Yes"
+  answer: >
+    The service asks each person's identity provider about them every few minutes. When it stops vouching
+    for them, their sessions end and the keys that they own are suspended. Removing a person or an operator
+    revokes those keys, and a control holds each removal against the log.
+  caveats:
+    - A key that was made without single sign-on has no owner, and must be revoked by hand.
+    - This covers the service, not the company's other systems.
+  customer: Disable leavers at your provider, and revoke any key of theirs that has no owner.
+  checks: [passes:leavers, passes:complete-logging]
+  evidence: [stockade_gateway/sign_in]
   last_verified: 2026-12-30
 
 - id: password-rules
@@ -676,9 +728,10 @@
   short: "No"
   answer: >
     People have no passwords for the service, so it has no rules for their complexity, change or reset.
-    They use random API keys that it generates, which can be given an expiry and replaced.
+    They use their own identity provider, whose rules apply, or random API keys that the service generates,
+    which can be given an expiry and replaced.
   customer: Set expiries on your keys.
-  checks: [key-sign-in]
+  checks: [own-sign-in]
   evidence: [stockade_gateway/identity]
   last_verified: 2026-12-30
 
@@ -689,13 +742,13 @@
   answer: >
     People have no passwords for the service. API keys are random, and its database holds only their
     hashes. Managed databases' passwords are generated, stored under AES-256-GCM, checked by SCRAM and can
-    be reset.
+    be reset. An organisation's single sign-on secret and its people's refresh tokens are sealed.
   caveats:
-    - The install's first keys, and the service's own database credentials, are in its files on the
-      server.
+    - The install's first keys, and the service's own database and single sign-on credentials, are in its
+      files on the server.
     - This covers the service, not the company's other systems.
   customer: Keep your keys and database passwords secret.
-  checks: [key-sign-in, root-key]
+  checks: [own-sign-in, root-key]
   evidence: [stockade_gateway/identity, stockade_gateway/databases]
   last_verified: 2026-12-30
 
@@ -727,8 +780,10 @@
   asked_as:
     - Are accounts locked after failed sign-in attempts?
   short: "No"
-  answer: Nothing is locked after failed attempts. Keys are long and random, and refusals are logged.
-  checks: [key-sign-in]
+  answer: >
+    The service locks nothing after failed attempts. Keys are long and random, and refusals are logged. With
+    single sign-on, the identity provider's own lockout applies.
+  checks: [own-sign-in]
   evidence: [stockade_gateway/identity]
   last_verified: 2026-12-30
 
@@ -737,17 +792,20 @@
     - Do sessions time out after inactivity?
   short: "No"
   answer: >
-    A console session ends 8 hours after sign-in, or when its key does, whether or not it is in use.
-  checks: [key-sign-in]
+    A session ends at a fixed time, whether or not it is in use, and within 8 hours. With single sign-on the
+    default is 4 hours, or one for operators, and it ends when the provider stops vouching for the person.
+  checks: [own-sign-in]
   evidence: [stockade_gateway/console]
   last_verified: 2026-12-30
 
 - id: groups
   asked_as:
-    - Does the service have user groups?
+    - Does the service keep user groups of its own?
   short: "No"
-  answer: The service has no groups. Access is set by the scopes of each key.
-  checks: [key-sign-in]
+  answer: >
+    The service keeps no groups of its own, and does not limit how many a person is in. With single sign-on
+    it reads them from the identity provider, and an organisation maps up to 100 of them to scopes.
+  checks: [own-sign-in]
   evidence: [stockade_gateway/identity]
   last_verified: 2026-12-30
 

@@ -131,7 +131,7 @@ def deviations(start: From = None, end: To = None, platform: Platform = False, a
 
 
 def access(start: From = None, end: To = None, platform: Platform = False, as_json: Json = False) -> None:
-    """List every key and operator, with its scopes and grants, who made it and its last use."""
+    """List every key, person, operator and workload, with its scopes, grants, maker and last use."""
     with Client(operator=platform) as client, progress("Reading the log"):
         rows = client.evidence.access_review(start, end)
     columns = (
@@ -141,6 +141,7 @@ def access(start: From = None, end: To = None, platform: Platform = False, as_js
         *["org"] * platform,
         "scopes",
         "grants",
+        "owner",
         "created_by",
         "last_used_at",
         "status",

@@ -8,7 +8,7 @@ from stockade_evidence.controls.record import Record, moment, shown
 # A request that was let in just before its key ended is recorded just after.
 IN_FLIGHT = timedelta(seconds=60)
 # Recorded as they begin, so their time says when the key was used.
-_BEGINNINGS = (
+BEGINNINGS = (
     "sandbox.created",
     "sandbox.woken",
     "sandbox.exec_started",
@@ -43,7 +43,7 @@ class Access(Control):
             self.reported_apart["keys that an operator stands behind"] += 1
         elif record.details.get("kind") == "hibernation" or actor["type"] == "system":
             return  # Neither shows the sandbox's content to anyone.
-        elif record.name in _BEGINNINGS + _TRANSFERS:
+        elif record.name in BEGINNINGS + _TRANSFERS:
             self.population += 1
             if fault := self._fault(record):
                 self.exception(
@@ -67,7 +67,7 @@ class Access(Control):
         if "sandboxes" not in (key.details.get("scopes") or ()):
             return "lacks the scope for sandboxes"
         ends = [end for end in (self.history.revoked.get(who), moment(key.details.get("expires_at"))) if end]
-        if ends and record.name in _BEGINNINGS and record.at > min(ends) + IN_FLIGHT:
+        if ends and record.name in BEGINNINGS and record.at > min(ends) + IN_FLIGHT:
             return f"was used after it ended at {shown(min(ends))}"
         return None
 

@@ -21,9 +21,11 @@ from stockade_evidence.controls.executions import Execution, Executions
 from stockade_evidence.controls.history import History
 from stockade_evidence.controls.image_freshness import ImageFreshness
 from stockade_evidence.controls.isolation import Isolation
+from stockade_evidence.controls.leavers import Leavers
 from stockade_evidence.controls.period import MAX_LISTED, PACKED, LogState, Period
 from stockade_evidence.controls.record import Record
 from stockade_evidence.controls.restore_test import RestoreTest
+from stockade_evidence.controls.second_factor import SecondFactor
 from stockade_evidence.controls.thresholds import strictest
 from stockade_evidence.controls.ttl import Ttl
 from stockade_evidence.entry import PLATFORM_LOG, Json
@@ -39,6 +41,8 @@ CONTROLS: tuple[type[Control], ...] = (
     Egress,
     Encryption,
     Access,
+    SecondFactor,
+    Leavers,
     ClockIntegrity,
     RestoreTest,
     ChangeManagement,

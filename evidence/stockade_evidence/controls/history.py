@@ -1,4 +1,4 @@
-"""What was true when: of hosts, settings, images, keys and break-glass grants.
+"""What was true when: of hosts, settings, images, people, keys and break-glass grants.
 
 Services write to a log independently, so these are gathered in a pass of their own before any execution is
 held against them.
@@ -28,13 +28,16 @@ _FAMILIES = (
     "egress_",
     "finding.",
     "grant.",
+    "identity_provider.",
     "key.",
     "operator.",
     "org.",
     "org_key.",
+    "person.",
     "poam.",
     "sandbox.egress_",
     "template.",
+    "workload.",
 )
 _OTHERS = (*CONFIGURATION, "host.checked", "break_glass.opened", "backup.tested", "change.gated")
 
@@ -46,6 +49,10 @@ _STATES = {
     "template.revoked": "revoked",
 }
 _HOST_FACTS = ("disk_encryption", "clock_synchronized", "boundary", "vmm_support_ends")
+_OF_PEOPLE = ("person.signed_in", "person.suspended", "person.removed", "operator.removed")
+_PROVIDED = {"identity_provider.saved": True, "person.signed_in": True, "identity_provider.deleted": False}
+SESSION = "ses_"
+"""The ids of the short-lived keys that people and workloads get begin with this."""
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -96,6 +103,10 @@ class History:
     revoked: dict[str, datetime] = field(default_factory=dict)
     grants: dict[tuple[str, str], list[Record]] = field(default_factory=lambda: defaultdict(list))
     """By org and operator."""
+    people: dict[str, Timeline[Record]] = field(default_factory=lambda: defaultdict(Timeline))
+    """The comings and goings of each person and operator."""
+    providers: dict[str, Timeline[bool]] = field(default_factory=lambda: defaultdict(Timeline))
+    """Whether an org, by its id, had an identity provider. A sign-in shows that too."""
     restore_tests: list[Record] = field(default_factory=list)
     gate_results: dict[str, Timeline[Record]] = field(default_factory=lambda: defaultdict(Timeline))
     """By commit."""
@@ -123,6 +134,10 @@ class History:
         elif record.done:
             self._add_allow_list(record)
             self._add_change(record)
+            if name in _OF_PEOPLE:
+                self.people[record.resource].set(record.at, record)
+            if name in _PROVIDED:
+                self.providers[record.event["tenant"]["org_id"]].set(record.at, _PROVIDED[name])
 
     def _recheck(self, record: Record) -> None:
         """Hosts report each hour. Only a change in what the controls read is worth keeping."""

@@ -4,14 +4,15 @@ A period is judged on these and on its own entries, so its cost does not grow wi
 """
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from stockade_evidence.controls import history
 from stockade_evidence.controls.deletion import RECEIPT, owes_receipt
 from stockade_evidence.controls.executions import CREATED, DESTROYED, LIFECYCLE
 from stockade_evidence.controls.record import Record
-from stockade_evidence.entry import Json
+from stockade_evidence.entry import Json, format_time
 
-VERSION = 1
+VERSION = 2
 """Raise it when the rules below change, so that auditd drops what it kept under the old ones."""
 LINGERING = 256
 """So many finished things of each kind stay, because services' records cross on their way to the log."""
@@ -23,6 +24,8 @@ _LASTING_EVENTS = {
 }
 _DELETION_EVENTS = (RECEIPT, "deletion.requested", "alert.raised")
 _OWED = "owed"
+_SESSION_STANDS = timedelta(days=1)
+"""From its start. No session lasts so long, and a busy org has too many to keep them all."""
 
 
 def may_stand(name: str) -> bool:
@@ -39,6 +42,8 @@ class Standing:
     finished: dict[str, dict[str, dict[str, int]]] = field(default_factory=dict)
     producers: dict[str, list[int]] = field(default_factory=dict)
     """Each producer's highest number, and the index of the entry that has it."""
+    sessions: list[list[str]] = field(default_factory=list)
+    """Until when each stands, and its id, from the oldest."""
 
     def indexes(self, *, lingering: bool = True) -> set[int]:
         groups = [self.open, *(self.finished.values() if lingering else ())]
@@ -47,6 +52,8 @@ class Standing:
     def add(self, index: int, header: Json, event: Json | None) -> None:
         if header["sequence"] > self.producers.get(header["producer"], [-1])[0]:
             self.producers[header["producer"]] = [header["sequence"], index]
+        while self.sessions and self.sessions[0][0] < header["recorded_at"]:
+            self.open.pop(f"key {self.sessions.pop(0)[1]}", None)
         if event and may_stand(event["event"]):
             record = Record.of(event)
             self._add_life(index, record)
@@ -96,6 +103,11 @@ class Standing:
             self._put(kind, str(index), slot, index)
             self._finish(kind, str(index))
             return
+        elif kind == "key" and record.resource.startswith(history.SESSION):
+            if name == "key.created":
+                self.sessions.append([format_time(record.at + _SESSION_STANDS), record.resource])
+            elif f"key {record.resource}" not in self.open:
+                return
         self._put(kind, record.resource, slot, index)
         if "default_mode" in details:
             self._put("stance", "", "last", index)

@@ -62,6 +62,13 @@ def _configured(context: Context, assessment: Json) -> dict[str, list[str]]:
             _counted("Active at the period's end", (row["kind"] for row in active)),
             f"Of those, {sum(bool(row['notes']) for row in active)} have a note in the access review.",
         ],
+        "second-factor": _providers(context),
+        "leavers": [
+            _counted(
+                "Active API keys that have an owner",
+                (bool(row["owner"]) for row in active if row["kind"] == "api key"),
+            )
+        ],
         "clock-integrity": [
             _counted("Hosts whose clock is synchronised", (each["clock_synchronized"] for each in hosts)),
             f"A guest's clock may be {limits.clock_offset_ms} ms off.",
@@ -69,6 +76,14 @@ def _configured(context: Context, assessment: Json) -> dict[str, list[str]]:
         "restore-test": _restores(context),
         "change-management": _changes(context),
     }
+
+
+def _providers(context: Context) -> list[str]:
+    logs = {log for log, had in context.history.providers.items() if had.at(context.window.end)}
+    return [
+        f"Orgs with an identity provider: {len(logs - {''})}.",
+        f"The operators' identity provider is {'' if '' in logs else 'not '}in these records.",
+    ]
 
 
 def _isolation(hosts: list[Json]) -> list[str]:

@@ -68,6 +68,18 @@ DUTIES = {
         "Adds and removes operators, reviews their access, and gives a reason for each break-glass grant.",
         "Gives keys the least scopes, stores them safely, and reviews, rotates and revokes them.",
     ),
+    "second-factor": Duties(
+        "Signs people in by OpenID Connect, records whether the provider saw a second factor, and refuses "
+        "them without one where the policy demands it.",
+        "Sets the operators' provider, has it check a second factor, and keeps keys for emergencies only.",
+        "Sets its own provider, demands a second factor, and keeps API keys for programs.",
+    ),
+    "leavers": Duties(
+        "Records each key's owner, asks their provider about them every few minutes, suspends their keys "
+        "when it stops vouching for them, and revokes the keys when they are removed.",
+        "Disables leavers at the operators' provider, and removes operators who have keys.",
+        "Disables leavers at its provider, removes them, and revokes keys they held that nobody owns.",
+    ),
     "clock-integrity": Duties(
         "Dates records by the host's clock and never a guest's, and sets a guest's clock before its first "
         "command.",

@@ -84,7 +84,7 @@ class Principal:
                 id=self.actor_id,
                 subject=self.subject,
                 source_ip=self.source_ip,
-                person_id=self.person_id,
+                person_id=self.person_id or "",
                 person=self.person,
                 authentication=self.authentication,
             ),

@@ -28,7 +28,11 @@ async def test_a_session_that_was_ended_stays_ended_after_a_restore(rig, org):
     backup = rig.backup()
     await org.post("/console/sign-out")
     await rig.restore(backup)
-    assert (await org.get("/console/sandboxes", headers=cookie)).headers["location"] == "/console/sign-in"
+    assert (
+        (await org.get("/console/sandboxes", headers=cookie))
+        .headers["location"]
+        .startswith("/console/sign-in")
+    )
 
 
 async def test_signing_out_with_a_revoked_key_ends_the_session_in_its_orgs_log(rig, org):

@@ -24,11 +24,11 @@ questions:
   EKM-04.1: {wording: "f300e6e8373713fe", by: platform, answer: standard-algorithms, short: "Yes"}
   EKM-04.2: {wording: "b9a516f913fdbcaa", by: platform, answer: customer-managed-keys, short: "Yes"}
   IAM-08.1: {wording: "e6197fc5985a8a25", by: platform, answer: break-glass, short: "Yes"}
-  IAM-12.1: {wording: "05152a21f36ccd96", by: platform, answer: federation, short: "No"}
-  IAM-12.2: {wording: "3658800b69943efb", by: platform, answer: federation, short: "No"}
-  IAM-12.3: {wording: "31d958abcec3e173", by: platform, answer: federation, short: "No"}
-  IAM-12.6: {wording: "f507a0a075471c73", by: platform, answer: second-factor, short: "No"}
-  IAM-12.7: {wording: "f95499cfdcf91a12", by: platform, answer: federation, short: "No"}
+  IAM-12.1: {wording: "05152a21f36ccd96", by: platform, answer: federation, short: "Yes"}
+  IAM-12.2: {wording: "3658800b69943efb", by: platform, answer: federation, short: "Yes"}
+  IAM-12.3: {wording: "31d958abcec3e173", by: platform, answer: federation, short: "Yes"}
+  IAM-12.6: {wording: "f507a0a075471c73", by: platform, answer: second-factor-offered, short: "Yes"}
+  IAM-12.7: {wording: "f95499cfdcf91a12", by: platform, answer: federation, short: "Yes"}
   IAM-12.8:
     wording: "619df9f6f2e6e111"
     by: platform

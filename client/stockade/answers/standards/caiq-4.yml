@@ -186,7 +186,7 @@ questions:
   IAM-04.1: {wording: "e65245b22ee29886", by: platform, answer: access-levels, short: "Yes"}
   IAM-05.1: {wording: "f0372a614c9ecb5f", by: platform, answer: access-levels, short: "Yes"}
   IAM-06.1: {wording: "4934d57b287546a7", by: platform, answer: access-provisioning, short: "Yes"}
-  IAM-07.1: {wording: "7f19b6b8913a2584", by: both, answer: access-provisioning, short: "Yes"}
+  IAM-07.1: {wording: "7f19b6b8913a2584", by: both, answer: leavers, short: "Yes"}
   IAM-08.1: {wording: "5e25fe3bd9182518", by: both, answer: access-levels, short: "Yes"}
   IAM-09.1: {wording: "4797f02d8e4fd427", by: platform, answer: privilege-limits, short: "No"}
   IAM-10.1: {wording: "9ae6fd8486a41861", by: platform, answer: privilege-limits, short: "No"}
@@ -195,7 +195,7 @@ questions:
   IAM-12.1: {wording: "cdf23917da3b839f", by: platform, answer: immutable-archive, short: "Yes"}
   IAM-12.2: {wording: "c3f7495f8c28a6de", by: platform, answer: log-safeguard-changes, short: "No"}
   IAM-13.1: {wording: "f09dacfd5c27d650", by: platform, answer: unique-identities, short: "Yes"}
-  IAM-14.1: {wording: "6502724eb2493767", by: platform, answer: second-factor, short: "No"}
+  IAM-14.1: {wording: "6502724eb2493767", by: platform, answer: second-factor, short: "Yes"}
   IAM-14.2: {wording: "f7ab100c543e0e79", by: platform, answer: service-identities, short: "Yes"}
   IAM-15.1: {wording: "f75795704b70511c", by: platform, answer: credential-storage, short: "Yes"}
   IAM-16.1:

@@ -67,7 +67,7 @@ questions:
   PPPR-13: {wording: "ae6e720a5f4da013", by: company}
   PPPR-14: {wording: "21cd10c032b5306f", by: company}
   PPPR-15: {wording: "64811225246a603d", by: company}
-  AAAI-01: {wording: "cf0e7bd870a9e1a4", by: platform, answer: federation, short: "No"}
+  AAAI-01: {wording: "cf0e7bd870a9e1a4", by: platform, answer: federation, short: "Yes"}
   AAAI-02: {wording: "0f6aad2f64821ac8", by: platform, answer: local-authentication, short: "Yes"}
   AAAI-03: {wording: "4a89589c6301f490", by: platform, answer: password-rules, short: "No"}
   AAAI-04: {wording: "13c7f30ece1a9735", by: platform, answer: password-rules, short: "No"}
@@ -78,12 +78,12 @@ questions:
   AAAI-09: {wording: "ac21dab100312e57", by: platform, answer: sign-out-records, short: "Yes"}
   AAAI-10: {wording: "7d5638731d648b1b", by: platform, answer: security-logging}
   AAAI-11: {wording: "9ad84f72ee50ee6d", by: platform, answer: log-protection, short: "Yes"}
-  AAAI-12: {wording: "987dadf7448a9b37", by: platform, answer: federation, short: "No"}
-  AAAI-13: {wording: "32180746a74d850d", by: platform, answer: federation, short: "No"}
-  AAAI-14: {wording: "b57648d6811e5e51", by: platform, answer: federation, short: "No"}
-  AAAI-15: {wording: "c5a9d28a51a512b4", by: platform, answer: federation, short: "No"}
+  AAAI-12: {wording: "987dadf7448a9b37", by: platform, answer: directories, short: "No"}
+  AAAI-13: {wording: "32180746a74d850d", by: platform, answer: directories, short: "No"}
+  AAAI-14: {wording: "b57648d6811e5e51", by: platform, answer: directories, short: "No"}
+  AAAI-15: {wording: "c5a9d28a51a512b4", by: platform, answer: federation, short: "Yes"}
   AAAI-16: {wording: "55639fe166a6e611", by: company}
-  AAAI-17: {wording: "ae1df0db72cca0f2", by: platform, answer: second-factor, short: "No"}
+  AAAI-17: {wording: "ae1df0db72cca0f2", by: platform, answer: directories, short: "No"}
   AAAI-18: {wording: "d71edf197fe46bb8", by: platform, answer: idle-sessions, short: "No"}
   DATA-01: {wording: "127f2dbcb2b2476a", by: company}
   DATA-02: {wording: "bf60ce0462a7b6f4", by: platform, answer: encryption-in-transit, short: "Yes"}
@@ -140,7 +140,7 @@ questions:
   DCTR-11: {wording: "9b66d7fb83062651", by: company}
   DCTR-12: {wording: "fed1e0297191dde0", by: company}
   DCTR-13: {wording: "b1e7cbad267c9232", by: company}
-  DCTR-14: {wording: "dd26b7cf826592f9", by: platform, answer: second-factor, short: "No"}
+  DCTR-14: {wording: "dd26b7cf826592f9", by: both, answer: second-factor, short: "Yes"}
   DCTR-15: {wording: "1d692351a3cfcaa4", by: company}
   DCTR-16: {wording: "451d517a2ecda6c8", by: company}
   FIDP-01: {wording: "9470d0bebf58ed28", by: platform, answer: firewall, short: "Yes"}
