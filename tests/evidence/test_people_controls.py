@@ -43,7 +43,7 @@ def leaving_day():
         "session": made("key.created", "ses_1", 0, expires_at=at(4 * 3600).isoformat(), **owned),
         "console": made("console.signed_in", "ses_1", 1, by=ADA),
         "key": made("key.created", "key_1", 2, by=ADA, name="cron", **owned),
-        "use": acting(on_sandbox("sandbox.exec_started", 3), "api_key", "key_1", "usr_ada", "api_key"),
+        "use": acting(on_sandbox("sandbox.created", 3), "api_key", "key_1", "usr_ada", "api_key"),
         "suspended": made("person.suspended", "usr_ada", 100),
         "session ended": made("key.revoked", "ses_1", 100),
         "removed": made("person.removed", "usr_ada", 1000),

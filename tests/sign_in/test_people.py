@@ -22,6 +22,7 @@ from stockade_gateway.sign_in.policy import NewProvider
 from stockade_gateway.sign_in.vouching import CheckPerson
 from stockade_services.errors import Unavailable
 from tests.gateway.inprocess.rig import ok, running_rig
+from tests.gateway.inprocess.test_grants import Host
 from tests.harness.markers import files_holding
 from tests.sign_in.stand_in import ISSUER, PROVIDER, RULE, VERIFIER, StandIn, exchange
 
@@ -31,7 +32,7 @@ shared = pytest.mark.asyncio(loop_scope="module")
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def rig():
-    async with running_rig(sign_in={"operators": OPERATORS}) as made:
+    async with running_rig(Host, sign_in={"operators": OPERATORS}) as made:
         yield made
 
 
@@ -220,6 +221,26 @@ async def test_the_client_secret_is_sealed_and_goes_to_no_other_client(rig, idp)
     moved = PROVIDER | {"client_id": "other", "client_secret": None}
     assert "Give the client_secret" in (await idp.org.put("/v1/identity-provider", json=moved)).text
     assert ok(await idp.org.get("/v1/identity-provider"))["client_id"] == "stockade"
+
+
+@shared
+async def test_a_grant_to_a_person_or_a_workload_holds_for_each_of_its_sessions(rig, idp):
+    async def may_use(caller):
+        reply = await caller.post("/v1/sandboxes", json={"egress": {"secrets": ["token"]}})
+        assert reply.is_success or reply.json()["code"] == "not_granted", reply.text
+        return reply.is_success
+
+    ok(await (await idp.sign_in("ada")).put("/v1/secrets/token", json={"host": "api.test", "value": "v"}))
+    rule = ok(await idp.org.put("/v1/workloads/ci", json=RULE))["id"]
+
+    async def new_sessions():
+        job = rig.caller(ok(await exchange(rig, rule))["api_key"])
+        return [await may_use(one) for one in (await idp.sign_in("ada"), await idp.sign_in("lin"), job)]
+
+    assert await new_sessions() == [True, False, False]
+    for grantee in ("person:lin@corp.test", "workload:ci"):
+        ok(await idp.org.post("/v1/grants", json={"resource": "secret:token", "grantee": grantee}))
+    assert await new_sessions() == [True, True, True]
 
 
 @shared

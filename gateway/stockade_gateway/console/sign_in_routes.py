@@ -107,7 +107,7 @@ def routes(
         try:
             visitor = await sign_ins.visitor(org.strip().lower(), source_ip(request))
             attempt = _attempt(request, visitor.org_slug, urlencode(kept))
-            url = await sign_ins.begin(visitor, attempt)
+            url = await providers.door(visitor.org_id, attempt)
         except StockadeError as error:
             return await form(request, next, org, terminal, error)
         # A redirect would break the pages' rule that a form leads only to this site.

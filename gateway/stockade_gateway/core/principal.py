@@ -68,7 +68,9 @@ class Principal:
 
     @property
     def grantee(self) -> str:
-        """What a grant calls it."""
+        """What a grant calls it. A session has the grants of its person or its workload."""
+        if self.session_id and not self.is_system:
+            return f"workload:{self.workload_id}" if self.workload_id else f"person:{self.person_id}"
         return self.acting_for if self.is_system else f"key:{self.actor_id}"
 
     @property

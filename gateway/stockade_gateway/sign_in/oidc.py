@@ -47,36 +47,34 @@ def _is_text(value: object, longest: int) -> bool:
     return isinstance(value, str) and 0 < len(value) <= longest and value.isprintable()
 
 
+async def authorization_url(policy: Policy, issuer: Issuer, attempt: Attempt) -> str:
+    metadata = (await issuer.published()).metadata
+    offered = _words(metadata.get("scopes_supported"))
+    usual = [name for name in ("email", "profile", "groups", "offline_access") if name in offered]
+    scopes = list(dict.fromkeys(["openid", *usual, *policy.request_scopes]))
+    asks_claims = metadata.get("claims_parameter_supported") is True
+    query = {
+        "response_type": "code",
+        "client_id": policy.client_id,
+        "redirect_uri": attempt.redirect_uri,
+        "scope": " ".join(scopes),
+        "state": attempt.value("state"),
+        "nonce": attempt.value("nonce"),
+        "code_challenge": challenge_of(attempt.value("verifier")),
+        "code_challenge_method": "S256",
+        "prompt": policy.prompt if "offline_access" in scopes else "",
+        "acr_values": " ".join(policy.acr_values),
+        "claims": json.dumps({"id_token": {"amr": None}}) if asks_claims else "",
+    }
+    url = httpx.URL(await issuer.endpoint("authorization_endpoint"))
+    return str(url.copy_merge_params({name: value for name, value in query.items() if value}))
+
+
 @dataclass(frozen=True)
 class Client:
     policy: Policy
     issuer: Issuer
     secret: str = field(repr=False)
-
-    async def authorization_url(self, attempt: Attempt) -> str:
-        metadata = (await self.issuer.published()).metadata
-        offered = _words(metadata.get("scopes_supported"))
-        scopes = [
-            "openid",
-            *(name for name in ("email", "profile", "groups", "offline_access") if name in offered),
-        ]
-        scopes = list(dict.fromkeys([*scopes, *self.policy.request_scopes]))
-        asks_claims = metadata.get("claims_parameter_supported") is True
-        query = {
-            "response_type": "code",
-            "client_id": self.policy.client_id,
-            "redirect_uri": attempt.redirect_uri,
-            "scope": " ".join(scopes),
-            "state": attempt.value("state"),
-            "nonce": attempt.value("nonce"),
-            "code_challenge": challenge_of(attempt.value("verifier")),
-            "code_challenge_method": "S256",
-            "prompt": self.policy.prompt if "offline_access" in scopes else "",
-            "acr_values": " ".join(self.policy.acr_values),
-            "claims": json.dumps({"id_token": {"amr": None}}) if asks_claims else "",
-        }
-        url = httpx.URL(await self.issuer.endpoint("authorization_endpoint"))
-        return str(url.copy_merge_params({name: value for name, value in query.items() if value}))
 
     async def redeem(self, attempt: Attempt, code: str) -> tuple[Vouched, str | None]:
         """Who signed in, and their refresh token if the provider gave one."""

@@ -14,7 +14,7 @@ from stockade_gateway.identity.people import People, people_lock
 from stockade_gateway.keys.keyring import Keyring
 from stockade_gateway.sign_in.events import ProviderDeleted, ProviderSaved
 from stockade_gateway.sign_in.issuers import Issuers, unusable
-from stockade_gateway.sign_in.oidc import Client
+from stockade_gateway.sign_in.oidc import Attempt, Client, authorization_url
 from stockade_gateway.sign_in.policy import NewProvider, Policy, Settings
 from stockade_gateway.sign_in.tables import ProviderRow, TokenRow
 from stockade_services.errors import Conflict, InvalidArgument, NotFound, PermissionDenied
@@ -108,15 +108,17 @@ class Providers:
             disabled=bool(row.org_id and not row.sealed_secret),
         )
 
+    async def door(self, org_id: str, attempt: Attempt) -> str:
+        """Where a browser goes to sign in. Anyone can ask, so it unseals nothing."""
+        policy = Policy(**(await self._usable_row(org_id)).policy)
+        return await authorization_url(policy, self._issuers.of(org_id, policy.issuer), attempt)
+
     async def open(self, org_id: str) -> Provider:
-        if not (row := await self._row(org_id)):
-            raise no_provider()
+        row = await self._usable_row(org_id)
         policy, operators = Policy(**row.policy), self._settings.operators
         if row.sealed_secret:
             key = await self._keyring.open(org_id, _KEY_OWNER)
             secret = unseal(key, row.sealed_secret, "client-secret", org_id).decode()
-        elif org_id:
-            raise unusable("has lost its client secret in a restore. An admin must set it again")
         elif operators and operators.issuer == policy.issuer:
             # The platform has no data keys. A refresh token is of no use without this secret in any case.
             secret = operators.client_secret.get_secret_value()
@@ -171,6 +173,13 @@ class Providers:
 
     async def _row(self, org_id: str) -> ProviderRow | None:
         return await self._store.look_up(lambda session: session.get(ProviderRow, org_id))
+
+    async def _usable_row(self, org_id: str) -> ProviderRow:
+        if not (row := await self._row(org_id)):
+            raise no_provider()
+        if org_id and not row.sealed_secret:
+            raise unusable("has lost its client secret in a restore. An admin must set it again")
+        return row
 
     async def _save(self, change: Change, policy: Policy, sealed: bytes | None) -> None:
         org_id, described = change.actor.org_id, policy.model_dump(mode="json")

@@ -51,10 +51,6 @@ class SignIns:
             raise no_provider() from None
         return Principal(found.id, found.slug, source_ip=source_ip)
 
-    async def begin(self, visitor: Principal, attempt: Attempt) -> str:
-        """Where the browser goes to sign in."""
-        return await (await self._providers.open(visitor.org_id)).client.authorization_url(attempt)
-
     async def finish(self, visitor: Principal, attempt: Attempt, answer: Answer) -> MintedKey:
         provider = await self._providers.open(visitor.org_id)
         try:

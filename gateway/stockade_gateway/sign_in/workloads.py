@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pydantic import Field
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, or_, select
+from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.core.principal import Authentication, Principal
 from stockade_gateway.core.store import Store
@@ -34,6 +35,11 @@ class Workload(Rule):
 
 def _view(row: RuleRow) -> Workload:
     return Workload(**row.rule, id=row.id, name=row.name, created_at=row.created_at)
+
+
+async def workloads_named(session: AsyncSession, org_id: str, text: str) -> dict[str, str]:
+    rules = select(RuleRow).filter_by(org_id=org_id).where(or_(RuleRow.id == text, RuleRow.name == text))
+    return {rule.id: rule.name for rule in await session.scalars(rules)}
 
 
 def _lock(org_id: str) -> str:

@@ -67,7 +67,7 @@ from stockade_gateway.hosts.replay import HostReplay
 from stockade_gateway.http.requests import RequestLog
 from stockade_gateway.identity.api_keys import ApiKeys
 from stockade_gateway.identity.authentication import Authenticator
-from stockade_gateway.identity.grantees import keys_named
+from stockade_gateway.identity.grantees import keys_named, people_named
 from stockade_gateway.identity.operators import Operators
 from stockade_gateway.identity.orgs import Orgs
 from stockade_gateway.identity.people import People
@@ -115,7 +115,7 @@ from stockade_gateway.sign_in.replay import SignInReplay
 from stockade_gateway.sign_in.sessions import SignIns
 from stockade_gateway.sign_in.terminals import Terminals
 from stockade_gateway.sign_in.vouching import Vouching
-from stockade_gateway.sign_in.workloads import Workloads
+from stockade_gateway.sign_in.workloads import Workloads, workloads_named
 from stockade_gateway.templates.approvals import Approvals
 from stockade_gateway.templates.building.builder import ImageBuilder
 from stockade_gateway.templates.builds import Builds
@@ -174,7 +174,8 @@ class Gateway:
         self.people = people = People(store)
 
         directory = Directory(
-            {"secret": secrets_named, "database": databases_named, "app": apps_named}, {"key": keys_named}
+            {"secret": secrets_named, "database": databases_named, "app": apps_named},
+            {"key": keys_named, "person": people_named, "workload": workloads_named},
         )
         self.grant_checks = checks = GrantChecks(store, self.authenticator, directory)
         self.entry = entry = Entry(catalog, checks, hooks)
