@@ -81,6 +81,9 @@ class ReviewedAccess(BaseModel):
     ended_at: str | None
     notes: list[str]
     grants: list[str]
+    owner: str | None
+    owner_id: str | None
+    second_factor: bool | None
 
 
 class AccessReview(Span):
