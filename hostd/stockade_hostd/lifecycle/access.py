@@ -54,7 +54,7 @@ class Access:
         stopped = sandbox.hibernating or sandbox.record.state == "paused"
         if stopped and passive:
             raise sandbox.paused()
-        if stopped:
+        if stopped or (sandbox.pausing and not passive):
             async with self._controls.holding(caller, sandbox_id):
                 if sandbox.record.hibernation_due:
                     await self._controls.resume(sandbox, caller)

@@ -50,8 +50,15 @@ class Controls:
 
     async def pause(self, sandbox: Sandbox, caller: Caller, reason: str = "client_request") -> None:
         if sandbox.record.state == "running":
-            await sandbox.sync(LAST_SYNC_SECONDS if reason == "host_shutdown" else BRIEF_SYNC_SECONDS)
-            await sandbox.machine.pause()
+            # Its memory may not be kept, so a write that is answered must be covered by a sync.
+            sandbox.pausing, used = True, sandbox.last_used
+            try:
+                await sandbox.sync(LAST_SYNC_SECONDS if reason == "host_shutdown" else BRIEF_SYNC_SECONDS)
+                if sandbox.last_used != used:  # A call that had begun before has ended meanwhile.
+                    await sandbox.sync()
+                await sandbox.machine.pause()
+            finally:
+                sandbox.pausing = False
             sandbox.require_live()
             sandbox.record.state = "paused"
             await self._registry.commit(

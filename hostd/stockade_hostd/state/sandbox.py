@@ -33,6 +33,7 @@ class Sandbox:
         self.ending: asyncio.Task[None] | None = None
         self.failure: StockadeError | None = None
         self.hibernating = False
+        self.pausing = False
         self.failed_hibernations = 0
         self.users = 0
         self.last_used = time.time()
