@@ -18,7 +18,7 @@ STEP := @tools/step.sh
 EXTRAS := server,answers,mcp
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup check test soak test-firecracker test-systemd lint generate packages test-packages test-setup frameworks
+.PHONY: run setup check test soak test-firecracker test-systemd lint generate packages test-packages test-setup frameworks previews
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
 	$(STEP) 'Building the guest image' python -m stockade_guest.images build base
@@ -35,7 +35,7 @@ check: test-setup ## Lint, and every test that needs no guest.
 test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
-soak: test-setup ## The long tests.
+soak: test-setup previews ## The long tests.
 	python -m stockade_guest.images build agent browser docker postgres-15
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
 
@@ -68,6 +68,12 @@ test-packages: .tools/ready $(WITNESS)
 test-setup: setup .venv/dev test-packages frameworks
 
 frameworks: .frameworks/python/ready .frameworks/node/ready ## What tests/frameworks drives, which cannot share .venv's pins.
+
+previews: .frameworks/node/ready .venv/runtime ## The web frameworks that the soak opens through a preview.
+	$(STEP) 'Installing Django' $(PIP) --upgrade --no-deps --target .frameworks/django \
+		--requirement tests/frameworks/previews/requirements.txt
+	@[ ! -e $< ] || PATH=$(CURDIR)/$(<D)/bin:$$PATH tools/step.sh 'Installing Vite and Next.js' \
+		npm ci --ignore-scripts --prefix tests/frameworks/previews
 
 .frameworks/python/ready: tests/frameworks/requirements.txt pyproject.toml | .venv/runtime
 	@/usr/bin/python3 -m venv --without-pip $(@D)
