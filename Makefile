@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
-TEST_PACKAGES := chromium cpio curl default-jdk-headless docker-registry dpkg-dev git nodejs openssh-client postgresql systemd
+TEST_PACKAGES := chromium cpio curl default-jdk-headless docker-registry dpkg-dev git nodejs openssh-client postgresql rsync systemd
 # Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
 TEST_TOOLS := actionlint buf minio-server osv-scanner
 # A witness that is not ours. Its later releases need a newer Go.

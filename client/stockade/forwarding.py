@@ -12,10 +12,27 @@ from typing import TYPE_CHECKING, Self
 from stockade.connection import Connection
 
 if TYPE_CHECKING:
+    from websockets.exceptions import InvalidStatus
     from websockets.sync.client import ClientConnection
 
-_CHUNK_BYTES = 256 << 10
+CHUNK_BYTES = 256 << 10
 _OPEN_SECONDS = 120
+
+
+def open_socket(connection: Connection, path: str) -> "ClientConnection":
+    from websockets.sync.client import connect
+
+    url = "ws" + connection.url.removeprefix("http") + path
+    return connect(
+        url,
+        ssl=connection.tls() if url.startswith("wss:") else None,
+        additional_headers={"Authorization": f"Bearer {connection.current_key()}"},
+        proxy=None if connection.is_local else True,
+        compression=None,
+        open_timeout=_OPEN_SECONDS,
+        ping_timeout=None,  # A pong waits behind data that a slow reader has yet to take.
+        max_size=None,
+    )
 
 
 class Forward:
@@ -25,7 +42,7 @@ class Forward:
         self.on_error: Callable[[str], None] = logging.getLogger("stockade").warning
         """Is told why a connection could not be carried."""
         self._connection = connection
-        self._url = "ws" + connection.url.removeprefix("http") + path
+        self._path = path
         self._listener = socket.create_server(
             address, family=socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         )
@@ -54,28 +71,18 @@ class Forward:
 
     def _carry(self, local: socket.socket) -> None:
         from websockets.exceptions import InvalidStatus, WebSocketException
-        from websockets.sync.client import connect
 
         connection, whole = self._connection, False
         local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
-            with connect(
-                self._url,
-                ssl=connection.tls() if self._url.startswith("wss:") else None,
-                additional_headers={"Authorization": f"Bearer {connection.current_key()}"},
-                proxy=None if connection.is_local else True,
-                compression=None,
-                open_timeout=_OPEN_SECONDS,
-                ping_timeout=None,  # A pong waits behind data that a slow reader has yet to take.
-                max_size=None,
-            ) as remote:
+            with open_socket(connection, self._path) as remote:
                 threading.Thread(target=_send_all, args=(local, remote), daemon=True).start()
                 with suppress(BrokenPipeError, ConnectionResetError):  # The local program has gone.
                     for data in remote:
                         local.sendall(data if isinstance(data, bytes) else b"")
             whole = True
         except InvalidStatus as refusal:
-            self.on_error(_explain(bytes(refusal.response.body)) or str(refusal))
+            self.on_error(explain(refusal))
         except (OSError, WebSocketException) as error:
             self.on_error(f"The connection through {connection.url} broke off ({error}).")
         finally:
@@ -90,15 +97,15 @@ def _send_all(local: socket.socket, remote: "ClientConnection") -> None:
     from websockets.exceptions import ConnectionClosed
 
     try:
-        while data := local.recv(_CHUNK_BYTES):
+        while data := local.recv(CHUNK_BYTES):
             remote.send(data)
         remote.send(b"")
     except (OSError, ConnectionClosed):
         remote.close()
 
 
-def _explain(body: bytes) -> str | None:
+def explain(refusal: "InvalidStatus") -> str:
     try:
-        return str(json.loads(body)["error"])
+        return str(json.loads(refusal.response.body)["error"])
     except (ValueError, KeyError, TypeError):
-        return None
+        return str(refusal)

@@ -15,7 +15,7 @@ from stockade.cli.table import CLIENT, ENTRY_POINTS, Commands
 from stockade.errors import StockadeError
 
 # Like `env` and `timeout`, these keep 125 for their own failures, apart from the guest's exit codes.
-PASS_EXIT_CODES = ("run", "exec", "shell")
+PASS_EXIT_CODES = ("run", "exec", "shell", "ssh")
 
 
 def find(wanted: str) -> list[Commands]:

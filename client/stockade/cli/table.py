@@ -27,6 +27,7 @@ _PANELS = {
         "create": ("sandboxes:create", "Start a sandbox and print its id."),
         "exec": ("running:exec_command", "Run a command in a sandbox."),
         "shell": ("terminal:shell", "Open a terminal in a sandbox."),
+        "ssh": ("ssh:ssh", "Reach a sandbox with ssh, scp, rsync or an editor."),
         "cp": ("copying:cp", "Copy files into or out of a sandbox."),
         "ls": ("listing:ls", "List sandboxes."),
         "ttl": ("sandboxes:ttl", "Move a sandbox's deadline."),

@@ -37,6 +37,7 @@ from stockade_gateway.grants import routes as grants_routes
 from stockade_gateway.guests import command_routes as guests_command_routes
 from stockade_gateway.guests import console_routes as guests_console_routes
 from stockade_gateway.guests import file_routes as guests_file_routes
+from stockade_gateway.guests import ssh_routes as guests_ssh_routes
 from stockade_gateway.hosts import health_routes as hosts_health_routes
 from stockade_gateway.hosts import routes as hosts_routes
 from stockade_gateway.http import unsupported
@@ -156,6 +157,7 @@ def app_of(g: Gateway) -> FastAPI:
         evidence_poam_routes.routes(g.audit_log),
         grants_routes.routes(g.access_grants),
         guests_command_routes.routes(g.commands, g.settings),
+        guests_ssh_routes.routes(g.commands),
         guests_file_routes.routes(g.files, g.folders, g.settings),
         guests_console_routes.routes(g.access, g.metrics, g.settings),
         ingress_routes.routes(g.ports, g.signed_urls),
