@@ -10,6 +10,7 @@ from stockade_gateway.core.principal import Scope
 from stockade_gateway.grants.events import GrantAdded, GrantRemoved
 from stockade_gateway.grants.tables import AccessGrantRow
 from stockade_gateway.identity.grantees import keys_named
+from stockade_gateway.identity.model import KeyInfo
 
 EVERYONE = "everyone"
 
@@ -45,6 +46,13 @@ async def give_to_maker(change: Change, resource: str) -> None:
     if maker.grantee and Scope.SANDBOXES in maker.scopes:
         keys = await keys_named(change, maker.org_id, key_id := maker.grantee.removeprefix("key:"))
         await give(change, resource, maker.grantee, keys.get(key_id, maker.subject), "maker")
+
+
+async def hand_over(change: Change, heir: KeyInfo) -> None:
+    """A claim trades one key for another, which gets its grants."""
+    held = select(AccessGrantRow.resource).filter_by(org_id=change.actor.org_id, grantee=change.actor.grantee)
+    for resource in (await change.scalars(held)).all():
+        await give(change, resource, f"key:{heir.id}", heir.name, "claimed")
 
 
 async def take(change: Change, reason: str, **equal: str) -> list[str]:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -148,6 +148,7 @@ class ApiKeys:
     """The keys of the principal's org."""
 
     _store: Store
+    _on_claim: Callable[[Change, KeyInfo], Awaitable[None]]
 
     async def create(
         self, principal: Principal, name: str, scopes: Sequence[Scope], expires_in_days: float | None = None
@@ -195,6 +196,7 @@ class ApiKeys:
             await revoke_keys(change, (KeyRow.org_id == org_id) & KeyRow.backer_id.is_not(None), "claimed")
             await add_key(change, principal, key.row)
             change.record(KeyClaimed(key.row.id, again=again is not None))
+            await self._on_claim(change, key.row)
         return key
 
     async def get(self, key_id: str) -> KeyInfo | None:

@@ -57,6 +57,7 @@ from stockade_gateway.evidence.reports import EvidenceReports
 from stockade_gateway.grants.administration import AccessGrants
 from stockade_gateway.grants.checks import GrantChecks
 from stockade_gateway.grants.directory import Directory
+from stockade_gateway.grants.rows import hand_over
 from stockade_gateway.guests.commands import Commands
 from stockade_gateway.guests.files import Files
 from stockade_gateway.guests.folders import Folders
@@ -170,7 +171,7 @@ class Gateway:
         self.usage = Usage(store, [SANDBOX_METER, VOLUME_METER, TEMPLATE_METER, DATABASE_METER])
         self.rates = Rates(store)
         self.authenticator = Authenticator(store, self.relay, self.rates)
-        self.api_keys = ApiKeys(store)
+        self.api_keys = ApiKeys(store, hand_over)
         self.people = people = People(store)
 
         directory = Directory(

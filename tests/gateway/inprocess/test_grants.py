@@ -280,3 +280,9 @@ async def test_a_grant_names_one_thing_of_its_own_org(rig, org, ci):
     assert await grant(org, "secret:token", f"key:{ci.id}") == path
     assert (await stranger.delete(path)).status_code == 404
     assert refused(await (await new_key(rig, stranger)).post("/v1/sandboxes", json={"egress": WITH_SECRET}))
+
+
+async def test_a_claim_keeps_what_the_first_key_had_set_up(rig, org, ci):
+    sandbox = await org.sandbox(egress=WITH_SECRET)
+    owner = rig.caller(ok(await org.post("/v1/keys/claim"))["api_key"])
+    assert await may_enter(owner, sandbox) and injected(rig, sandbox) == ["token"]
