@@ -199,6 +199,9 @@ def test_an_injected_secret_reaches_its_host_and_is_in_no_guest_snapshot_or_file
     curl(sandbox, site.url).check()
     sandbox.exec(["python", "-c", f"import urllib.request; urllib.request.urlopen('{site.url}')"]).check()
     record(sandbox, "egress.allowed", destination=site.name, secrets=["api"])
+    assert sandbox.exec(
+        f"test -O .pki/nssdb/cert9.db && grep -l {info.id} .pki/nssdb/* ${{JDK_JAVA_OPTIONS#*=}}"
+    ).stdout.split() == [".pki/nssdb/cert9.db", "/etc/ssl/certs/java/cacerts"]
 
     snapshot = sandbox.snapshot()
     restored = new_sandbox(client=client, from_snapshot=snapshot.id)

@@ -1,32 +1,49 @@
 """What injecting a secret takes: its value and a certificate for netd, and the authority for the guest."""
 
+import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography import x509
 
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.hosts.registry import Host
 from stockade_gateway.keys.keyring import Keyring
+from stockade_gateway.secrets import in_guest
 from stockade_gateway.secrets.authority import Certified
 from stockade_gateway.secrets.model import SecretInfo
 from stockade_gateway.secrets.tables import AuthorityRow
+from stockade_guest.images.interpreter import MOUNT_POINT
 from stockade_protos.host.v1 import guest_pb2
 from stockade_protos.net.v1.policy_pb2 import Credential
 from stockade_services.errors import Corrupt, NotFound
 from stockade_services.keys import seal, unseal
 
 AUTHORITY_PATH = "/usr/local/share/ca-certificates/stockade-egress.crt"
-BUNDLE_PATH = "/etc/ssl/certs/ca-certificates.crt"
+BUNDLE_PATH = f"/{in_guest.BUNDLE}"
 TRUST_ENV = {
     "SSL_CERT_FILE": BUNDLE_PATH,
     "REQUESTS_CA_BUNDLE": BUNDLE_PATH,
     "PIP_CERT": BUNDLE_PATH,
     "NODE_EXTRA_CA_CERTS": AUTHORITY_PATH,
+    "JDK_JAVA_OPTIONS": f"-Djavax.net.ssl.trustStore=/{in_guest.JAVA_STORE}",
 }
 """For the clients that carry a list of authorities of their own."""
 _AUTHORITY = "egress-authority"
 _MAX_BUNDLE_BYTES = 1 << 20
 _GUEST_SECONDS = 60
+_MARK = b"\n# Stockade's authority, which is in the other stores too.\n"
+_TRUST = [f"{MOUNT_POINT}/python", "-c", Path(in_guest.__file__).read_text()]
+
+
+def described(pem: bytes) -> bytes:
+    """An authority as `in_guest` takes it, which has no parser for certificates."""
+    certificate = x509.load_pem_x509_certificate(pem)
+    number = certificate.serial_number.to_bytes(certificate.serial_number.bit_length() // 8 + 1)
+    parts = {"subject": certificate.subject.public_bytes(), "serial": bytes([2, len(number)]) + number}
+    return json.dumps({"pem": pem.decode(), **{name: der.hex() for name, der in parts.items()}}).encode()
 
 
 @dataclass
@@ -56,7 +73,7 @@ class Injection:
         return credentials
 
     async def install_authority(self, principal: Principal, host: Host, sandbox_id: str) -> None:
-        """Adds the org's authority to what the guest trusts, by files alone: an image may have no shell."""
+        """Adds the org's authority to what the guest trusts. It needs no program of the image."""
         certificate = (await self._authority(principal.org_id)).certificate.encode()
         caller = Principal.system(principal.org_id, principal.org_slug).caller
 
@@ -78,10 +95,19 @@ class Injection:
             )
         except NotFound:
             bundle = b""
-        if certificate not in bundle:
+        if _MARK + certificate not in bundle:
             await write(AUTHORITY_PATH, certificate)
+            command = guest_pb2.ExecRequest(
+                caller=caller,
+                sandbox_id=sandbox_id,
+                command=guest_pb2.Command(argv=_TRUST, user="0", cwd="/"),
+                stdin=described(certificate),
+                timeout_ms=_GUEST_SECONDS * 1000,
+            )
+            async for _ in host.guest.Exec(command, timeout=2 * _GUEST_SECONDS):
+                pass
             if len(bundle) < _MAX_BUNDLE_BYTES:  # A longer one was not read whole, and must not be cut short.
-                await write(BUNDLE_PATH, bundle + b"\n" + certificate)
+                await write(BUNDLE_PATH, bundle + _MARK + certificate)
 
     async def _open(self, secret: SecretInfo) -> str:
         key = await self._keyring.open(secret.org_id, secret.id)

@@ -38,7 +38,8 @@ class EndlessHost(Files):
 
     def Exec(self, request, context):
         yield pb.ExecResponse(event={"started": {"id": "endless", "pid": 7}})
-        self._wait(context)
+        if b"BEGIN CERTIFICATE" not in request.stdin:  # The gateway's own, which adds its authority.
+            self._wait(context)
 
     def SendSignal(self, request, _):
         self.killed.append(request.process.id)

@@ -38,6 +38,9 @@ class Files(Hostd):
         list(requests)
         return pb.WriteFileResponse()
 
+    def Exec(self, request, _):
+        yield pb.ExecResponse(event={"exited": {}})
+
     def ListPorts(self, request, _):
         return pb.ListPortsResponse()
 
