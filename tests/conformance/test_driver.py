@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from stockade_guest import images
 from stockade_hostd.guest.client import Guest
 from stockade_hostd.host import sparse
 from stockade_hostd.vmm import pages
@@ -55,6 +56,10 @@ async def test_the_trial_boot_passes_and_leaves_nothing(bench):
     assert not list(home.state("hostd").iterdir())
     assert not list(Path("/sys/fs/cgroup").glob(f"**/stockade-{home.instance}"))
     assert not home.run.exists()
+
+
+def test_the_initramfs_leaves_the_last_page_of_ram_to_the_firmware():
+    assert images.boot_artifacts().initramfs.stat().st_size % pages.PAGE_BYTES == 0
 
 
 async def test_clones_of_one_bake_share_no_memory_and_no_disk(bench, baked):

@@ -26,6 +26,7 @@ from stockade_services import guest_network
 
 BOOT_MARKER = "stockade-booted"
 
+_PAGE_BYTES = 4096
 _PACKAGE = Path(__file__).parent.parent
 _LAUNCHER = f"""#!{MOUNT_POINT}/busybox sh
 exec {MOUNT_POINT}/lib/ld-linux-x86-64.so.2 --inhibit-cache --library-path {MOUNT_POINT}/lib \\
@@ -103,10 +104,13 @@ def _initramfs(parts: Path) -> Path:
         ]
         for module in sorted((parts / "modules").iterdir()):
             members.append((f"modules/{module.name}", stat.S_IFREG | 0o644, module.read_bytes()))
-        (out / "initramfs.cpio").write_bytes(cpio_archive(members))
+        archive = cpio_archive(members)
+        # QEMU loads it on a page boundary, ending in the last page of RAM, where its firmware puts the ACPI
+        # tables. Only with a whole number of pages is that page left alone.
+        (out / "initramfs.cpio").write_bytes(archive + bytes(-len(archive) % _PAGE_BYTES))
         _write_digests(out, parts / "vmlinux", out / "initramfs.cpio")
 
-    return Entry("initramfs", _identity(parts), init).ensure(build)
+    return Entry("initramfs", _identity(parts), init, _PAGE_BYTES).ensure(build)
 
 
 def _agent_disk(parts: Path, interpreter: Path) -> Path:
