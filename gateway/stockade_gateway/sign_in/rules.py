@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, WithJsonSchema, model_validator
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Scope
@@ -25,6 +25,17 @@ _NARROW = {
     **dict.fromkeys(("project_id", "namespace_id", "namespace_path"), _WHOLE),
     **dict.fromkeys(("oidc.circleci.com/project-id", "organization_id", "organization_slug"), _WHOLE),
 }
+_KEY_FIELD = {
+    "anyOf": [{"type": "string"}, {"type": "boolean"}, {"type": "array", "items": {"type": "string"}}]
+}
+_KEY_SET = {
+    "type": "object",
+    "properties": {
+        "keys": {"type": "array", "items": {"type": "object", "additionalProperties": _KEY_FIELD}}
+    },
+    "required": ["keys"],
+    "maxProperties": 8,
+}
 
 
 class Rule(Body):
@@ -36,7 +47,7 @@ class Rule(Body):
     )
     scopes: Scopes = [Scope.SANDBOXES]  # noqa: RUF012
     key_minutes: float = Field(60, ge=1, le=720)
-    jwks: dict[str, Any] | None = Field(
+    jwks: Annotated[dict[str, Any], WithJsonSchema(_KEY_SET)] | None = Field(
         None, max_length=8, description="The issuer's public keys, for one that the gateway cannot reach."
     )
 
