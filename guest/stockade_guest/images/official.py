@@ -50,6 +50,7 @@ def prepare(*names: str, progress: Progress = silent) -> None:
         booting = beside.submit(boot_artifacts, progress)
         for recipe in recipes:
             official_image(recipe.name, progress).inventory()
+        builder_image().inventory()  # A gateway that is not root cannot add it to the cache.
         booting.result()
 
 
