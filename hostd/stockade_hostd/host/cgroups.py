@@ -68,6 +68,20 @@ class Cgroup:
             self._write("memory", "memory.limit_in_bytes", memory)
             self._write("memory", "memory.swappiness", 0)
 
+    def detach(self, pid: int) -> None:
+        """On v1, takes the process out of hostd's groups in the other hierarchies too.
+
+        A container runtime or systemd that stops hostd kills all that it finds in any of those.
+        """
+        if self.version == 2:
+            return
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
+            for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
+                _, controllers, group = line.split(":", 2)
+                root = self.mount / (controllers.removeprefix("name=") or "unified")
+                if group != "/" and set(controllers.split(",")).isdisjoint(_V1_CONTROLLERS) and root.exists():
+                    (root / "cgroup.procs").write_text(str(pid))
+
     def pids(self) -> set[int]:
         found: set[int] = set()
         for directory in self.directories:

@@ -283,6 +283,7 @@ class Starter:
         await saved.wait()  # Or hostd's death could leave a VMM, though a paused one, that no record names.
         sandbox.attach(await watch.time("vmm", self._load(machine_spec, source, origin)))
         workspaces.exclude_from_core_dumps(sandbox.machine)
+        workspace.cgroup.detach(sandbox.machine.pid)
         self._stopper.watch(sandbox)
 
     async def _load(self, spec: MachineSpec, source: RestoreSource, origin: Origin) -> Machine:
