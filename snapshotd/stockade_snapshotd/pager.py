@@ -39,7 +39,7 @@ class Pager:
             while not self._answers():
                 if self._child and self._child.poll() is not None:
                     self._child = None
-                if self._child is None and self._process_id() is None:
+                if self._settings.runs_page_server and self._child is None and self._process_id() is None:
                     if spawned:
                         raise errors.Unavailable(
                             "The page server did not start, so nothing can be restored. It needs root, "
@@ -89,8 +89,9 @@ class Pager:
 
     def stop_if_idle(self) -> None:
         """A page server that no guest needs goes with snapshotd, so that an upgrade replaces it too."""
-        with suppress(errors.Unavailable):
-            self._call(PagerRequest(exit_if_idle=True))
+        if self._settings.runs_page_server:
+            with suppress(errors.Unavailable):
+                self._call(PagerRequest(exit_if_idle=True))
 
     def teardown(self) -> None:
         """Kill the page server, whatever it serves, and remove its mount."""

@@ -18,6 +18,8 @@ class Settings(ServiceSettings):
     """The budget of the cache of ciphertext."""
     outage_patience_seconds: float = Field(default=900, ge=0)
     """How long a guest may wait for a page while the object store is down, before the read fails."""
+    runs_page_server: bool = True
+    """Off where something else starts and stops the page server, as when it has a pod of its own."""
 
     @property
     def state(self) -> Path:

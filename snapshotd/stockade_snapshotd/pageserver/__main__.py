@@ -1,4 +1,4 @@
-"""`python -m stockade_snapshotd.pageserver`, which snapshotd runs."""
+"""`python -m stockade_snapshotd.pageserver`, which snapshotd or a pod of its own runs."""
 
 import fcntl
 import os
@@ -33,6 +33,8 @@ def main() -> None:
     # libfuse leaves alone a signal that is ignored. `--teardown` ends this process.
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    # Blocked, it stays pending all the same, and `tend` obeys it once no guest would die of that.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 
     lock_path, mount_point = lock_file(settings), settings.mount_point
     lock = os.open(lock_path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -50,7 +52,9 @@ def main() -> None:
 
     def tend() -> None:
         # Once the home has been removed, nobody can find this process to end it.
-        while os.fstat(lock).st_nlink:
+        while os.fstat(lock).st_nlink and not (
+            signal.SIGTERM in signal.sigpending() and table.retire_if_idle()
+        ):
             time.sleep(1)
             table.expire()
         stop()
