@@ -106,6 +106,11 @@ class FileRootKey:
         return keys
 
     def _write(self, keys: list[bytes]) -> None:
+        if os.statvfs(self._path.parent).f_flag & os.ST_RDONLY:
+            raise KeyRefused(
+                f"No root key can be written to {self._path}, which is on a read-only mount. "
+                "Provide the file there, or keep the root key in KMS, where it can be rotated."
+            )
         draft = self._path.with_name(f"{self._path.name}.new")
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
             json.dump({"version": 1, "keys": [key.hex() for key in keys]}, file)
