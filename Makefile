@@ -9,16 +9,20 @@ PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
 TEST_PACKAGES := chromium cpio curl default-jdk-headless docker-registry dpkg-dev git nodejs openssh-client postgresql rsync systemd
 # Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
-TEST_TOOLS := actionlint buf minio-server osv-scanner
+TEST_TOOLS := actionlint buf kubernetes-helm minio-server osv-scanner
 # A witness that is not ours. Its later releases need a newer Go.
 TORCHWOOD := v0.6.1
 WITNESS := /var/cache/stockade/test-tools/torchwood-$(TORCHWOOD)/litewitness
+CLUSTER_PACKAGES := buildah catatonit containerd containernetworking-plugins iptables openssl procps runc
+# The last release whose kubelet accepts cgroup v1 by default.
+KUBERNETES := 1.34
+CLUSTER_TOOLS := /var/cache/stockade/test-tools/kubernetes-$(KUBERNETES)
 PIP := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt
 STEP := @tools/step.sh
 EXTRAS := server,answers,mcp
 GENERATED := protos/stockade_protos client/stockade/sync
 
-.PHONY: run setup check test soak test-firecracker test-systemd lint generate packages test-packages test-setup frameworks previews
+.PHONY: run setup check test soak test-firecracker test-systemd test-kubernetes lint generate packages test-packages test-setup frameworks previews
 
 run: packages .venv/runtime ## Set up, run an example in a microVM, print and verify its audit trail, and stop.
 	$(STEP) 'Building the guest image' python -m stockade_guest.images build base
@@ -44,6 +48,11 @@ test-firecracker: test-setup ## The driver and system tests on the `firecracker`
 
 test-systemd: test-setup ## The operator's guide, under real systemd in the lab host.
 	python -m tests.lab.systemd --firecracker-dir "$(FIRECRACKER_DIR)"
+
+test-kubernetes: packages .venv/dev test-packages $(CLUSTER_TOOLS)/bin/kubelet ## The Helm chart, on a cluster of one node.
+	@tools/install_system_packages.sh $(CLUSTER_PACKAGES)
+	$(STEP) 'Building the container images' python -m tests.kubernetes.images
+	PATH=$$PATH:$(CLUSTER_TOOLS)/bin python -m pytest tests/kubernetes/in_cluster.py $(PYTEST_ARGS)
 
 lint: packages .venv/dev .tools/ready ## Style, types, import rules and contracts, and that generated code is fresh.
 	ruff check .
@@ -102,6 +111,10 @@ $(WITNESS):
 		CGO_ENABLED=0 GOBIN=$(@D) go install -gcflags='all=-N -l -dwarf=false' \
 			filippo.io/torchwood/cmd/{witnessctl,litewitness}@$(TORCHWOOD); \
 	else echo "Go is not installed, so the test against torchwood's witness is skipped."; fi
+
+$(CLUSTER_TOOLS)/bin/kubelet:
+	micromamba create --yes --quiet --prefix $(CLUSTER_TOOLS) --channel conda-forge \
+		etcd kubernetes-client=$(KUBERNETES) kubernetes-server=$(KUBERNETES)
 
 .tools/ready: Makefile
 	@if command -v micromamba >/dev/null; then \

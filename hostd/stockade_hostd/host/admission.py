@@ -28,6 +28,9 @@ class Admission:
         # By the monotonic clock. Until then the host is going down.
         self.closed_until = 0.0
 
+    def _is_closed(self) -> bool:
+        return time.monotonic() < self.closed_until or self._layout.drained.exists()
+
     def available_disk_bytes(self) -> int:
         """Less than zero once something has eaten into the reserve."""
         return shutil.disk_usage(self._layout.state).free - self.reserved_disk_bytes
@@ -43,12 +46,13 @@ class Admission:
         records = [sandbox.record for sandbox in self._registry.present()]
         starting = sum(record.state == "creating" for record in records) * _STARTING_MIB
         usable = max(0, (memory.total >> 20) - settings.reserved_memory_mib)
+        available = max(0, (memory.available >> 20) - settings.reserved_memory_mib - starting)
         return Host(
             vcpus=int(len(os.sched_getaffinity(0)) * settings.cpu_overcommit),
             vcpus_committed=sum(record.vcpus for record in records),
             memory_mib=int(usable * settings.memory_overcommit),
             memory_committed_mib=sum(record.memory_mib for record in records),
-            memory_available_mib=max(0, (memory.available >> 20) - settings.reserved_memory_mib - starting),
+            memory_available_mib=0 if self._is_closed() else available,  # So that gateways choose another.
             disk_available_mib=max(0, self.available_disk_bytes() >> 20),
             sandboxes=len(records),
         )
@@ -65,7 +69,7 @@ class Admission:
         return True
 
     def _check(self, sizes: Sequence[tuple[int, int]]) -> None:
-        if time.monotonic() < self.closed_until:
+        if self._is_closed():
             message = "The host is shutting down. Try again when it is back."
             raise Unavailable(message, code="host_shutting_down", retry_after=5)
         self.check_disk()

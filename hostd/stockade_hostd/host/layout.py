@@ -32,6 +32,8 @@ class Layout:
         self.run_captures = self.run / "captures"
         # Where a teardown says what became of the sandboxes.
         self.teardown_report = home.run / "teardown.json"
+        # While this exists the host takes no new machine: its Kubernetes node has been drained.
+        self.drained = home.run / "drained"
         self.cgroup_parent = f"stockade-{home.instance}"
 
     def prepare(self) -> None:

@@ -1,0 +1,1 @@
+"""The programs that only the Helm chart runs."""
