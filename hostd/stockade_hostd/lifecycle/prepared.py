@@ -178,6 +178,7 @@ class PreparedMachines:
             MachineSpec(workspace, size.cpu, size.memory_mb, disks, network), files.source
         )
         workspaces.exclude_from_core_dumps(machine)
+        workspace.cgroup.detach(machine.pid)
         if working_set := self._working_sets.get(origin.bake.id):
             await in_thread(lambda: working_set.fault_in(machine.pid, machine.ram()))
         death = self._tasks.spawn(self._await_death(machine), name="watch-prepared")
