@@ -124,6 +124,7 @@ class Release:
                 "destinations": {"nameservers": [NAMESERVER], "ca_file": "/etc/stockade/ca/sites.pem"},
                 "gateway": {"first_operator": "tester", "allow_emulation": True},
                 "hostd": {
+                    "prepared_machines": 0,  # The tests count VMMs.
                     "driver": "qemu-emulated",
                     "boot_timeout_seconds": 900,
                     "start_timeout_seconds": 300,

@@ -36,7 +36,7 @@ gateway:
   grpc_port: 8469
   tls: {cert: /etc/stockade/tls/tls.crt, key: /etc/stockade/tls/tls.key}
   keys: {root_file: /etc/stockade/private/root.key}
-  templates: {signing_key_file: /etc/stockade/files/image-signing.key}
+  templates: {signing_key_file: /etc/stockade/files/image-signing.key, build_on_first_use: false}
 hostd:
   share_bakes: false
   trusted_keys: /var/lib/stockade/identity/image-keys.pem
