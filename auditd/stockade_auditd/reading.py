@@ -1,7 +1,7 @@
 """Searching and streaming a log, a page at a time, so that memory stays flat and no read stays open."""
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -46,7 +46,13 @@ class Filter:
     resource_id: str = ""
     related_id: str = ""
     request_id: str = ""
-    actor_id: str = ""
+    actor: str = ""
+    """Its id, its name, its address, or the person behind it."""
+    outcome: str = ""
+    reason: str = ""
+    destination: str = ""
+    """Part of an egress event's."""
+    text: str = ""
     events: Sequence[str] = ()
     """Names, or prefixes such as "sandbox.*"."""
     classes: Sequence[str] = ()
@@ -56,6 +62,29 @@ class Filter:
     """Exclusive."""
     size: int | None = None
     """Only the entries under a checkpoint of this size."""
+
+    @property
+    def words(self) -> list[str]:
+        """What the body of a match holds, in any case. No column has these, so `admits` has the last say."""
+        whole = (json.dumps(word) for word in (self.actor, self.outcome, self.reason) if word)
+        return [*whole, *(json.dumps(word)[1:-1] for word in (self.destination, self.text) if word)]
+
+    def admits(self, stored: Stored) -> bool:
+        event = stored.parsed()
+        actor, outcome = event["actor"], event["outcome"]
+        names = [actor["id"], actor["subject"] or actor["type"], actor["source_ip"]]
+        names += (actor.get("person", ""), actor.get("person_id", ""))
+        return (
+            self.actor.lower() in ("", *map(str.lower, names))
+            and self.outcome in ("", outcome["status"])
+            and self.reason in ("", outcome["reason"])
+            and self.destination.lower() in str(event["details"].get("destination", "")).lower()
+        )
+
+
+def event_names(given: Iterable[str]) -> list[str]:
+    """People write several in one text, between commas or spaces."""
+    return [name for text in given for name in text.replace(",", " ").split()]
 
 
 class Reader:
@@ -90,16 +119,17 @@ class Reader:
             .order_by(bodies.c.idx.desc() if newest_first else bodies.c.idx)
         )
         left = stop - start if limit is None else limit
+        sifted = bool(where.words)
         while left > 0 and start < stop:
-            most = min(left, PAGE_ENTRIES)
+            most = PAGE_ENTRIES if sifted else min(left, PAGE_ENTRIES)
             async with self._engine.connect() as connection:
                 bounded = query.where(bodies.c.idx >= start, bodies.c.idx < stop).limit(most)
                 page = _stored(await connection.execute(bounded))
-            if page:
-                yield page
+            if kept := (list(filter(where.admits, page))[:left] if sifted else page):
+                yield kept
             if len(page) < most:
                 return
-            left -= most
+            left -= len(kept)
             start, stop = (start, page[-1].idx) if newest_first else (page[-1].idx + 1, stop)
 
     async def entries(self, log: str, start: int, stop: int) -> AsyncIterator[list[Stored]]:
@@ -119,6 +149,14 @@ class Reader:
         )
         async with self._engine.connect() as connection:
             return next(iter(_stored(await connection.execute(query))), None)
+
+    async def log_holding(self, wanted: str) -> str | None:
+        """Some log that has an event or a resource with this id."""
+        of_event = select(headers.c.log).where(headers.c.event_id == index_text(wanted))
+        of_resource = select(bodies.c.log).where(bodies.c.resource_id == index_text(wanted))
+        async with self._engine.connect() as connection:
+            log = await connection.scalar(of_event.limit(1)) or await connection.scalar(of_resource.limit(1))
+        return str(log) if log else None
 
     async def _span(self, log: str, where: Filter) -> tuple[int, int]:
         """The indexes between which all matches lie. Fixing the end now makes every listing finite."""
@@ -169,8 +207,7 @@ def _conditions(where: Filter) -> list[ColumnElement[bool]]:
                 )
             )
         )
-    if where.actor_id:
-        conditions.append(bodies.c.actor_id == index_text(where.actor_id))
+    conditions += (bodies.c.body.icontains(word, autoescape=True) for word in where.words)
     if where.classes and ALL_CLASSES[0] not in where.classes:
         conditions.append(bodies.c.retention_class.in_([index_text(kind) for kind in where.classes]))
     elif not where.classes and not where.events:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from stockade_auditd.auditd import Auditd
+from stockade_auditd.locating import locate
 from stockade_auditd.reading import ALL_CLASSES, Filter, Stored
 from stockade_auditd.signing import SignedCheckpoint
-from stockade_evidence.entry import Json
+from stockade_evidence.entry import PLATFORM_LOG, Json
 from stockade_evidence.note import to_base64
 from stockade_evidence.trace import CREATED, FORMAT, POLICY_EVENTS, SNAPSHOT_CREATED, sandbox_of, summarise
 from stockade_services.errors import NotFound
@@ -56,11 +57,25 @@ class _Search:
         if wanted and not events:
             events = await self._add(Filter(request_id=wanted, classes=ALL_CLASSES))
         if not events:
-            raise NotFound(f"The log has no sandbox, snapshot, request or event with the id {wanted[:80]!r}.")
+            raise await self._not_here(wanted)
         if events[0].get("resource", {}).get("type") == "snapshot":
             events = [*events, *await self._add(Filter(resource_id=events[0]["resource"]["id"]))]
         births_first = sorted(events, key=lambda event: event.get("event") != CREATED)
         return next(filter(None, map(sandbox_of, births_first)), None)
+
+    async def _not_here(self, wanted: str) -> NotFound:
+        found = await locate(self._reader, self._log, wanted)
+        if found is None or found.log == self._log:
+            return NotFound(
+                f"The log has no sandbox, snapshot, request or event with the id {wanted[:80]!r}."
+            )
+        return NotFound(
+            "This record is in the platform's log, which an operator's key traces. "
+            "The console shows it, and your evidence pack has a copy."
+            if found.log == PLATFORM_LOG
+            else f"This id is in the log of the org {found.log}. Its own 'audit' keys can trace it.",
+            code="in_another_log",
+        )
 
     async def add_execution(self, sandbox_id: str) -> None:
         await self._add(Filter(resource_id=sandbox_id))

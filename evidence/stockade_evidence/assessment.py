@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stockade_evidence.access_review import AccessReview
 from stockade_evidence.configuration import configuration, cryptography, data_at_rest, in_force
+from stockade_evidence.controls.control import MAX_LISTED_EXCEPTIONS
 from stockade_evidence.controls.evaluation import Observer, context_of, evaluate
 from stockade_evidence.controls.period import Period
 from stockade_evidence.controls.record import Window
@@ -44,9 +45,12 @@ class Assessment:
 
 
 def assess(
-    records: Path, log: str, window: Window, made_at: datetime, draw_id: str | None = None
+    records: Path, log: str, window: Window, made_at: datetime, draw_id: str | None = None, skip: int = 0
 ) -> Assessment:
-    """Of one org, or for `PLATFORM_LOG` of every org together. `draw_id` is the record of a pack's draw."""
+    """Of one org, or for `PLATFORM_LOG` of every org together. `draw_id` is the record of a pack's draw.
+
+    Each control leaves its first `skip` exceptions out of its list, and so has room for later ones.
+    """
     excerpt, period = Excerpt(records), Period(log, window)
     period.read(excerpt)
     context = context_of(period, period.on_time, made_at)
@@ -54,7 +58,7 @@ def assess(
     sample = PackSample(period, excerpt, draw_id) if draw_id else None
     plan, access = Plan(context, log), AccessReview(window, whole_platform=log == PLATFORM_LOG)
     observers: list[Observer] = [inventory, plan, access, *([sample] if sample else [])]
-    controls = evaluate(excerpt, period, made_at, observers)
+    controls = evaluate(excerpt, period, made_at, observers, skip + MAX_LISTED_EXCEPTIONS)
     assets, settings = inventory.document(), configuration(context)
     document = {
         "format": FORMAT,
@@ -77,4 +81,6 @@ def assess(
         "checkpoints": {section.checkpoint.origin: section.note for section in excerpt.sections.values()},
     }
     document["system"] = describe(context, document)
+    for control in controls:
+        del control["exceptions"][:skip]
     return Assessment(document, sample.document() if sample else None, period, excerpt)

@@ -67,12 +67,14 @@ class Evidence:
         shutil.rmtree(self._drafts, ignore_errors=True)  # What a killed auditd left.
 
     @asynccontextmanager
-    async def assessment(self, caller: Caller, start: datetime, end: datetime) -> AsyncIterator[Path]:
+    async def assessment(
+        self, caller: Caller, start: datetime, end: datetime, skip: int = 0
+    ) -> AsyncIterator[Path]:
         """A JSON file, which lasts as long as the context."""
         window = await _window(start, end)
         with self._draft() as directory:
             async with self._turns:
-                await self._assess(Path(directory), log_of(caller.tenant), window)
+                await self._assess(Path(directory), log_of(caller.tenant), window, skip=skip)
             yield Path(directory, ASSESSMENT)
 
     @asynccontextmanager
@@ -133,11 +135,12 @@ class Evidence:
         window: Window,
         draw_id: str | None = None,
         logs: list[str] | None = None,
+        skip: int = 0,
     ) -> Assessed:
         heads = {name: await self._auditd.notary.checkpoint(name) for name in logs or await self._logs(log)}
         notes = {name: head.note for name, head in heads.items()}
         made_at = clock.from_ms(clock.now_ms())
-        job = Assess(self._auditd.settings.database, directory, log, notes, window, made_at, draw_id)
+        job = Assess(self._auditd.settings.database, directory, log, notes, window, made_at, draw_id, skip)
         entries = sum(head.checkpoint.size for head in heads.values())
         return Assessed(heads, *await worker.run(job, entries=entries))
 

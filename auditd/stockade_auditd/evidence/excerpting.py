@@ -1,7 +1,6 @@
 """Copies out of the database the entries that a period is judged on, with their proofs."""
 
 import json
-import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from io import BufferedIOBase
 from itertools import pairwise
@@ -12,13 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from stockade_auditd.clock import from_ms, to_ms
 from stockade_auditd.evidence.standings import Standings
+from stockade_auditd.locating import is_shared
 from stockade_auditd.reading import PAGE_ENTRIES, Stored
 from stockade_auditd.tables import among, bodies, headers
 from stockade_auditd.tree import Trees
 from stockade_evidence import excerpt
 from stockade_evidence.checkpoint import Checkpoint
 from stockade_evidence.controls.executions import CREATED, DESTROYED, METRICS, Recent
-from stockade_evidence.controls.period import DRAWN, PACKED, REMEDIES, SHARED
+from stockade_evidence.controls.period import DRAWN, PACKED, REMEDIES
 from stockade_evidence.controls.record import Window
 from stockade_evidence.entry import format_time
 from stockade_evidence.merkle import cover
@@ -26,7 +26,6 @@ from stockade_services.errors import Corrupt
 
 LATER_OF_EACH = 200
 """So many records of each kind from after the period are offered as remediation."""
-_ORG_ID = re.compile(r"\borg_(?!id\b|slug\b|key)\w+")
 
 Found = Row[*tuple[Any, ...]]
 
@@ -65,7 +64,7 @@ class Excerpter:
             return withheld if self._is_telemetry(row) else whole()
         if row.body is None and json.loads(row.header)["retention_class"] == excerpt.SECURITY:
             return whole()
-        if row.event in SHARED and not set(_ORG_ID.findall(row.body)) - {self._for_org}:
+        if is_shared(row.event, row.body, self._for_org):
             return whole()
         closes = row.idx in span and json.loads(row.header)["recorded_at"] >= format_time(self._window.end)
         return withheld if closes or row.idx == 0 else None

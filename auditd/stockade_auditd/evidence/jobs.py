@@ -30,11 +30,12 @@ class Assess:
     window: Window
     made_at: datetime
     draw_id: str | None
+    skip: int = 0
 
     def __call__(self) -> tuple[dict[str, str], Json | None, list[Json]]:
         records = self.directory / excerpt.FILE
         asyncio.run(self._excerpt(records))
-        found = assess(records, self.log, self.window, self.made_at, self.draw_id)
+        found = assess(records, self.log, self.window, self.made_at, self.draw_id, self.skip)
         (self.directory / ASSESSMENT).write_text(json.dumps(found.document))
         results = {control["id"]: control["result"] for control in found.document["controls"]}
         return results, found.sample, [item for item in found.document["poam"]["items"] if "result" in item]

@@ -17,7 +17,7 @@ class EvidenceServicer(EvidenceServiceServicer):
 
     async def Assess(self, request: pb.AssessRequest, context: Context) -> AsyncIterator[pb.AssessResponse]:
         start, end = time_of(request.start), time_of(request.end)
-        async with self._evidence.assessment(request.caller, start, end) as path:
+        async with self._evidence.assessment(request.caller, start, end, request.skip_exceptions) as path:
             for chunk in chunks(path):
                 yield pb.AssessResponse(chunk=chunk)
 

@@ -8,9 +8,10 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.export import export
+from stockade_auditd.locating import locate
 from stockade_auditd.ocsf import to_ocsf
-from stockade_auditd.reading import Filter
-from stockade_auditd.records import log_of
+from stockade_auditd.reading import Filter, event_names
+from stockade_auditd.records import log_of, tenant_of
 from stockade_auditd.sampling import sample
 from stockade_auditd.signing import Signed
 from stockade_auditd.tracing import trace
@@ -23,6 +24,7 @@ from stockade_services.serving import Context
 
 MESSAGE_BYTES = 1 << 20
 MAX_PATTERNS = 100
+MAX_WORD_LENGTH = 256
 _LAST_INDEX = (1 << 62) - 1
 
 
@@ -87,6 +89,13 @@ class LogServicer(LogServiceServicer):
         document = await trace(self._auditd, log_of(request.caller.tenant), request.id)
         return pb.TraceResponse(document=_encode(document))
 
+    async def Locate(self, request: pb.LocateRequest, context: Context) -> pb.LocateResponse:
+        found = await locate(self._auditd.reader, log_of(request.caller.tenant), request.id)
+        if found is None:
+            raise NotFound(f"The log has no event with the id {request.id[:80]!r}.")
+        line = found.stored.line() if found.stored else b""
+        return pb.LocateResponse(org_id=tenant_of(found.log).org_id, line=line)
+
     async def Sample(self, request: pb.SampleRequest, context: Context) -> pb.SampleResponse:
         document = await sample(
             self._auditd,
@@ -105,16 +114,28 @@ class LogServicer(LogServiceServicer):
 
 
 def _filter(given: pb.EventFilter) -> Filter:
-    if len(given.events) + len(given.retention_classes) > MAX_PATTERNS:
+    events = event_names(given.events)
+    if len(events) + len(given.retention_classes) > MAX_PATTERNS:
         raise InvalidArgument(f"A search takes at most {MAX_PATTERNS} event names and classes.")
+    words = (given.actor_id, given.outcome, given.reason, given.destination, given.text)
+    if max(map(len, words)) > MAX_WORD_LENGTH:
+        raise InvalidArgument(f"Each field of a search has at most {MAX_WORD_LENGTH} characters.")
+    start = time_of(given.from_time) if given.HasField("from_time") else None
+    end = time_of(given.to_time) if given.HasField("to_time") else None
+    if start and end and start >= end:
+        raise InvalidArgument("The range must start before it ends. Swap `from` and `to`, or widen it.")
     return Filter(
         resource_id=given.resource_id,
         request_id=given.request_id,
-        actor_id=given.actor_id,
-        events=[name for name in given.events if name],
+        actor=given.actor_id,
+        outcome=given.outcome,
+        reason=given.reason,
+        destination=given.destination,
+        text=given.text,
+        events=events,
         classes=[name for name in given.retention_classes if name],
-        start=time_of(given.from_time) if given.HasField("from_time") else None,
-        end=time_of(given.to_time) if given.HasField("to_time") else None,
+        start=start,
+        end=end,
     )
 
 

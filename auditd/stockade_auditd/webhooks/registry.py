@@ -13,6 +13,7 @@ from sqlalchemy import delete, func, insert, select
 
 from stockade_auditd.auditd import Auditd
 from stockade_auditd.clock import now_ms
+from stockade_auditd.reading import event_names
 from stockade_auditd.records import log_of
 from stockade_auditd.tables import index_text, logs, webhooks
 from stockade_protos.audit.v1.ingest_pb2 import Event
@@ -68,7 +69,9 @@ class Webhooks:
         self, caller: Caller, url: str, patterns: Sequence[str], ocsf: bool
     ) -> tuple[Webhook, str]:
         """The webhook and its secret. It starts with the record of its own creation."""
-        if len(patterns) > MAX_PATTERNS or not all(patterns):
+        named = [event_names([text]) for text in patterns]
+        patterns = [name for names in named for name in names]
+        if len(patterns) > MAX_PATTERNS or not all(named):
             raise InvalidArgument(f"A webhook takes at most {MAX_PATTERNS} event names, and no empty one.")
         url = url.strip()
         try:

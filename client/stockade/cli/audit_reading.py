@@ -33,7 +33,7 @@ def events(
     resource: Annotated[str | None, typer.Option(metavar="ID", help="Only this resource's.")] = None,
     event: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name, or 'sandbox.*'.")] = None,
     request: Annotated[str | None, typer.Option(metavar="ID", help="Only this request's.")] = None,
-    actor: Annotated[str | None, typer.Option(metavar="ID", help="Only this actor's.")] = None,
+    actor: Annotated[str | None, typer.Option(metavar="NAME", help="An actor's name or id.")] = None,
     start: From = None,
     end: To = None,
     everything: Annotated[bool, typer.Option("--all", help="Metrics and HTTP requests too.")] = False,

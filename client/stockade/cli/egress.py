@@ -2,7 +2,7 @@
 
 import sys
 from enum import StrEnum
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -10,7 +10,7 @@ from stockade import Client
 from stockade.cli.options import Allow, Policy, SandboxId, egress
 from stockade.cli.output import Json, note, print_json, print_record, print_table
 from stockade.cli.window import From
-from stockade.resources.network import EgressMode, EgressPolicy, EgressSettings
+from stockade.resources.network import EffectiveEgress, EgressMode, EgressPolicy, EgressSettings
 from stockade.text import decode_text
 
 MAX_FILE_BYTES = 2 << 20
@@ -64,6 +64,36 @@ def save(
             limits={"bytes_per_second": bytes_per_second, "connections": connections},
         )
     _print_policy(policy, as_json)
+
+
+@app.command("allow")
+def add_entries(
+    destinations: Annotated[list[str], typer.Argument(help="Names, addresses or CIDRs, with any port.")],
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="Add them to this policy.")] = None,
+    sandbox: Annotated[
+        str | None, typer.Option(metavar="ID", help="Allow them for this sandbox alone.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(help="Why. A named policy needs it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Add destinations to a policy or a sandbox, and keep what it allows already."""
+    if bool(policy) == bool(sandbox):
+        raise typer.BadParameter("Give one of them.", param_hint="--policy or --sandbox")
+    with Client() as client:
+        if policy:
+            named = client.egress.get(policy)
+            entries = [*(entry.destination for entry in named.allow), *destinations]
+            _print_policy(client.egress.save(policy, entries, reason=reason, **_kept(named)), as_json)
+            return
+        control = client.sandboxes.get(str(sandbox)).egress
+        own = control.get()
+        state = control.set({"allow": [*own.allow, *destinations], "reason": reason or "", **_kept(own)})
+    print_record(state, ("policy", "version", "mode", "allow", "secrets", "in_force"), as_json)
+
+
+def _kept(policy: EgressPolicy | EffectiveEgress) -> dict[str, Any]:
+    mode = "allow-list" if policy.mode == "deny-all" else policy.mode
+    return {"mode": mode, "secrets": policy.secrets, "limits": dict(policy.limits)}
 
 
 @app.command("ls")

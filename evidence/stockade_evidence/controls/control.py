@@ -21,6 +21,7 @@ class Context:
     thresholds: Thresholds
     now: datetime
     """When the records were read, which says whether an erased one was due."""
+    most_listed: int = MAX_LISTED_EXCEPTIONS
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Control:
         self.window = context.window
         self.history = context.history
         self.thresholds = context.thresholds
+        self._most_listed = context.most_listed
         self.population = 0
         self.reported_apart: Counter[str] = Counter()
         self._exceptions: dict[tuple[str, str], Json] = {}
@@ -76,7 +78,7 @@ class Control:
 
     def add_late(self, other: "Control") -> None:
         """`other` is this control, run again with the records that came late."""
-        if other.exception_count <= MAX_LISTED_EXCEPTIONS:
+        if other.exception_count <= self._most_listed:
             remaining = other.culprits()
             for (culprit, _), listed in self._exceptions.items():
                 if culprit not in remaining:
@@ -86,7 +88,7 @@ class Control:
 
     def add_exceptions_of(self, other: "Control") -> None:
         for key, listed in other._exceptions.items():
-            if key not in self._exceptions and len(self._exceptions) < MAX_LISTED_EXCEPTIONS:
+            if key not in self._exceptions and len(self._exceptions) < self._most_listed:
                 self._exceptions[key] = listed | {"late": True}
         self.exception_count = max(self.exception_count, other.exception_count, len(self._exceptions))
 
@@ -98,7 +100,7 @@ class Control:
         if (culprit, reason) in self._exceptions:  # An alert stands in the org's log and the platform's.
             return
         self.exception_count += 1
-        if len(self._exceptions) < MAX_LISTED_EXCEPTIONS:
+        if len(self._exceptions) < self._most_listed:
             listed = {"culprit": culprit, "reason": reason, "event_id": event_id, "at": at, "org": org}
             self._exceptions[culprit, reason] = listed
 

@@ -13,7 +13,7 @@ from stockade_evidence.controls.approved_images import ApprovedImages
 from stockade_evidence.controls.change_management import ChangeManagement
 from stockade_evidence.controls.clock_integrity import ClockIntegrity
 from stockade_evidence.controls.complete_logging import CompleteLogging
-from stockade_evidence.controls.control import Context, Control
+from stockade_evidence.controls.control import MAX_LISTED_EXCEPTIONS, Context, Control
 from stockade_evidence.controls.deletion import Deletion
 from stockade_evidence.controls.egress import Egress
 from stockade_evidence.controls.encryption import Encryption
@@ -55,9 +55,11 @@ class Observer(Protocol):
     def judge(self, execution: Execution) -> None: ...
 
 
-def context_of(period: Period, history: History, now: datetime) -> Context:
+def context_of(
+    period: Period, history: History, now: datetime, most_listed: int = MAX_LISTED_EXCEPTIONS
+) -> Context:
     recorded = history.in_force("audit.configured", period.window)
-    return Context(period.window, history, strictest(recorded), now)
+    return Context(period.window, history, strictest(recorded), now, most_listed)
 
 
 class _Round:
@@ -95,10 +97,14 @@ class _Round:
                 observer.judge(execution)
 
 
-def evaluate(excerpt: Excerpt, period: Period, now: datetime, also: Sequence[Observer] = ()) -> list[Json]:
+def evaluate(
+    excerpt: Excerpt, period: Period, now: datetime, also: Sequence[Observer], most_listed: int
+) -> list[Json]:
     """Each control's result. The observers in `also` are shown the records that came on time."""
-    first = _Round(period, context_of(period, period.on_time, now), also)
-    second = _Round(period, context_of(period, period.with_late, now)) if period.late_count else None
+    first = _Round(period, context_of(period, period.on_time, now, most_listed), also)
+    second = (
+        _Round(period, context_of(period, period.with_late, now, most_listed)) if period.late_count else None
+    )
     for section, item in excerpt.again():
         late, judged = period.is_late(section, item), period.judges(section.log)
         first.logging.check(section, item, late=late, whole=judged)

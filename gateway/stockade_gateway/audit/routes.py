@@ -38,9 +38,13 @@ Id = Annotated[str, Field(max_length=256)]
 
 class Search(BaseModel, extra="forbid"):
     resource: Id = Field("", description="A resource's id.")
-    event: list[Id] = Field([], max_length=50, description="A name, or a prefix such as `sandbox.*`.")
+    event: list[Id] = Field([], max_length=50, description="Names, or prefixes such as `sandbox.*`.")
     request: Id = Field("", description="A request's id.")
-    actor: Id = Field("", description="An actor's id.")
+    actor: Id = Field("", description="An actor's id, name or address.")
+    outcome: Literal["", "started", "completed", "failed", "denied"] = ""
+    reason: Id = Field("", description="The outcome's, such as a denial's rule or an alert's kind.")
+    destination: Id = Field("", description="Part of an egress event's destination.")
+    text: Id = Field("", description="Text that stands anywhere in the event.")
     start: Time | None = Field(None, alias="from", description="Inclusive. UTC unless it says otherwise.")
     end: Time | None = Field(None, alias="to", description="Exclusive.")
     retention: list[Literal["all", "security-audit", "egress", "metrics", "http-request", "permanent"]] = (
@@ -130,6 +134,10 @@ def routes(log: AuditLog) -> APIRouter:
                     events=search.event,
                     request_id=search.request,
                     actor_id=search.actor,
+                    outcome=search.outcome,
+                    reason=search.reason,
+                    destination=search.destination,
+                    text=search.text,
                     from_time=search.start,  # type: ignore[arg-type]  # protobuf takes a datetime.
                     to_time=search.end,  # type: ignore[arg-type]
                     retention_classes=search.retention,

@@ -20,24 +20,18 @@ from stockade_gateway.egress.catalog import PolicyCatalog
 from stockade_gateway.egress.drafts import render_file
 from stockade_gateway.egress.model import DENY_ALL, Destination, Effective, EgressChoice, Policy
 from stockade_gateway.egress.policies import Policies
+from stockade_gateway.egress.remedies import REASONS, entry_for
 from stockade_gateway.egress.sandboxes import SandboxEgress
 from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_protos.audit.v1 import log_pb2
 from stockade_protos.audit.v1.log_pb2_grpc import LogServiceStub
 from stockade_services import fixed_rules
 from stockade_services.destinations import Destinations, DestinationSettings, Forbidden, Unresolved
-from stockade_services.egress_rules import MAX_ENTRIES, NO_ENTRY, WEB_PORTS, BadEntry, Entry, Mode, Target
+from stockade_services.egress_rules import MAX_ENTRIES, NO_ENTRY, BadEntry, Entry, Mode, Target
 from stockade_services.errors import InvalidArgument
 from stockade_services.home import Home
 
 OBSERVED_BY_DEFAULT = timedelta(days=7)
-_SENTENCES = {
-    Mode.DENY_ALL.value: "the policy denies everything",
-    NO_ENTRY: "no entry of the policy matches it",
-    Mode.OBSERVE.value: "the policy only observes; as an allow-list it would deny this",
-    Mode.OPEN.value: "the policy is open",
-    **fixed_rules.REASONS,
-}
 
 
 class CheckRequest(Body):
@@ -102,7 +96,7 @@ class EgressAdvice:
             aside = f" But {failure.message}"
         if allowed and target.port in fixed_rules.MINING_PORTS:
             allowed, rule, aside = False, fixed_rules.MINING_PORT, ""
-        because = _SENTENCES.get(rule) or f"the entry {decision.entry} matches it"
+        because = REASONS.get(rule) or f"the entry {decision.entry} matches it"
         return Verdict(
             destination=f"{target.name or target.address}:{target.port}/{target.protocol}",
             allowed=allowed,
@@ -133,7 +127,7 @@ class EgressAdvice:
             refused = refused and event["event"] == "egress.denied"
             if not (facts.get("would_deny") or refused) or (policy and facts["policy"] != base.name):
                 continue
-            destination = _suggested_entry(facts)
+            destination = entry_for(facts)
             if destination is None or (destination not in sandboxes and len(sandboxes) >= MAX_ENTRIES):
                 unnamed += facts["count"]
                 continue
@@ -196,17 +190,6 @@ class EgressAdvice:
         async for batch in self._log.ListEvents(request):
             for line in batch.lines.splitlines():
                 yield json.loads(line)
-
-
-def _suggested_entry(facts: dict[str, Any]) -> str | None:
-    host, port, protocol = facts["destination"], facts["port"], facts["protocol"]
-    by_name = fixed_rules.address_literal(host) is None
-    if port is not None and not (by_name and protocol == "tcp" and port in WEB_PORTS):
-        host = f"{host}:{port}/{protocol}"
-    try:
-        return str(Entry.parse(host))
-    except BadEntry:
-        return None
 
 
 def _target(destination: str) -> Target:

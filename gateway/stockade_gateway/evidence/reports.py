@@ -33,9 +33,14 @@ class EvidenceReports:
     async def _caller(self, principal: Principal) -> Caller:
         return (await self._log.reader(principal)).caller
 
-    async def assessment(self, principal: Principal, start: datetime | None, end: datetime | None) -> bytes:
+    async def assessment(
+        self, principal: Principal, start: datetime | None, end: datetime | None, skip: int = 0
+    ) -> bytes:
+        """`skip` of each control's exceptions are left out, which makes room for later ones."""
         first, last = window(start, end)
-        request = pb.AssessRequest(caller=await self._caller(principal), start=first, end=last)
+        request = pb.AssessRequest(
+            caller=await self._caller(principal), start=first, end=last, skip_exceptions=skip
+        )
         return b"".join([part.chunk async for part in self._auditd.Assess(request, timeout=DEADLINE_SECONDS)])
 
     async def pack(

@@ -10,9 +10,15 @@ from stockade_gateway.rpc.messages import as_json, given, message_of
 from stockade_gateway.sandboxes.copies import Copies
 from stockade_gateway.sandboxes.hooks import Hooks
 from stockade_gateway.sandboxes.lifecycle import Sandboxes
-from stockade_gateway.sandboxes.model import ALIVE, SandboxInfo, Status
+from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.sandboxes.power import Power
-from stockade_gateway.sandboxes.requests import Filter, ForkRequest, LifecycleChange, SandboxRequest
+from stockade_gateway.sandboxes.requests import (
+    Filter,
+    ForkRequest,
+    LifecycleChange,
+    SandboxRequest,
+    statuses_named,
+)
 from stockade_gateway.sandboxes.snapshot_routes import NewSnapshot
 from stockade_gateway.sandboxes.snapshots import Snapshots
 from stockade_protos.gateway.v1 import sandbox_pb2 as pb
@@ -78,11 +84,9 @@ class SandboxServicer(SandboxServiceServicer):
         self, request: pb.ListSandboxesRequest, context: Context
     ) -> pb.ListSandboxesResponse:
         principal = await self._user(context)
-        if not set(request.statuses) <= set(Status):
-            raise InvalidArgument(f"A status is one of {', '.join(Status)}.")
         size = min(request.page_size or PAGE_SIZE, PAGE_SIZE)
         wanted = Filter(
-            sorted(set(request.statuses)) or ALIVE,
+            statuses_named(request.statuses),
             request.template,
             dict(request.metadata),
             request.from_snapshot,

@@ -1,10 +1,11 @@
 """Looks sandboxes up. This is where ownership is checked."""
 
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from sqlalchemy import asc, bindparam, desc, func, select, tuple_
+from sqlalchemy import Text, asc, bindparam, cast, desc, func, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from stockade_gateway.core.change import Change
@@ -23,12 +24,17 @@ _ENDINGS = {
     "create_failed": "failed to start",
 }
 _IDS_PER_QUERY = 5000
+_PLAIN = re.compile(r"[\w.:@-]{1,256}", re.ASCII)
 _BY_ID = select(SandboxRow).where(SandboxRow.id == bindparam("wanted"))
 
 
 def gone(row: SandboxInfo) -> NotFound:
     ending = _ENDINGS.get(row.end_reason or "", f"has ended ({row.end_reason})")
     return NotFound(f"The sandbox {row.id} {ending}. Create a new one.", code="sandbox_not_found")
+
+
+def _mentions(row: SandboxInfo, text: str) -> bool:
+    return any(text.casefold() in word.casefold() for word in (row.id, *row.labels, *row.labels.values()))
 
 
 def may_see(principal: Principal, org_id: str, sandbox_id: str) -> bool:
@@ -85,6 +91,7 @@ class Catalog:
             "from_snapshot": wanted.from_snapshot,
             "parent_id": wanted.parent_id,
             "purpose": wanted.purpose,
+            "end_reason": wanted.end_reason,
         }
         query = (
             select(SandboxRow)
@@ -100,14 +107,18 @@ class Catalog:
                 raise InvalidArgument("This cursor is not from one of your lists. Start again without it.")
             place, seen = tuple_(*order), (last.created_at, last.id)
             query = query.where(place < seen if wanted.newest_first else place > seen)
+        # Ended rows are many. These words are stored as they are written, so the database can pass over most.
+        written = SandboxRow.id + cast(SandboxRow.labels, Text)
+        for word in filter(_PLAIN.fullmatch, (wanted.text, *list(wanted.metadata.values())[:3])):
+            query = query.where(written.icontains(word, autoescape=True))
         async with self._store.read() as session:
-            if not wanted.metadata:
+            if not (wanted.metadata or wanted.text):
                 return (await session.scalars(query.limit(wanted.limit))).all()
             # Matched here, as SQLite's JSON paths cannot name every label.
             found: list[SandboxRow] = []
             rows = await session.stream_scalars(query.execution_options(yield_per=500))
             async for row in rows:
-                if wanted.metadata.items() <= row.labels.items():
+                if wanted.metadata.items() <= row.labels.items() and _mentions(row, wanted.text):
                     found.append(row)
                     if len(found) == wanted.limit:
                         break

@@ -1,11 +1,22 @@
-"""What ran from which image, for as long as the rows are kept."""
+"""What ran, when and from which image, for as long as the rows are kept."""
 
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, delete, exists, func, select, union
+from sqlalchemy import (
+    ColumnElement,
+    Integer,
+    case,
+    delete,
+    exists,
+    func,
+    literal_column,
+    select,
+    union,
+    union_all,
+)
 from sqlalchemy.orm import aliased
 
 from stockade_gateway.core.change import Change
@@ -22,6 +33,16 @@ class Executions:
     latest: Sequence[SandboxInfo]
     """Newest first."""
     snapshots: Sequence[SnapshotInfo]
+
+
+@dataclass(frozen=True)
+class Load:
+    """One stretch of time: the most that was alive at once, hibernated or not, and how many were created."""
+
+    sandboxes: int
+    vcpus: int
+    memory_mb: int
+    created: int
 
 
 @dataclass
@@ -61,6 +82,36 @@ class History:
                 (await session.scalars(latest)).all(),
                 (await session.scalars(snapshots)).all(),
             )
+
+    async def load(self, org_id: str, edges: Sequence[datetime]) -> list[Load]:
+        """Between each edge and the next."""
+        row, sizes = SandboxRow, (literal_column("1", Integer), SandboxRow.cpu, SandboxRow.memory_mb)
+        alive = (row.org_id == org_id, row.ended_at.is_(None) | (row.ended_at >= edges[0]))
+        changes = union_all(
+            select(row.created_at.label("at"), *(n.label(f"n{i}") for i, n in enumerate(sizes))).where(
+                *alive
+            ),
+            select(row.ended_at, *(-n for n in sizes)).where(*alive, row.ended_at.is_not(None)),
+        ).subquery()
+        at, *steps = changes.c
+        stretch = case(*((at < edge, i) for i, edge in enumerate(edges)), else_=len(edges)).label("stretch")
+        levels = [func.sum(step).over(order_by=at).label(f"level{i}") for i, step in enumerate(steps)]
+        place, *columns = select(stretch, *steps, *levels).subquery().c
+        totals = select(
+            place,
+            func.count().filter(columns[0] > 0),
+            *(func.sum(step) for step in columns[:3]),
+            *(func.max(level) for level in columns[3:]),
+        )
+        async with self._store.read() as session:
+            found = {one[0]: list(map(int, one[1:])) for one in await session.execute(totals.group_by(place))}
+        loads, level = [], [0, 0, 0]
+        for index in range(len(edges)):  # The first stretch is all time before the first edge.
+            created, *sums = found.get(index, [0] * 7)
+            count, vcpus, memory_mb = map(max, level, sums[3:])
+            loads.append(Load(count, vcpus, memory_mb, created))
+            level = [before + step for before, step in zip(level, sums[:3], strict=True)]
+        return loads[1:]
 
     async def prune(self, before: datetime) -> None:
         """A sandbox stays while a snapshot names it, or a fork that a delete of its tree must find."""

@@ -1,6 +1,6 @@
 """What callers can ask for, with its limits. Every face builds these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.identity.orgs import LONGEST_TTL_SECONDS
-from stockade_gateway.sandboxes.model import ALIVE
+from stockade_gateway.sandboxes.model import ALIVE, ENDED, Status
+from stockade_services.errors import InvalidArgument
 
 DEFAULT_TTL_SECONDS = 300
 MAX_FORKS = 64
@@ -100,3 +101,17 @@ class Filter:
     limit: int | None = None
     created_since: datetime | None = None
     newest_first: bool = False
+    end_reason: str | None = None
+    text: str = ""
+    """Part of its id, or of a label's name or value, in any case."""
+
+
+STATUSES = {"alive": ALIVE, "ended": ENDED, "all": tuple(Status)} | {one.value: (one,) for one in Status}
+
+
+def statuses_named(names: Iterable[str]) -> list[Status]:
+    """With none, those that are alive. One text may hold several, between commas or spaces."""
+    words = [word for text in names for word in text.replace(",", " ").split()] or ["alive"]
+    if not STATUSES.keys() >= set(words):
+        raise InvalidArgument(f"A status is one of {', '.join(STATUSES)}.")
+    return sorted({status for word in words for status in STATUSES[word]})

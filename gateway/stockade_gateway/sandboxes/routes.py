@@ -10,9 +10,8 @@ from stockade_gateway.http.paging import PageDep
 from stockade_gateway.identity.dependencies import Operator, SandboxUser
 from stockade_gateway.sandboxes.hooks import Hooks
 from stockade_gateway.sandboxes.lifecycle import MAX_IDEMPOTENCY_KEY, Sandboxes
-from stockade_gateway.sandboxes.model import ALIVE, Status
 from stockade_gateway.sandboxes.reconciler import Reconciler
-from stockade_gateway.sandboxes.requests import Filter, LifecycleChange, SandboxRequest
+from stockade_gateway.sandboxes.requests import Filter, LifecycleChange, SandboxRequest, statuses_named
 from stockade_gateway.sandboxes.views import Lifecycle, Sandbox, describe
 from stockade_services.errors import InvalidArgument
 
@@ -62,7 +61,9 @@ def routes(
     async def list_sandboxes(
         principal: SandboxUser,
         page: PageDep,
-        status: Annotated[list[Status] | None, Query(description="By default, all that are alive.")] = None,
+        status: Annotated[
+            list[str] | None, Query(description="Statuses, or `alive` (the default), `ended` or `all`.")
+        ] = None,
         metadata: Annotated[list[str] | None, Query(description="`name=value`. All must match.")] = None,
         template: str | None = None,
         from_snapshot: str | None = None,
@@ -74,7 +75,13 @@ def routes(
         labels = dict(pair.split("=", 1) for pair in metadata or ())
         limit = page.limit and page.limit + 1
         wanted = Filter(
-            status or ALIVE, template, labels, from_snapshot, parent_id, after=page.cursor, limit=limit
+            statuses_named(status or ()),
+            template,
+            labels,
+            from_snapshot,
+            parent_id,
+            after=page.cursor,
+            limit=limit,
         )
         rows = await sandboxes.find(principal, wanted)
         if len(rows) == limit:

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from stockade_protos.common.v1 import common_pb2 as stockade_dot_common_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n stockade/audit/v1/evidence.proto\x12\x11stockade.audit.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fstockade/common/v1/common.proto\"\x8f\x01\n\rAssessRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x1f\n\x0e\x41ssessResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\xb4\x01\n\x0fMakePackRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bsample_size\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\t\"!\n\x10MakePackResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"C\n\x15ListFiledPacksRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"E\n\x16ListFiledPacksResponse\x12+\n\x05packs\x18\x01 \x03(\x0b\x32\x1c.stockade.audit.v1.FiledPack\"@\n\tFiledPack\x12\r\n\x05month\x18\x01 \x01(\t\x12\x10\n\x08\x66iled_at\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"Q\n\x14ReadFiledPackRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\r\n\x05month\x18\x02 \x01(\t\"&\n\x15ReadFiledPackResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\x86\x03\n\x0f\x45videnceService\x12O\n\x06\x41ssess\x12 .stockade.audit.v1.AssessRequest\x1a!.stockade.audit.v1.AssessResponse0\x01\x12U\n\x08MakePack\x12\".stockade.audit.v1.MakePackRequest\x1a#.stockade.audit.v1.MakePackResponse0\x01\x12\x65\n\x0eListFiledPacks\x12(.stockade.audit.v1.ListFiledPacksRequest\x1a).stockade.audit.v1.ListFiledPacksResponse\x12\x64\n\rReadFiledPack\x12\'.stockade.audit.v1.ReadFiledPackRequest\x1a(.stockade.audit.v1.ReadFiledPackResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n stockade/audit/v1/evidence.proto\x12\x11stockade.audit.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fstockade/common/v1/common.proto\"\xa8\x01\n\rAssessRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x17\n\x0fskip_exceptions\x18\x04 \x01(\r\"\x1f\n\x0e\x41ssessResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\xb4\x01\n\x0fMakePackRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12)\n\x05start\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bsample_size\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\t\"!\n\x10MakePackResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"C\n\x15ListFiledPacksRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"E\n\x16ListFiledPacksResponse\x12+\n\x05packs\x18\x01 \x03(\x0b\x32\x1c.stockade.audit.v1.FiledPack\"@\n\tFiledPack\x12\r\n\x05month\x18\x01 \x01(\t\x12\x10\n\x08\x66iled_at\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"Q\n\x14ReadFiledPackRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\r\n\x05month\x18\x02 \x01(\t\"&\n\x15ReadFiledPackResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\x86\x03\n\x0f\x45videnceService\x12O\n\x06\x41ssess\x12 .stockade.audit.v1.AssessRequest\x1a!.stockade.audit.v1.AssessResponse0\x01\x12U\n\x08MakePack\x12\".stockade.audit.v1.MakePackRequest\x1a#.stockade.audit.v1.MakePackResponse0\x01\x12\x65\n\x0eListFiledPacks\x12(.stockade.audit.v1.ListFiledPacksRequest\x1a).stockade.audit.v1.ListFiledPacksResponse\x12\x64\n\rReadFiledPack\x12\'.stockade.audit.v1.ReadFiledPackRequest\x1a(.stockade.audit.v1.ReadFiledPackResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,23 +34,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stockade_protos.audit.v1.ev
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ASSESSREQUEST']._serialized_start=122
-  _globals['_ASSESSREQUEST']._serialized_end=265
-  _globals['_ASSESSRESPONSE']._serialized_start=267
-  _globals['_ASSESSRESPONSE']._serialized_end=298
-  _globals['_MAKEPACKREQUEST']._serialized_start=301
-  _globals['_MAKEPACKREQUEST']._serialized_end=481
-  _globals['_MAKEPACKRESPONSE']._serialized_start=483
-  _globals['_MAKEPACKRESPONSE']._serialized_end=516
-  _globals['_LISTFILEDPACKSREQUEST']._serialized_start=518
-  _globals['_LISTFILEDPACKSREQUEST']._serialized_end=585
-  _globals['_LISTFILEDPACKSRESPONSE']._serialized_start=587
-  _globals['_LISTFILEDPACKSRESPONSE']._serialized_end=656
-  _globals['_FILEDPACK']._serialized_start=658
-  _globals['_FILEDPACK']._serialized_end=722
-  _globals['_READFILEDPACKREQUEST']._serialized_start=724
-  _globals['_READFILEDPACKREQUEST']._serialized_end=805
-  _globals['_READFILEDPACKRESPONSE']._serialized_start=807
-  _globals['_READFILEDPACKRESPONSE']._serialized_end=845
-  _globals['_EVIDENCESERVICE']._serialized_start=848
-  _globals['_EVIDENCESERVICE']._serialized_end=1238
+  _globals['_ASSESSREQUEST']._serialized_end=290
+  _globals['_ASSESSRESPONSE']._serialized_start=292
+  _globals['_ASSESSRESPONSE']._serialized_end=323
+  _globals['_MAKEPACKREQUEST']._serialized_start=326
+  _globals['_MAKEPACKREQUEST']._serialized_end=506
+  _globals['_MAKEPACKRESPONSE']._serialized_start=508
+  _globals['_MAKEPACKRESPONSE']._serialized_end=541
+  _globals['_LISTFILEDPACKSREQUEST']._serialized_start=543
+  _globals['_LISTFILEDPACKSREQUEST']._serialized_end=610
+  _globals['_LISTFILEDPACKSRESPONSE']._serialized_start=612
+  _globals['_LISTFILEDPACKSRESPONSE']._serialized_end=681
+  _globals['_FILEDPACK']._serialized_start=683
+  _globals['_FILEDPACK']._serialized_end=747
+  _globals['_READFILEDPACKREQUEST']._serialized_start=749
+  _globals['_READFILEDPACKREQUEST']._serialized_end=830
+  _globals['_READFILEDPACKRESPONSE']._serialized_start=832
+  _globals['_READFILEDPACKRESPONSE']._serialized_end=870
+  _globals['_EVIDENCESERVICE']._serialized_start=873
+  _globals['_EVIDENCESERVICE']._serialized_end=1263
 # @@protoc_insertion_point(module_scope)

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from stockade_protos.common.v1 import common_pb2 as stockade_dot_common_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstockade/audit/v1/log.proto\x12\x11stockade.audit.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fstockade/common/v1/common.proto\"\xcf\x01\n\x0b\x45ventFilter\x12\x13\n\x0bresource_id\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x03(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x10\n\x08\x61\x63tor_id\x18\x04 \x01(\t\x12-\n\tfrom_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07to_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x11retention_classes\x18\x07 \x03(\t\"\xc0\x01\n\x11ListEventsRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12.\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1e.stockade.audit.v1.EventFilter\x12\x12\n\x05\x61\x66ter\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x04 \x01(\r\x12\x14\n\x0cnewest_first\x18\x05 \x01(\x08\x12\x0c\n\x04ocsf\x18\x06 \x01(\x08\x42\x08\n\x06_after\"K\n\x12ListEventsResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12\x17\n\nnext_after\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_next_after\";\n\rExportRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"L\n\x0e\x45xportResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12+\n\x04head\x18\x02 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"A\n\nSignedHead\x12\x12\n\ncheckpoint\x18\x01 \x01(\t\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x11\n\trotations\x18\x03 \x03(\t\"B\n\x14GetCheckpointRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"D\n\x15GetCheckpointResponse\x12+\n\x04head\x18\x01 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"U\n\x15ProveInclusionRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x10\n\x08\x65vent_id\x18\x02 \x01(\t\"5\n\x16ProveInclusionResponse\x12\x0c\n\x04line\x18\x01 \x01(\x0c\x12\r\n\x05proof\x18\x02 \x01(\t\"i\n\x17ProveConsistencyRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x10\n\x08old_size\x18\x02 \x01(\x04\x12\x10\n\x08new_size\x18\x03 \x01(\x04\"*\n\x18ProveConsistencyResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\"F\n\x0cTraceRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\"!\n\rTraceResponse\x12\x10\n\x08\x64ocument\x18\x01 \x01(\x0c\"\xc8\x01\n\rSampleRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12-\n\tfrom_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07to_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x63ount\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\t\x12\x12\n\ncheckpoint\x18\x06 \x01(\t\"\"\n\x0eSampleResponse\x12\x10\n\x08\x64ocument\x18\x01 \x01(\x0c\"?\n\x11RotateKeysRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"A\n\x12RotateKeysResponse\x12+\n\x04head\x18\x01 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead2\xe8\x05\n\nLogService\x12[\n\nListEvents\x12$.stockade.audit.v1.ListEventsRequest\x1a%.stockade.audit.v1.ListEventsResponse0\x01\x12O\n\x06\x45xport\x12 .stockade.audit.v1.ExportRequest\x1a!.stockade.audit.v1.ExportResponse0\x01\x12\x62\n\rGetCheckpoint\x12\'.stockade.audit.v1.GetCheckpointRequest\x1a(.stockade.audit.v1.GetCheckpointResponse\x12\x65\n\x0eProveInclusion\x12(.stockade.audit.v1.ProveInclusionRequest\x1a).stockade.audit.v1.ProveInclusionResponse\x12k\n\x10ProveConsistency\x12*.stockade.audit.v1.ProveConsistencyRequest\x1a+.stockade.audit.v1.ProveConsistencyResponse\x12J\n\x05Trace\x12\x1f.stockade.audit.v1.TraceRequest\x1a .stockade.audit.v1.TraceResponse\x12M\n\x06Sample\x12 .stockade.audit.v1.SampleRequest\x1a!.stockade.audit.v1.SampleResponse\x12Y\n\nRotateKeys\x12$.stockade.audit.v1.RotateKeysRequest\x1a%.stockade.audit.v1.RotateKeysResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bstockade/audit/v1/log.proto\x12\x11stockade.audit.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fstockade/common/v1/common.proto\"\x93\x02\n\x0b\x45ventFilter\x12\x13\n\x0bresource_id\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x03(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x10\n\x08\x61\x63tor_id\x18\x04 \x01(\t\x12-\n\tfrom_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07to_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x19\n\x11retention_classes\x18\x07 \x03(\t\x12\x0f\n\x07outcome\x18\x08 \x01(\t\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\n \x01(\t\x12\x0c\n\x04text\x18\x0b \x01(\t\"G\n\rLocateRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\".\n\x0eLocateResponse\x12\x0e\n\x06org_id\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\x0c\"\xc0\x01\n\x11ListEventsRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12.\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x1e.stockade.audit.v1.EventFilter\x12\x12\n\x05\x61\x66ter\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05limit\x18\x04 \x01(\r\x12\x14\n\x0cnewest_first\x18\x05 \x01(\x08\x12\x0c\n\x04ocsf\x18\x06 \x01(\x08\x42\x08\n\x06_after\"K\n\x12ListEventsResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12\x17\n\nnext_after\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_next_after\";\n\rExportRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"L\n\x0e\x45xportResponse\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12+\n\x04head\x18\x02 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"A\n\nSignedHead\x12\x12\n\ncheckpoint\x18\x01 \x01(\t\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x11\n\trotations\x18\x03 \x03(\t\"B\n\x14GetCheckpointRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"D\n\x15GetCheckpointResponse\x12+\n\x04head\x18\x01 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead\"U\n\x15ProveInclusionRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x10\n\x08\x65vent_id\x18\x02 \x01(\t\"5\n\x16ProveInclusionResponse\x12\x0c\n\x04line\x18\x01 \x01(\x0c\x12\r\n\x05proof\x18\x02 \x01(\t\"i\n\x17ProveConsistencyRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\x10\n\x08old_size\x18\x02 \x01(\x04\x12\x10\n\x08new_size\x18\x03 \x01(\x04\"*\n\x18ProveConsistencyResponse\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\"F\n\x0cTraceRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\t\"!\n\rTraceResponse\x12\x10\n\x08\x64ocument\x18\x01 \x01(\x0c\"\xc8\x01\n\rSampleRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\x12-\n\tfrom_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07to_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x63ount\x18\x04 \x01(\r\x12\x0c\n\x04seed\x18\x05 \x01(\t\x12\x12\n\ncheckpoint\x18\x06 \x01(\t\"\"\n\x0eSampleResponse\x12\x10\n\x08\x64ocument\x18\x01 \x01(\x0c\"?\n\x11RotateKeysRequest\x12*\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1a.stockade.common.v1.Caller\"A\n\x12RotateKeysResponse\x12+\n\x04head\x18\x01 \x01(\x0b\x32\x1d.stockade.audit.v1.SignedHead2\xb7\x06\n\nLogService\x12[\n\nListEvents\x12$.stockade.audit.v1.ListEventsRequest\x1a%.stockade.audit.v1.ListEventsResponse0\x01\x12O\n\x06\x45xport\x12 .stockade.audit.v1.ExportRequest\x1a!.stockade.audit.v1.ExportResponse0\x01\x12\x62\n\rGetCheckpoint\x12\'.stockade.audit.v1.GetCheckpointRequest\x1a(.stockade.audit.v1.GetCheckpointResponse\x12\x65\n\x0eProveInclusion\x12(.stockade.audit.v1.ProveInclusionRequest\x1a).stockade.audit.v1.ProveInclusionResponse\x12k\n\x10ProveConsistency\x12*.stockade.audit.v1.ProveConsistencyRequest\x1a+.stockade.audit.v1.ProveConsistencyResponse\x12J\n\x05Trace\x12\x1f.stockade.audit.v1.TraceRequest\x1a .stockade.audit.v1.TraceResponse\x12M\n\x06Locate\x12 .stockade.audit.v1.LocateRequest\x1a!.stockade.audit.v1.LocateResponse\x12M\n\x06Sample\x12 .stockade.audit.v1.SampleRequest\x1a!.stockade.audit.v1.SampleResponse\x12Y\n\nRotateKeys\x12$.stockade.audit.v1.RotateKeysRequest\x1a%.stockade.audit.v1.RotateKeysResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,41 +34,45 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stockade_protos.audit.v1.lo
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EVENTFILTER']._serialized_start=117
-  _globals['_EVENTFILTER']._serialized_end=324
-  _globals['_LISTEVENTSREQUEST']._serialized_start=327
-  _globals['_LISTEVENTSREQUEST']._serialized_end=519
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=521
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=596
-  _globals['_EXPORTREQUEST']._serialized_start=598
-  _globals['_EXPORTREQUEST']._serialized_end=657
-  _globals['_EXPORTRESPONSE']._serialized_start=659
-  _globals['_EXPORTRESPONSE']._serialized_end=735
-  _globals['_SIGNEDHEAD']._serialized_start=737
-  _globals['_SIGNEDHEAD']._serialized_end=802
-  _globals['_GETCHECKPOINTREQUEST']._serialized_start=804
-  _globals['_GETCHECKPOINTREQUEST']._serialized_end=870
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_start=872
-  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=940
-  _globals['_PROVEINCLUSIONREQUEST']._serialized_start=942
-  _globals['_PROVEINCLUSIONREQUEST']._serialized_end=1027
-  _globals['_PROVEINCLUSIONRESPONSE']._serialized_start=1029
-  _globals['_PROVEINCLUSIONRESPONSE']._serialized_end=1082
-  _globals['_PROVECONSISTENCYREQUEST']._serialized_start=1084
-  _globals['_PROVECONSISTENCYREQUEST']._serialized_end=1189
-  _globals['_PROVECONSISTENCYRESPONSE']._serialized_start=1191
-  _globals['_PROVECONSISTENCYRESPONSE']._serialized_end=1233
-  _globals['_TRACEREQUEST']._serialized_start=1235
-  _globals['_TRACEREQUEST']._serialized_end=1305
-  _globals['_TRACERESPONSE']._serialized_start=1307
-  _globals['_TRACERESPONSE']._serialized_end=1340
-  _globals['_SAMPLEREQUEST']._serialized_start=1343
-  _globals['_SAMPLEREQUEST']._serialized_end=1543
-  _globals['_SAMPLERESPONSE']._serialized_start=1545
-  _globals['_SAMPLERESPONSE']._serialized_end=1579
-  _globals['_ROTATEKEYSREQUEST']._serialized_start=1581
-  _globals['_ROTATEKEYSREQUEST']._serialized_end=1644
-  _globals['_ROTATEKEYSRESPONSE']._serialized_start=1646
-  _globals['_ROTATEKEYSRESPONSE']._serialized_end=1711
-  _globals['_LOGSERVICE']._serialized_start=1714
-  _globals['_LOGSERVICE']._serialized_end=2458
+  _globals['_EVENTFILTER']._serialized_end=392
+  _globals['_LOCATEREQUEST']._serialized_start=394
+  _globals['_LOCATEREQUEST']._serialized_end=465
+  _globals['_LOCATERESPONSE']._serialized_start=467
+  _globals['_LOCATERESPONSE']._serialized_end=513
+  _globals['_LISTEVENTSREQUEST']._serialized_start=516
+  _globals['_LISTEVENTSREQUEST']._serialized_end=708
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=710
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=785
+  _globals['_EXPORTREQUEST']._serialized_start=787
+  _globals['_EXPORTREQUEST']._serialized_end=846
+  _globals['_EXPORTRESPONSE']._serialized_start=848
+  _globals['_EXPORTRESPONSE']._serialized_end=924
+  _globals['_SIGNEDHEAD']._serialized_start=926
+  _globals['_SIGNEDHEAD']._serialized_end=991
+  _globals['_GETCHECKPOINTREQUEST']._serialized_start=993
+  _globals['_GETCHECKPOINTREQUEST']._serialized_end=1059
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_start=1061
+  _globals['_GETCHECKPOINTRESPONSE']._serialized_end=1129
+  _globals['_PROVEINCLUSIONREQUEST']._serialized_start=1131
+  _globals['_PROVEINCLUSIONREQUEST']._serialized_end=1216
+  _globals['_PROVEINCLUSIONRESPONSE']._serialized_start=1218
+  _globals['_PROVEINCLUSIONRESPONSE']._serialized_end=1271
+  _globals['_PROVECONSISTENCYREQUEST']._serialized_start=1273
+  _globals['_PROVECONSISTENCYREQUEST']._serialized_end=1378
+  _globals['_PROVECONSISTENCYRESPONSE']._serialized_start=1380
+  _globals['_PROVECONSISTENCYRESPONSE']._serialized_end=1422
+  _globals['_TRACEREQUEST']._serialized_start=1424
+  _globals['_TRACEREQUEST']._serialized_end=1494
+  _globals['_TRACERESPONSE']._serialized_start=1496
+  _globals['_TRACERESPONSE']._serialized_end=1529
+  _globals['_SAMPLEREQUEST']._serialized_start=1532
+  _globals['_SAMPLEREQUEST']._serialized_end=1732
+  _globals['_SAMPLERESPONSE']._serialized_start=1734
+  _globals['_SAMPLERESPONSE']._serialized_end=1768
+  _globals['_ROTATEKEYSREQUEST']._serialized_start=1770
+  _globals['_ROTATEKEYSREQUEST']._serialized_end=1833
+  _globals['_ROTATEKEYSRESPONSE']._serialized_start=1835
+  _globals['_ROTATEKEYSRESPONSE']._serialized_end=1900
+  _globals['_LOGSERVICE']._serialized_start=1903
+  _globals['_LOGSERVICE']._serialized_end=2726
 # @@protoc_insertion_point(module_scope)

@@ -33,12 +33,25 @@ class EventFilter(_message.Message):
     FROM_TIME_FIELD_NUMBER: _builtins.int
     TO_TIME_FIELD_NUMBER: _builtins.int
     RETENTION_CLASSES_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    DESTINATION_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
     resource_id: _builtins.str
     request_id: _builtins.str
     actor_id: _builtins.str
+    """An actor's id, name or address."""
+    outcome: _builtins.str
+    """"started", "completed", "failed" or "denied"."""
+    reason: _builtins.str
+    """The outcome's reason, such as a denial's rule or an alert's kind."""
+    destination: _builtins.str
+    """Part of the destination of an egress event."""
+    text: _builtins.str
+    """Text that stands anywhere in the event."""
     @_builtins.property
     def events(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Names, or prefixes such as "sandbox.*". Any of them may match."""
+        """Names, or prefixes such as "sandbox.*". Any of them may match. Commas and spaces separate names too."""
 
     @_builtins.property
     def from_time(self) -> _timestamp_pb2.Timestamp:
@@ -62,14 +75,70 @@ class EventFilter(_message.Message):
         from_time: _timestamp_pb2.Timestamp | None = ...,
         to_time: _timestamp_pb2.Timestamp | None = ...,
         retention_classes: _abc.Iterable[_builtins.str] | None = ...,
+        outcome: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        destination: _builtins.str = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["from_time", b"from_time", "to_time", b"to_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor_id", b"actor_id", "events", b"events", "from_time", b"from_time", "request_id", b"request_id", "resource_id", b"resource_id", "retention_classes", b"retention_classes", "to_time", b"to_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor_id", b"actor_id", "destination", b"destination", "events", b"events", "from_time", b"from_time", "outcome", b"outcome", "reason", b"reason", "request_id", b"request_id", "resource_id", b"resource_id", "retention_classes", b"retention_classes", "text", b"text", "to_time", b"to_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EventFilter: _TypeAlias = EventFilter  # noqa: Y015
+
+@_typing.final
+class LocateRequest(_message.Message):
+    """Which id to look for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """An event's. Without a tenant, also a resource's."""
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocateRequest: _TypeAlias = LocateRequest  # noqa: Y015
+
+@_typing.final
+class LocateResponse(_message.Message):
+    """Where it is. Only a caller without a tenant is told of an org's log that is not its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORG_ID_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    org_id: _builtins.str
+    """Empty for the platform's log."""
+    line: _builtins.bytes
+    """The event's entry, if it is in the caller's log, or is one of the platform's that an org's pack holds."""
+    def __init__(
+        self,
+        *,
+        org_id: _builtins.str = ...,
+        line: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["line", b"line", "org_id", b"org_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LocateResponse: _TypeAlias = LocateResponse  # noqa: Y015
 
 @_typing.final
 class ListEventsRequest(_message.Message):

@@ -67,6 +67,11 @@ class LogServiceStub:
                 request_serializer=stockade_dot_audit_dot_v1_dot_log__pb2.TraceRequest.SerializeToString,
                 response_deserializer=stockade_dot_audit_dot_v1_dot_log__pb2.TraceResponse.FromString,
                 _registered_method=True)
+        self.Locate = channel.unary_unary(
+                '/stockade.audit.v1.LogService/Locate',
+                request_serializer=stockade_dot_audit_dot_v1_dot_log__pb2.LocateRequest.SerializeToString,
+                response_deserializer=stockade_dot_audit_dot_v1_dot_log__pb2.LocateResponse.FromString,
+                _registered_method=True)
         self.Sample = channel.unary_unary(
                 '/stockade.audit.v1.LogService/Sample',
                 request_serializer=stockade_dot_audit_dot_v1_dot_log__pb2.SampleRequest.SerializeToString,
@@ -127,6 +132,13 @@ class LogServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Locate(self, request, context):
+        """Finds one event, or says whose log it is in.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sample(self, request, context):
         """Draws executions reproducibly from those that a checkpoint covers.
         """
@@ -173,6 +185,11 @@ def add_LogServiceServicer_to_server(servicer, server):
                     servicer.Trace,
                     request_deserializer=stockade_dot_audit_dot_v1_dot_log__pb2.TraceRequest.FromString,
                     response_serializer=stockade_dot_audit_dot_v1_dot_log__pb2.TraceResponse.SerializeToString,
+            ),
+            'Locate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Locate,
+                    request_deserializer=stockade_dot_audit_dot_v1_dot_log__pb2.LocateRequest.FromString,
+                    response_serializer=stockade_dot_audit_dot_v1_dot_log__pb2.LocateResponse.SerializeToString,
             ),
             'Sample': grpc.unary_unary_rpc_method_handler(
                     servicer.Sample,
@@ -350,6 +367,33 @@ class LogService:
             '/stockade.audit.v1.LogService/Trace',
             stockade_dot_audit_dot_v1_dot_log__pb2.TraceRequest.SerializeToString,
             stockade_dot_audit_dot_v1_dot_log__pb2.TraceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Locate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.audit.v1.LogService/Locate',
+            stockade_dot_audit_dot_v1_dot_log__pb2.LocateRequest.SerializeToString,
+            stockade_dot_audit_dot_v1_dot_log__pb2.LocateResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,8 @@ class LogServiceStub:
     """Proves that the log at one size extends the log at a smaller one."""
     Trace: _grpc.UnaryUnaryMultiCallable[_log_pb2.TraceRequest, _log_pb2.TraceResponse]
     """Reconstructs one execution, with a proof for each event."""
+    Locate: _grpc.UnaryUnaryMultiCallable[_log_pb2.LocateRequest, _log_pb2.LocateResponse]
+    """Finds one event, or says whose log it is in."""
     Sample: _grpc.UnaryUnaryMultiCallable[_log_pb2.SampleRequest, _log_pb2.SampleResponse]
     """Draws executions reproducibly from those that a checkpoint covers."""
     RotateKeys: _grpc.UnaryUnaryMultiCallable[_log_pb2.RotateKeysRequest, _log_pb2.RotateKeysResponse]
@@ -73,6 +75,8 @@ class LogServiceAsyncStub(LogServiceStub):
     """Proves that the log at one size extends the log at a smaller one."""
     Trace: _aio.UnaryUnaryMultiCallable[_log_pb2.TraceRequest, _log_pb2.TraceResponse]  # type: ignore[assignment]
     """Reconstructs one execution, with a proof for each event."""
+    Locate: _aio.UnaryUnaryMultiCallable[_log_pb2.LocateRequest, _log_pb2.LocateResponse]  # type: ignore[assignment]
+    """Finds one event, or says whose log it is in."""
     Sample: _aio.UnaryUnaryMultiCallable[_log_pb2.SampleRequest, _log_pb2.SampleResponse]  # type: ignore[assignment]
     """Draws executions reproducibly from those that a checkpoint covers."""
     RotateKeys: _aio.UnaryUnaryMultiCallable[_log_pb2.RotateKeysRequest, _log_pb2.RotateKeysResponse]  # type: ignore[assignment]
@@ -131,6 +135,14 @@ class LogServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_log_pb2.TraceResponse, _abc.Awaitable[_log_pb2.TraceResponse]]:
         """Reconstructs one execution, with a proof for each event."""
+
+    @_abc_1.abstractmethod
+    def Locate(
+        self,
+        request: _log_pb2.LocateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_log_pb2.LocateResponse, _abc.Awaitable[_log_pb2.LocateResponse]]:
+        """Finds one event, or says whose log it is in."""
 
     @_abc_1.abstractmethod
     def Sample(

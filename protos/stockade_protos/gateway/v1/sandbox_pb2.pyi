@@ -462,7 +462,7 @@ class ListSandboxesRequest(_message.Message):
     page_token: _builtins.str
     @_builtins.property
     def statuses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """By default, all that are alive."""
+        """Statuses, or "alive", "ended" or "all". By default, all that are alive."""
 
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
