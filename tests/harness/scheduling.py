@@ -6,6 +6,7 @@ TOGETHER = {
     "storage": ("tests/storage/",),
     "fleet": ("tests/fleet/",),
     "gateway": ("tests/gateway/core/",),
+    "console": ("tests/console/",),
     "hostd": ("tests/hostd/",),
     "chaos": ("tests/chaos/",),
     "code-interpreter": tuple(f"tests/system/test_{name}.py" for name in ("e2b", "examples", "interpreter")),
