@@ -158,9 +158,14 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
     sign_in(stack, page, "stk_wrong")
     assert "not known" in page.get_by_role("alert").text_content()
     sign_in(stack, page, tenant.key.api_key)
-    assert MARKUP in page.locator("td.text").text_content()
+    assert MARKUP in page.get_by_role("row").filter(has_text=tenant.living.id).text_content()
     assert shared_sandbox.id not in page.content()
-    page.get_by_role("link", name=tenant.living.id).click()
+    page.get_by_role("link", name=tenant.ended.id).click()
+    page.wait_for_load_state()
+    shown = page.locator("main").inner_text()
+    for fact in ("Deleted on request", "exit code 2", "--allow denied.example", "Nothing", "Processor time"):
+        assert fact in shown
+    page.get_by_role("link", name="Its whole trace").click()
     assert "sandbox.created" in page.locator(".timeline").text_content()
     for name, expected in [
         ("Egress", "denied.example"),
@@ -170,7 +175,7 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
         ("Events", "key.created"),
     ]:
         page.get_by_role("navigation").get_by_role("link", name=name).click()
-        assert expected in page.locator("main").text_content()
+        page.locator("main", has_text=expected).wait_for()
         assert_markup_is_text(page)
     page.get_by_label("Event", exact=True).fill("sandbox.destroyed")
     page.get_by_role("button", name="Search").click()
@@ -209,7 +214,7 @@ def test_a_console_session_is_no_wider_and_no_longer_than_its_key(stack, tenant)
         visitor.post("/console/sign-in", data={"key": key.api_key})
         (cookie,) = visitor.cookies.values()
         assert visitor.get("/console/sandboxes").status_code == 200
-        for path in ("events", "trace", "egress", "controls", "pack", "packs/2026-01"):
+        for path in ("events", "trace", "hosts", "controls", "pack", "packs/2026-01"):
             assert visitor.get(f"/console/{path}").status_code == 403
         assert stack.request("GET", "/v1/sandboxes", cookie).status_code == 401
         tenant.admin.keys.revoke(key.id)

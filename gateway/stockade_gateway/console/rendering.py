@@ -13,6 +13,7 @@ from fastapi.routing import APIRoute
 from pydantic import BeforeValidator, Field
 
 from stockade_gateway.console.destinations import to_sign_in
+from stockade_gateway.console.formats import FILTERS
 from stockade_gateway.console.sessions import ConsoleSessions
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.http.errors import explain
@@ -22,7 +23,6 @@ from stockade_services.errors import PermissionDenied, StockadeError, Unauthenti
 
 ROOT = "/console"
 COOKIE = "stockade_console"
-PAGE_ROWS = 100
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
     "frame-ancestors 'none'; base-uri 'none'",
@@ -37,12 +37,18 @@ Text = Annotated[str, Field(max_length=256), BeforeValidator(str.strip)]
 
 @cache
 def templates() -> jinja2.Environment:
-    return pages.environment(Path(__file__).with_name("templates"))
+    made = pages.environment(Path(__file__).with_name("templates"))
+    made.filters |= FILTERS
+    return made
 
 
 def page(request: Request, name: str, status: int = 200, /, **values: object) -> Response:
     viewer = getattr(request.state, "viewer", None)
-    text = templates().get_template(f"{name}.html").render(page=name, viewer=viewer, **values)
+    text = (
+        templates()
+        .get_template(f"{name}.html")
+        .render(values, page=name, viewer=viewer, status=status, path=request.url.path)
+    )
     return HTMLResponse(text.encode(errors="replace"), status, HEADERS)
 
 

@@ -13,8 +13,6 @@ from stockade_gateway.audit import admin_routes as audit_admin_routes
 from stockade_gateway.audit import change_routes as audit_change_routes
 from stockade_gateway.audit import routes as audit_routes
 from stockade_gateway.audit import witness_routes as audit_witness_routes
-from stockade_gateway.console import audit_pages as console_audit_pages
-from stockade_gateway.console import resource_pages as console_resource_pages
 from stockade_gateway.console import routes as console_routes
 from stockade_gateway.console import sign_in_routes as console_sign_in_routes
 from stockade_gateway.databases import routes as databases_routes
@@ -78,6 +76,7 @@ from stockade_gateway.templates import finding_routes as templates_finding_route
 from stockade_gateway.templates import routes as templates_routes
 from stockade_gateway.volumes import routes as volumes_routes
 from stockade_gateway.volumes.requests import MAX_PER_SANDBOX, Mount
+from stockade_gateway.wiring import console
 from stockade_gateway.wiring.graph import Gateway
 from stockade_gateway.wiring.schema import completed
 from stockade_protos.gateway.v1 import (
@@ -121,10 +120,7 @@ def app_of(g: Gateway) -> FastAPI:
         audit_witness_routes.routes(g.audit_log),
         console_routes.routes(g.console_sessions),
         console_sign_in_routes.routes(g.console_sessions, g.providers, g.sign_ins, g.terminals),
-        console_resource_pages.routes(
-            g.console_sessions, g.authenticator, g.catalog, g.app_views, g.databases, g.registry, g.findings
-        ),
-        console_audit_pages.routes(g.console_sessions, g.audit_log, g.evidence_reports),
+        *console.pages(g),
         databases_routes.routes(g.databases, g.grants),
         e2b_template_listing.routes(g.registry, g.rollout, g.tags),
         e2b_refusals.routes(),
@@ -181,7 +177,10 @@ def app_of(g: Gateway) -> FastAPI:
     ]
     apps = partial(AppProxy, g.app_traffic, g.settings.ingress)
     refusal = partial(EarlyRefusal, g.rates)
-    app = build_app(routers, [apps, g.port_names.wrap, g.port_proxy.wrap, refusal], g.request_log, g.cutoff)
+    pages = console.error_pages(g)
+    app = build_app(
+        routers, [apps, g.port_names.wrap, g.port_proxy.wrap, refusal, pages], g.request_log, g.cutoff
+    )
     generate = app.openapi
     app.openapi = cache(lambda: completed(generate()))  # type: ignore[method-assign]
     app.state.authenticator = g.authenticator
