@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from stockade_gateway.console import loading
+from tests.auditd.logbook import event
 from tests.console.reading import fault, follow, rows, submit, text
 from tests.console.seed import EMULATED, LAST_MONTH, LOST_DAY, THIS_MONTH
 from tests.evidence.story import END, NOON, START
@@ -29,6 +30,16 @@ def test_events_are_found_by_a_list_of_types_an_actors_name_and_a_time_of_day(si
     (row,) = rows(page)
     follow(page, "sandbox.destroyed")
     assert "client_kill" in row and "guest_memory_and_disk_reclaimed" in text(page)
+
+
+def test_an_event_names_the_person_behind_it_and_is_found_by_that_name(site, visit):
+    made = event("secret.saved", "sec_1", kind="secret")
+    made.actor.person, made.actor.authentication = "ada@corp.test", "oidc+second_factor"
+    site.run(site.install.deliver, made)
+    page = visit("events?event=secret.saved")
+    follow(page, "ada@corp.test")
+    (row,) = rows(page)
+    assert "ada@corp.test runner · single sign-on with a second factor" in row
 
 
 @pytest.mark.parametrize("name", ["events", "egress", "controls"])
