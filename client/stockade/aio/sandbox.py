@@ -15,6 +15,7 @@ from stockade.aio.transport import AsyncTransport, segment
 from stockade.commands import Command, CommandOptions, command_body
 from stockade.connection import Connection
 from stockade.models import Ending, ProcessInfo, Result, Sample, SandboxInfo, Snapshot
+from stockade.resources.network import Outcome
 
 
 class SandboxOptions(TypedDict, total=False):
@@ -86,6 +87,10 @@ class AsyncSandbox:
 
     async def refresh(self) -> SandboxInfo:
         return await self._update("GET", "")
+
+    async def outcome(self) -> Outcome:
+        """How it ended, if it has, and the destinations that it was denied."""
+        return Outcome.model_validate(await self.transport.json("GET", f"{self.path}/outcome"))
 
     async def delete(self, *, keep_snapshots: bool = False, forks: bool = False) -> str | None:
         """Destroy the sandbox and what derives from it. Returns the id of the deletion's receipt."""

@@ -7,6 +7,7 @@ from typing import Unpack
 from stockade.aio.sandbox import AsyncSandbox, SandboxOptions
 from stockade.aio.transport import AsyncTransport, segment
 from stockade.models import SandboxInfo, Snapshot
+from stockade.resources.network import Outcome
 
 
 class AsyncSandboxes:
@@ -22,6 +23,11 @@ class AsyncSandboxes:
 
     async def get(self, sandbox_id: str) -> AsyncSandbox:
         return await AsyncSandbox.connect(sandbox_id, transport=self._transport)
+
+    async def outcome(self, sandbox_id: str) -> Outcome:
+        """How it ended, if it has, and the destinations that it was denied."""
+        reply = await self._transport.json("GET", f"/v1/sandboxes/{segment(sandbox_id)}/outcome")
+        return Outcome.model_validate(reply)
 
     async def list(
         self,

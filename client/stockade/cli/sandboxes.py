@@ -1,4 +1,4 @@
-"""`stockade create`, `ttl` and `rm`."""
+"""`stockade create`, `ttl`, `outcome` and `rm`."""
 
 from typing import Annotated
 
@@ -60,6 +60,24 @@ def ttl(
     """Move a sandbox's deadline."""
     with Client() as client:
         print_record(client.sandboxes.get(sandbox_id).set_ttl(seconds), ("id", "expires_at"), as_json)
+
+
+def outcome(sandbox_id: options.SandboxId, as_json: Json = False) -> None:
+    """Say how a sandbox ended, and which destinations it was denied and why."""
+    with Client() as client:
+        found = client.sandboxes.outcome(sandbox_id)
+    print_record(found, ("status", "ended_at", "end_reason", "ending", "cause"), as_json)
+    if as_json:
+        return
+    print()
+    if found.denials:
+        print_table(
+            found.denials, ("destination", "port", "protocol", "attempts", "last_at", "why", "command")
+        )
+    else:
+        print("The log has no denial for it.")
+    if found.truncated:
+        note("It has earlier denials too. `stockade audit events` has them all.")
 
 
 def rm(

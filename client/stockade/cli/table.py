@@ -30,6 +30,7 @@ _PANELS = {
         "ssh": ("ssh:ssh", "Reach a sandbox with ssh, scp, rsync or an editor."),
         "cp": ("copying:cp", "Copy files into or out of a sandbox."),
         "ls": ("listing:ls", "List sandboxes."),
+        "outcome": ("sandboxes:outcome", "Say how a sandbox ended, and what it was denied."),
         "ttl": ("sandboxes:ttl", "Move a sandbox's deadline."),
         "rm": ("sandboxes:rm", "Delete sandboxes."),
         "fork": ("snapshots:fork", "Copy a running sandbox."),

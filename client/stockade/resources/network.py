@@ -100,3 +100,29 @@ class Port(Model):
 class SignedUrl(Model):
     url: str
     expires_at: datetime
+
+
+class Denial(Model):
+    destination: str
+    port: int | None = None
+    protocol: str
+    rule: str
+    policy: str
+    attempts: int
+    last_at: datetime
+    why: str
+    advice: str
+    command: str
+
+
+class Outcome(Model):
+    """With `truncated`, its earliest denials are missing."""
+
+    sandbox_id: str
+    status: str
+    ended_at: datetime | None = None
+    end_reason: str | None = None
+    ending: str | None = None
+    cause: str | None = None
+    denials: list[Denial]
+    truncated: bool

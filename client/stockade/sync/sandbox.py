@@ -10,6 +10,7 @@ from stockade import errors
 from stockade.commands import Command, CommandOptions, command_body
 from stockade.connection import Connection
 from stockade.models import Ending, ProcessInfo, Result, Sample, SandboxInfo, Snapshot
+from stockade.resources.network import Outcome
 from stockade.sync.code import Interpreter
 from stockade.sync.egress import SandboxEgress
 from stockade.sync.files import Files
@@ -87,6 +88,10 @@ class Sandbox:
 
     def refresh(self) -> SandboxInfo:
         return self._update("GET", "")
+
+    def outcome(self) -> Outcome:
+        """How it ended, if it has, and the destinations that it was denied."""
+        return Outcome.model_validate(self.transport.json("GET", f"{self.path}/outcome"))
 
     def delete(self, *, keep_snapshots: bool = False, forks: bool = False) -> str | None:
         """Destroy the sandbox and what derives from it. Returns the id of the deletion's receipt."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from stockade.models import SandboxInfo, Snapshot
+from stockade.resources.network import Outcome
 from stockade.sync.sandbox import Sandbox, SandboxOptions
 from stockade.sync.transport import Transport, segment
 
@@ -21,6 +22,11 @@ class Sandboxes:
 
     def get(self, sandbox_id: str) -> Sandbox:
         return Sandbox.connect(sandbox_id, transport=self._transport)
+
+    def outcome(self, sandbox_id: str) -> Outcome:
+        """How it ended, if it has, and the destinations that it was denied."""
+        reply = self._transport.json("GET", f"/v1/sandboxes/{segment(sandbox_id)}/outcome")
+        return Outcome.model_validate(reply)
 
     def list(
         self,

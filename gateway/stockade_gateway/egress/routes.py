@@ -10,6 +10,7 @@ from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Scope
 from stockade_gateway.egress.advice import CheckRequest, EgressAdvice, Suggestion, Verdict
 from stockade_gateway.egress.model import CeilingRequest, EgressChoice, OrgEgress, Policy, PolicyRequest
+from stockade_gateway.egress.outcomes import Outcome, Outcomes
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.sandboxes import EgressChange, SandboxEgress, SandboxEgressView, view_of
 from stockade_gateway.http.paging import PageDep
@@ -30,6 +31,7 @@ class SandboxChange(Body):
 def routes(
     policies: Policies,
     advice: EgressAdvice,
+    outcomes: Outcomes,
     egress: SandboxEgress,
     sandboxes: Catalog,
     orgs: Orgs,
@@ -101,6 +103,11 @@ def routes(
     @router.get("/sandboxes/{sandbox_id}/egress")
     async def get_sandbox_egress(principal: SandboxUser, sandbox_id: str) -> SandboxEgressView:
         return view_of((await sandboxes.get(principal, sandbox_id)).settings)
+
+    @router.get("/sandboxes/{sandbox_id}/outcome")
+    async def get_sandbox_outcome(principal: SandboxUser, sandbox_id: str) -> Outcome:
+        """How it ended, if it has, and the destinations that it was denied."""
+        return await outcomes.of(principal, sandbox_id)
 
     @router.put("/sandboxes/{sandbox_id}/egress")
     async def set_sandbox_egress(

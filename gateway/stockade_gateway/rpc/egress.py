@@ -7,6 +7,7 @@ from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Scope
 from stockade_gateway.egress.advice import CheckRequest, EgressAdvice
 from stockade_gateway.egress.model import OrgEgress, PolicyRequest
+from stockade_gateway.egress.outcomes import Outcomes
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.routes import DefaultChange
 from stockade_gateway.egress.sandboxes import SandboxEgress, view_of
@@ -34,6 +35,7 @@ class EgressServicer(EgressServiceServicer):
     _policies: Policies
     _egress: SandboxEgress
     _advice: EgressAdvice
+    _outcomes: Outcomes
     _vault: Vault
     _sandboxes: Catalog
 
@@ -116,6 +118,12 @@ class EgressServicer(EgressServiceServicer):
         principal = await self._callers.require(context, Scope.SANDBOXES)
         row = await self._sandboxes.get(principal, request.sandbox_id)
         return from_view(pb.GetSandboxEgressResponse, view_of(row.settings))
+
+    async def GetSandboxOutcome(
+        self, request: pb.GetSandboxOutcomeRequest, context: Context
+    ) -> pb.GetSandboxOutcomeResponse:
+        principal = await self._callers.require(context, Scope.SANDBOXES)
+        return from_view(pb.GetSandboxOutcomeResponse, await self._outcomes.of(principal, request.sandbox_id))
 
     async def SuggestEgressPolicy(
         self, request: pb.SuggestEgressPolicyRequest, context: Context

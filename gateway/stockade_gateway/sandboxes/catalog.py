@@ -28,9 +28,13 @@ _PLAIN = re.compile(r"[\w.:@-]{1,256}", re.ASCII)
 _BY_ID = select(SandboxRow).where(SandboxRow.id == bindparam("wanted"))
 
 
-def gone(row: SandboxInfo) -> NotFound:
+def ending_of(row: SandboxInfo) -> str:
     ending = _ENDINGS.get(row.end_reason or "", f"has ended ({row.end_reason})")
-    return NotFound(f"The sandbox {row.id} {ending}. Create a new one.", code="sandbox_not_found")
+    return f"The sandbox {row.id} {ending}."
+
+
+def gone(row: SandboxInfo) -> NotFound:
+    return NotFound(f"{ending_of(row)} Create a new one.", code="sandbox_not_found")
 
 
 def _mentions(row: SandboxInfo, text: str) -> bool:

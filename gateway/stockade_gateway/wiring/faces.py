@@ -147,7 +147,7 @@ def app_of(g: Gateway) -> FastAPI:
             g.builds, g.registry, g.template_removal, g.tags, g.snapshots, g.template_files, g.tokens
         ),
         egress_routes.routes(
-            g.policies, g.egress_advice, g.sandbox_egress, g.catalog, g.orgs, g.authenticator
+            g.policies, g.egress_advice, g.outcomes, g.sandbox_egress, g.catalog, g.orgs, g.authenticator
         ),
         evidence_routes.routes(g.evidence_reports),
         evidence_poam_routes.routes(g.audit_log),
@@ -201,7 +201,14 @@ def _add_servicers(g: Gateway, server: grpc.aio.Server, url: str) -> None:
     )
     egress_pb2_grpc.add_EgressServiceServicer_to_server(
         EgressServicer(
-            callers, g.authenticator, g.policies, g.sandbox_egress, g.egress_advice, g.vault, g.catalog
+            callers,
+            g.authenticator,
+            g.policies,
+            g.sandbox_egress,
+            g.egress_advice,
+            g.outcomes,
+            g.vault,
+            g.catalog,
         ),
         server,
     )

@@ -50,6 +50,7 @@ from stockade_gateway.e2b.volume_content import VolumeContent
 from stockade_gateway.egress.advice import EgressAdvice
 from stockade_gateway.egress.delivery import PolicyDelivery
 from stockade_gateway.egress.model import EGRESS_CHOICE
+from stockade_gateway.egress.outcomes import Outcomes
 from stockade_gateway.egress.policies import Policies
 from stockade_gateway.egress.replay import EgressReplay
 from stockade_gateway.egress.sandboxes import SandboxEgress
@@ -302,6 +303,8 @@ class Gateway:
         self.egress_advice = EgressAdvice(
             store, settings.home, peers, catalog, self.policies, self.sandbox_egress
         )
+
+        self.outcomes = Outcomes(catalog, self.policies, self.audit_log)
 
         self.image_storage = ImageStorage(settings, peers, keyring)
         self.registry = registry = Registry(store, self.image_storage)

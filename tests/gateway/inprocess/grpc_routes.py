@@ -11,6 +11,7 @@ METHODS = {
     f"DELETE {S}": "DeleteSandbox",
     f"GET {S}/lifecycle": "GetSandbox",
     f"PATCH {S}/lifecycle": "ChangeLifecycle",
+    f"GET {S}/outcome": "GetSandboxOutcome",
     f"GET {S}/metrics": "GetSandboxMetrics",
     f"POST {S}/pause": "PauseSandbox",
     f"POST {S}/resume": "ResumeSandbox",

@@ -2,10 +2,13 @@
 
 import pytest
 
+from stockade_gateway.core.principal import Principal
+from stockade_gateway.egress import outcomes
 from stockade_gateway.secrets.injection import AUTHORITY_PATH, BUNDLE_PATH
 from stockade_services.errors import Unavailable
 from tests.gateway.inprocess.images import BuildHost
 from tests.gateway.inprocess.rig import ok, running_rig, until
+from tests.gateway.inprocess.services import DESTROYED
 
 
 @pytest.fixture
@@ -125,3 +128,31 @@ async def test_after_a_restore_a_replaced_secret_is_disabled_until_it_is_set_aga
 
     await set_secret(org, "replaced", "again")
     assert injected() == ["same", "again"]
+
+
+async def test_a_key_that_cannot_read_the_log_sees_how_a_sandbox_ended_and_what_it_was_denied(
+    rig, org, monkeypatch
+):
+    key = rig.caller(ok(await org.post("/v1/keys", json={"name": "ci"}))["api_key"])
+    sandbox, other = await org.sandbox(), await org.sandbox()
+    path, host = f"/v1/sandboxes/{sandbox}/outcome", Principal.system(org.id, org.slug).caller
+    facts = {"port": 443, "protocol": "tcp", "rule": "deny-all", "policy": "deny-all", "count": 2}
+    for source, name in ((sandbox, "a.test"), (sandbox, "b.test"), (other, "c.test"), (sandbox, "a.test")):
+        rig.host.record(host, "egress.denied", source, destination=name, **facts)
+    alive = ok(await key.get(path))
+    assert [(one["destination"], one["attempts"]) for one in alive["denials"]] == [
+        ("a.test", 4),
+        ("b.test", 2),
+    ]
+    assert alive["denials"][0]["command"].endswith(f"a.test --sandbox {sandbox}")
+    assert (alive["ending"], alive["truncated"]) == (None, False)
+
+    rig.host.record(host, "sandbox.destroyed", sandbox, "crashed", cause="out_of_memory")
+    rig.host.update(sandbox, state=DESTROYED, end_reason="crashed")
+    await until(lambda: rig.sql("SELECT 1 FROM sandboxes WHERE end_reason = 'crashed'"))
+    monkeypatch.setattr(outcomes, "MAX_RECORDS", 2)
+    ended = ok(await key.get(path))
+    assert (ended["ending"], ended["cause"]) == (f"The sandbox {sandbox} crashed.", "out_of_memory")
+    assert ended["truncated"] and [one["attempts"] for one in ended["denials"]] == [2, 2]
+    assert (await key.get("/v1/audit/events")).status_code == 403
+    assert (await (await rig.new_org()).get(path)).status_code == 404

@@ -988,3 +988,126 @@ class ListSecretsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListSecretsResponse: _TypeAlias = ListSecretsResponse  # noqa: Y015
+
+@_typing.final
+class GetSandboxOutcomeRequest(_message.Message):
+    """A sandbox that is alive or has ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    sandbox_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        sandbox_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sandbox_id", b"sandbox_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSandboxOutcomeRequest: _TypeAlias = GetSandboxOutcomeRequest  # noqa: Y015
+
+@_typing.final
+class Denial(_message.Message):
+    """The attempts on one destination that one rule denied."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DESTINATION_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    LAST_AT_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    destination: _builtins.str
+    """The guest chose it."""
+    port: _builtins.int
+    protocol: _builtins.str
+    rule: _builtins.str
+    policy: _builtins.str
+    attempts: _builtins.int
+    why: _builtins.str
+    advice: _builtins.str
+    command: _builtins.str
+    """It would allow this. Empty if none would."""
+    @_builtins.property
+    def last_at(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        destination: _builtins.str = ...,
+        port: _builtins.int | None = ...,
+        protocol: _builtins.str = ...,
+        rule: _builtins.str = ...,
+        policy: _builtins.str = ...,
+        attempts: _builtins.int = ...,
+        last_at: _timestamp_pb2.Timestamp | None = ...,
+        why: _builtins.str = ...,
+        advice: _builtins.str = ...,
+        command: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_port", b"_port", "last_at", b"last_at", "port", b"port"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_port", b"_port", "advice", b"advice", "attempts", b"attempts", "command", b"command", "destination", b"destination", "last_at", b"last_at", "policy", b"policy", "port", b"port", "protocol", b"protocol", "rule", b"rule", "why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__port: _TypeAlias = _typing.Literal["port"]  # noqa: Y015
+    _WhichOneofArgType__port: _TypeAlias = _typing.Literal["_port", b"_port"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__port) -> _WhichOneofReturnType__port | None: ...
+
+Global___Denial: _TypeAlias = Denial  # noqa: Y015
+
+@_typing.final
+class GetSandboxOutcomeResponse(_message.Message):
+    """How it ended, and what it was denied."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SANDBOX_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    ENDED_AT_FIELD_NUMBER: _builtins.int
+    END_REASON_FIELD_NUMBER: _builtins.int
+    ENDING_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    DENIALS_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    sandbox_id: _builtins.str
+    status: _builtins.str
+    end_reason: _builtins.str
+    ending: _builtins.str
+    """The same, in a sentence."""
+    cause: _builtins.str
+    """What its host saw, if it crashed."""
+    truncated: _builtins.bool
+    """Only the latest 5,000 records of denials were read."""
+    @_builtins.property
+    def ended_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def denials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Denial]:
+        """The latest first."""
+
+    def __init__(
+        self,
+        *,
+        sandbox_id: _builtins.str = ...,
+        status: _builtins.str = ...,
+        ended_at: _timestamp_pb2.Timestamp | None = ...,
+        end_reason: _builtins.str = ...,
+        ending: _builtins.str = ...,
+        cause: _builtins.str = ...,
+        denials: _abc.Iterable[Global___Denial] | None = ...,
+        truncated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "denials", b"denials", "end_reason", b"end_reason", "ended_at", b"ended_at", "ending", b"ending", "sandbox_id", b"sandbox_id", "status", b"status", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSandboxOutcomeResponse: _TypeAlias = GetSandboxOutcomeResponse  # noqa: Y015

@@ -96,6 +96,11 @@ class EgressServiceStub:
                 request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressRequest.SerializeToString,
                 response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressResponse.FromString,
                 _registered_method=True)
+        self.GetSandboxOutcome = channel.unary_unary(
+                '/stockade.gateway.v1.EgressService/GetSandboxOutcome',
+                request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxOutcomeRequest.SerializeToString,
+                response_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxOutcomeResponse.FromString,
+                _registered_method=True)
         self.SuggestEgressPolicy = channel.unary_unary(
                 '/stockade.gateway.v1.EgressService/SuggestEgressPolicy',
                 request_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.SuggestEgressPolicyRequest.SerializeToString,
@@ -197,6 +202,13 @@ class EgressServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSandboxOutcome(self, request, context):
+        """Says how a sandbox ended, if it has, and what it was denied. Needs only the scope sandboxes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SuggestEgressPolicy(self, request, context):
         """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit.
         """
@@ -273,6 +285,11 @@ def add_EgressServiceServicer_to_server(servicer, server):
                     servicer.GetSandboxEgress,
                     request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressRequest.FromString,
                     response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressResponse.SerializeToString,
+            ),
+            'GetSandboxOutcome': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSandboxOutcome,
+                    request_deserializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxOutcomeRequest.FromString,
+                    response_serializer=stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxOutcomeResponse.SerializeToString,
             ),
             'SuggestEgressPolicy': grpc.unary_unary_rpc_method_handler(
                     servicer.SuggestEgressPolicy,
@@ -611,6 +628,33 @@ class EgressService:
             '/stockade.gateway.v1.EgressService/GetSandboxEgress',
             stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressRequest.SerializeToString,
             stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxEgressResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSandboxOutcome(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stockade.gateway.v1.EgressService/GetSandboxOutcome',
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxOutcomeRequest.SerializeToString,
+            stockade_dot_gateway_dot_v1_dot_egress__pb2.GetSandboxOutcomeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -59,6 +59,8 @@ class EgressServiceStub:
     """Lists every version of a policy."""
     GetSandboxEgress: _grpc.UnaryUnaryMultiCallable[_egress_pb2.GetSandboxEgressRequest, _egress_pb2.GetSandboxEgressResponse]
     """Says what a sandbox may reach."""
+    GetSandboxOutcome: _grpc.UnaryUnaryMultiCallable[_egress_pb2.GetSandboxOutcomeRequest, _egress_pb2.GetSandboxOutcomeResponse]
+    """Says how a sandbox ended, if it has, and what it was denied. Needs only the scope sandboxes."""
     SuggestEgressPolicy: _grpc.UnaryUnaryMultiCallable[_egress_pb2.SuggestEgressPolicyRequest, _egress_pb2.SuggestEgressPolicyResponse]
     """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit."""
     ListSecrets: _grpc.UnaryUnaryMultiCallable[_egress_pb2.ListSecretsRequest, _egress_pb2.ListSecretsResponse]
@@ -95,6 +97,8 @@ class EgressServiceAsyncStub(EgressServiceStub):
     """Lists every version of a policy."""
     GetSandboxEgress: _aio.UnaryUnaryMultiCallable[_egress_pb2.GetSandboxEgressRequest, _egress_pb2.GetSandboxEgressResponse]  # type: ignore[assignment]
     """Says what a sandbox may reach."""
+    GetSandboxOutcome: _aio.UnaryUnaryMultiCallable[_egress_pb2.GetSandboxOutcomeRequest, _egress_pb2.GetSandboxOutcomeResponse]  # type: ignore[assignment]
+    """Says how a sandbox ended, if it has, and what it was denied. Needs only the scope sandboxes."""
     SuggestEgressPolicy: _aio.UnaryUnaryMultiCallable[_egress_pb2.SuggestEgressPolicyRequest, _egress_pb2.SuggestEgressPolicyResponse]  # type: ignore[assignment]
     """Makes an allow-list of what observe mode saw. Without a sandbox it needs the scope admin or audit."""
     ListSecrets: _aio.UnaryUnaryMultiCallable[_egress_pb2.ListSecretsRequest, _egress_pb2.ListSecretsResponse]  # type: ignore[assignment]
@@ -200,6 +204,14 @@ class EgressServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_egress_pb2.GetSandboxEgressResponse, _abc.Awaitable[_egress_pb2.GetSandboxEgressResponse]]:
         """Says what a sandbox may reach."""
+
+    @_abc_1.abstractmethod
+    def GetSandboxOutcome(
+        self,
+        request: _egress_pb2.GetSandboxOutcomeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_egress_pb2.GetSandboxOutcomeResponse, _abc.Awaitable[_egress_pb2.GetSandboxOutcomeResponse]]:
+        """Says how a sandbox ended, if it has, and what it was denied. Needs only the scope sandboxes."""
 
     @_abc_1.abstractmethod
     def SuggestEgressPolicy(
