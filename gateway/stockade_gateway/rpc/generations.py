@@ -28,7 +28,7 @@ from stockade_services.serving import Context
 
 
 class _Advisory(Body):
-    advisory: str = Field(pattern=r"^[\w.:-]{1,100}$")
+    advisory: str = Field(pattern=r"^[\w.:-]+$", max_length=100)
 
 
 @dataclass

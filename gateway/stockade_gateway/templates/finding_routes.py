@@ -68,7 +68,7 @@ def routes(registry: Registry, scans: Scans, findings: Findings, exposure: Expos
 
     @router.get("/advisories/{advisory}/exposure", name="exposure")
     async def get_exposure(
-        principal: AnyKey, advisory: Annotated[str, Path(pattern=r"^[\w.:-]{1,100}$")]
+        principal: AnyKey, advisory: Annotated[str, Path(pattern=r"^[\w.:-]+$", max_length=100)]
     ) -> ExposureReport:
         """Needs the scope `audit`, or an operator's key."""
         if not principal.is_operator:
