@@ -6,7 +6,7 @@ from stockade.text import decode_text, encoding_of, exact_text
 
 WESTERN = [
     "FROM base\nRUN echo café\n",
-    "# für Müller\r\npypi.org\r\n",
+    "# für Müller\r\nexample.org\r\n",
     "WORD='naïve – “x”'\r\nPRICE=5 €\r\n",
     "Question;Answer\r\nWho’s in charge?;José\r\n",
     "PRICE=£5 net\n",

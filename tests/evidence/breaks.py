@@ -231,7 +231,7 @@ LAWFUL = {
     ),
     "a retired image's snapshot": both(alter("created", from_snapshot="snap0"), add(RETIRED)),
     "accepted finding": alter("scan", findings=[FINDING | {"accepted_until": (NOON + DAY).isoformat()}]),
-    "allow-list": named_list("pypi.org", "*.example.com", "10.0.0.0/8", "192.0.2.0/24"),
+    "allow-list": named_list("files.example.org", "*.example.com", "10.0.0.0/8", "192.0.2.0/24"),
     "a key that a tenant of the first release made with its first": made_by_operators("first"),
     "a new kernel, scanned the next day": both(
         put("created", "isolation.guest_kernel", "6.2"), add(scan(NOON + DAY, kernels=["6.2"]))
