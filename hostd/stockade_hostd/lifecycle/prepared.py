@@ -180,6 +180,7 @@ class PreparedMachines:
         workspaces.exclude_from_core_dumps(machine)
         workspace.cgroup.detach(machine.pid)
         if working_set := self._working_sets.get(origin.bake.id):
+            await machine.pause()  # Firecracker's devices run, and could write, until it is told this.
             await in_thread(lambda: working_set.fault_in(machine.pid, machine.ram()))
         death = self._tasks.spawn(self._await_death(machine), name="watch-prepared")
         expires_at = time.monotonic() + self._seconds
