@@ -159,6 +159,7 @@ def test_operators_see_hosts_with_capacity_versions_failing_jobs_and_alerts(site
         eventually(
             lambda: "answer 1 of 2" in text(visit("hosts", site.operator_key)), "the host to fall silent"
         )
+        page.reload()  # It may have fallen silent while that page was being made.
         assert "host-002" in rows(page)[0] and "not answering" in rows(page)[0]
     finally:
         site.install.hosts["host-002"].down = False

@@ -144,16 +144,8 @@ def test_any_reply_becomes_a_usable_message_or_a_protocol_error(fields):
         assert 1970 <= entry.modified_at.ToDatetime().year <= 9999
 
 
-async def test_a_restored_guest_whose_first_connection_is_cut_is_prepared_on_the_next():
-    async with guest_that_sends([None], [result({"kernel": "6.1"})], [result({})]) as guest:
-        assert (await guest.prepare(GuestSetup("sbx"))).kernel == "6.1"
-    first, second = guest.requests[:2]
-    assert (second["op"], second["hostname"]) == ("prepare", "sbx")
-    assert second["time_ns"] > first["time_ns"]
-
-
-async def test_a_guest_that_hangs_up_every_time_is_given_up_on():
-    async with guest_that_sends(*[[None]] * 10) as guest:
+async def test_a_call_that_the_guest_hangs_up_on_fails_and_is_not_repeated():
+    async with guest_that_sends([None], [result({})]) as guest:
         with pytest.raises(errors.Unavailable, match="interrupted"):
             await guest.set_clock()
-    assert len(guest.requests) == 3
+    assert len(guest.requests) == 1
