@@ -184,7 +184,7 @@ def test_the_console_shows_each_page_with_markup_as_text(stack, tenant, shared_s
     assert [url for url in page.requested if not url.startswith(stack.url)] == []
     page.get_by_role("button", name="Sign out").click()
     page.goto(f"{stack.url}/console/events")
-    assert page.url.endswith("/sign-in")
+    assert "/console/sign-in?next=" in page.url
 
 
 def test_the_console_lists_an_orgs_own_databases(stack, tenant, page, new_sandbox):

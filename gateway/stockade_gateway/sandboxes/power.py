@@ -28,6 +28,7 @@ from stockade_gateway.sandboxes.requests import LifecycleChange
 from stockade_gateway.sandboxes.snapshots import STORE_SECONDS, Snapshots
 from stockade_gateway.sandboxes.tables import SnapshotRow
 from stockade_protos.host.v1 import host_pb2
+from stockade_protos.snapshot.v1 import store_pb2
 from stockade_services.errors import (
     Conflict,
     DiskFull,
@@ -232,28 +233,13 @@ class Power:
                 parent_id=row.parent_id,
             )
             async with self._launcher.admitting([launch]):
-                image = await self._snapshots.row(row.image_id or "")
-                assert image, "A hibernated sandbox has an image."
-                org = await self._orgs.get(row.org_id)
-                lifetime = _set_lifetime(launch, org, row, image, ttl_seconds)
-                access = await self._snapshots.access(image)
-                await self._launcher.prepare(launch)
-                # After a wake whose outcome is unknown, asking another host could make two of it.
-                host = await (
-                    self._hosts.wait_for(row.host_id)
-                    if row.host_id
-                    else self._hosts.place(org, need_of(launch, image))
-                )
-                async with self._ledger.editing(sandbox_id) as (change, row):
-                    if row.ended:
-                        raise gone(row)
-                    await self._launcher.readmit(change, row)
-                    launch.spec.dedicated_host = await self._hosts.claim(change, host, row.org_id)
-                    await hand_over(change, image.id, host)
-                    row.host_id, row.settings = host.id, launch.settings
-                    if host.id != image.host_id:
-                        row.revision = 0  # Revisions compare only within one host.
-                    lifetime.store(row)
+                try:
+                    host, image, access = await self._assign_host(launch, row, ttl_seconds)
+                except StockadeError:
+                    # Its host may just have reported a wake whose answer was lost, which deletes the image.
+                    if (row := await self._catalog.get(principal, sandbox_id)).status != Status.HIBERNATED:
+                        return row
+                    raise
             call = host_pb2.CreateSandboxRequest(
                 caller=principal.caller,
                 spec=launch.spec,
@@ -275,6 +261,33 @@ class Power:
                     await self._put_back(undo)
                 raise
             return await self._launcher.finish(launch, host, report, image.host_id)
+
+    async def _assign_host(
+        self, launch: Launch, row: SandboxInfo, ttl_seconds: int | None
+    ) -> tuple[Host, SnapshotInfo, store_pb2.Access]:
+        image = await self._snapshots.row(row.image_id or "")
+        assert image, "A hibernated sandbox has an image."
+        org = await self._orgs.get(row.org_id)
+        lifetime = _set_lifetime(launch, org, row, image, ttl_seconds)
+        access = await self._snapshots.access(image)
+        await self._launcher.prepare(launch)
+        # After a wake whose outcome is unknown, asking another host could make two of it.
+        host = await (
+            self._hosts.wait_for(row.host_id)
+            if row.host_id
+            else self._hosts.place(org, need_of(launch, image))
+        )
+        async with self._ledger.editing(row.id) as (change, row):
+            if row.ended:
+                raise gone(row)
+            await self._launcher.readmit(change, row)
+            launch.spec.dedicated_host = await self._hosts.claim(change, host, row.org_id)
+            await hand_over(change, image.id, host)
+            row.host_id, row.settings = host.id, launch.settings
+            if host.id != image.host_id:
+                row.revision = 0  # Revisions compare only within one host.
+            lifetime.store(row)
+        return host, image, access
 
     async def _restore(
         self, launch: Launch, host: Host, call: host_pb2.CreateSandboxRequest

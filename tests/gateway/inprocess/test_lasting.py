@@ -1,5 +1,6 @@
 """The gateway's part in keeping what was asked to last."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -130,3 +131,21 @@ async def test_a_restore_finds_the_state_stored_since_the_backup_and_leaves_the_
     reader = await org.sandbox(volumes=[{"name": "data", "read_only": True}])
     version = rig.host.specs[reader].volumes[0].content.ref.version
     assert version == f"1.{len(set(rig.host.stores)) - 1}" and version in versions(rig, volume)
+
+
+async def test_a_wake_that_another_overtakes_gives_the_running_sandbox(rig, org, monkeypatch):
+    """As when its host reports a wake whose gateway died, after the next request has read the row."""
+    sandbox = await org.sandbox()
+    ok(await org.post(f"/v1/sandboxes/{sandbox}/hibernate"))
+
+    async def overtaken(launch):
+        monkeypatch.undo()
+        with monkeypatch.context() as unlocked:
+            unlocked.setattr(rig.gateway.locks, "take", lambda name: nullcontext())
+            await rig.gateway.power.wake(launch.principal, sandbox)
+        await until(lambda: rig.sql("SELECT id FROM snapshots WHERE status = 'deleted'"), "its image to go")
+        await rig.gateway.launcher.prepare(launch)
+
+    monkeypatch.setattr(rig.gateway.launcher, "prepare", overtaken)
+    assert ok(await org.post(f"/v1/sandboxes/{sandbox}/wake"))["status"] == "running"
+    assert await rig.events("sandbox.refused", org) == []
