@@ -15,7 +15,7 @@ from stockade_services.config import SECTIONS
 from tests.docs.pages import PAGES, ROOT, blocks, prose
 
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-_CALL = re.compile(r"(?:^|[\s($|])stockade ((?:[^|;&<>#)\n]|(?<=\\)\n)*)", re.MULTILINE)
+_CALL = re.compile(r"(?:^|[\s($|])(?<!helm install )stockade ((?:[^|;&<>#)\n]|(?<=\\)\n)*)", re.MULTILINE)
 
 
 @cache

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import Field, model_validator
 
 from stockade_gateway.core.bodies import Body
 from stockade_gateway.core.principal import Scope
@@ -25,17 +25,8 @@ _NARROW = {
     **dict.fromkeys(("project_id", "namespace_id", "namespace_path"), _WHOLE),
     **dict.fromkeys(("oidc.circleci.com/project-id", "organization_id", "organization_slug"), _WHOLE),
 }
-_KEY_FIELD = {
-    "anyOf": [{"type": "string"}, {"type": "boolean"}, {"type": "array", "items": {"type": "string"}}]
-}
-_KEY_SET = {
-    "type": "object",
-    "properties": {
-        "keys": {"type": "array", "items": {"type": "object", "additionalProperties": _KEY_FIELD}}
-    },
-    "required": ["keys"],
-    "maxProperties": 8,
-}
+_KeyField = str | bool | int | Annotated[list[str], Field(max_length=16)]
+_Keys = Annotated[list[Annotated[dict[str, _KeyField], Field(max_length=32)]], Field(max_length=64)]
 
 
 class Rule(Body):
@@ -47,7 +38,7 @@ class Rule(Body):
     )
     scopes: Scopes = [Scope.SANDBOXES]  # noqa: RUF012
     key_minutes: float = Field(60, ge=1, le=720)
-    jwks: Annotated[dict[str, Any], WithJsonSchema(_KEY_SET)] | None = Field(
+    jwks: dict[str, _Keys] | None = Field(
         None, max_length=8, description="The issuer's public keys, for one that the gateway cannot reach."
     )
 
@@ -67,7 +58,7 @@ class Rule(Body):
             keys = key_set(self.jwks) if len(str(self.jwks)) <= 16 << 10 else None
             if keys is None:
                 raise ValueError("jwks must be a JSON Web Key Set of public keys, of at most 16 KiB")
-            self.jwks = dict(keys.as_dict())
+            self.jwks = {"keys": [dict(key) for key in keys.as_dict()["keys"]]}
         return self
 
     def unmet_by(self, claims: Mapping[str, object]) -> list[str]:
