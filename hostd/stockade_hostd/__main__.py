@@ -12,7 +12,7 @@ from functools import partial
 from stockade_hostd.guest.servicer import GuestServicer
 from stockade_hostd.host.cgroups import CgroupTree
 from stockade_hostd.host.layout import Layout
-from stockade_hostd.lifecycle import disk_reserve
+from stockade_hostd.lifecycle import disk_reserve, lost_memory
 from stockade_hostd.lifecycle.reaper import TICK_SECONDS
 from stockade_hostd.servicer import HostServicer
 from stockade_hostd.settings import HostdSettings
@@ -101,6 +101,8 @@ def _start_loops(settings: HostdSettings, components: Components) -> None:
     every = components.tasks.every
     every(TICK_SECONDS, components.reaper.tick, name="reap")
     every(disk_reserve.TICK_SECONDS, components.disk_reserve.tick, name="keep-disk-reserve")
+    if components.boundary != "qemu-emulated":
+        every(lost_memory.CHECK_SECONDS, components.lost_memory.check, name="find-lost-memory")
     every(_SWEEP_SECONDS, components.recovery.sweep, name="sweep")
     every(_SWEEP_SECONDS, components.workspaces.sweep_network, name="sweep-network")
     every(_SWEEP_SECONDS, components.workspaces.sweep_bundles, name="sweep-bundles")

@@ -21,6 +21,7 @@ from stockade_hostd.lifecycle.access import Access
 from stockade_hostd.lifecycle.controls import Controls
 from stockade_hostd.lifecycle.disk_boot import DiskBoot
 from stockade_hostd.lifecycle.disk_reserve import DiskReserve
+from stockade_hostd.lifecycle.lost_memory import LostMemory
 from stockade_hostd.lifecycle.metrics import Metrics
 from stockade_hostd.lifecycle.prepared import PreparedMachines
 from stockade_hostd.lifecycle.reaper import Reaper
@@ -54,7 +55,7 @@ class Components:
         tasks: Tasks,
     ) -> None:
         host_id, identity = layout.host_id(), driver.identity
-        self.tasks, self.outbox = tasks, outbox
+        self.tasks, self.outbox, self.boundary = tasks, outbox, identity.boundary
         self.registry = registry = Registry(database, outbox)
         self.workspaces = workspaces = Workspaces(settings, layout, driver, net, store)
         self.admission = admission = Admission(settings, layout, registry)
@@ -99,6 +100,7 @@ class Components:
         self.access = Access(registry, controls, outbox)
         self.metrics = Metrics(registry, net, outbox, settings.sample_seconds)
         self.reaper = Reaper(settings.hibernation_grace_seconds, registry, controls, stopper, tasks)
+        self.lost_memory = LostMemory(registry, store, stopper)
         self.recovery = Recovery(
             host_id, driver, database, registry, workspaces, volumes, stopper, outbox, tasks
         )

@@ -1,13 +1,16 @@
 import errno
 import mmap
 import os
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from stockade_hostd.vmm.pages import maps_a_dead_server
 from stockade_protos.snapshot.v1 import store_pb2 as pb
+from tests.harness import leaks
 from tests.harness.programs import eventually
 from tests.snapshotd.bundles import (
     MIB,
@@ -257,6 +260,20 @@ def test_pages_keep_coming_while_snapshotd_is_dead_and_teardown_leaves_nothing(r
         daemon.teardown()
         assert str(daemon.home.run) not in Path("/proc/mounts").read_text()
         assert not (daemon.home.run / "pages").exists()
+
+
+def test_a_mapping_shows_that_its_page_server_has_died_and_not_that_snapshotd_has(run_snapshotd, tmp_path):
+    with run_snapshotd() as daemon:
+        snapshot = sealed()
+        save(daemon, snapshot, noise(MIB), tmp_path)
+        with open(open_memory(daemon, snapshot, "guest"), "rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        with memory:
+            daemon.kill()
+            assert not maps_a_dead_server(os.getpid())
+            for pid in leaks.install_pids(daemon.home):
+                os.kill(pid, signal.SIGKILL)
+            eventually(lambda: maps_a_dead_server(os.getpid()), "the mapping to fail")
 
 
 def test_the_image_of_a_fork_never_reaches_the_bucket(on_s3, s3, tmp_path):

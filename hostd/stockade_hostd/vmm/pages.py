@@ -71,6 +71,19 @@ def mapped_regions(pid: int, file: os.stat_result) -> list[RamRegion]:
     return exact or [region for _, region in same_inode]
 
 
+def maps_a_dead_server(pid: int) -> bool:
+    """Whether the process has privately mapped a file whose FUSE server has gone. It may block."""
+    try:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, permissions, _, _, inode = line.split()[:5]
+            if permissions.startswith("rw") and permissions.endswith("p") and inode != "0":
+                start, end = (int(edge, 16) for edge in span.split("-"))
+                os.statvfs(f"/proc/{pid}/map_files/{start:x}-{end:x}")
+    except OSError as error:
+        return error.errno == errno.ENOTCONN
+    return False
+
+
 def private_pages(pid: int, regions: Sequence[RamRegion]) -> PageSet:
     """The pages that the process has written to since it mapped them."""
     return _pages_marked(pid, regions, _PRIVATE_DIGIT)
