@@ -60,7 +60,7 @@ def _load(url: str, keys: list[str], seconds: float) -> tuple[int, float]:
 
     def call(key: str) -> int:
         headers, pairs = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}, 0
-        secret = json.dumps({"value": "x" * 32, "hosts": ["api.example.test"]})
+        secret = json.dumps({"value": "x" * 32, "host": "api.example.test"})
         with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
             while time.monotonic() < began + seconds:
                 for method, path, body in (
