@@ -9,6 +9,8 @@ from tests.harness.programs import PATIENCE
 
 LATE_SECONDS = 5 * PATIENCE
 """How long after its deadline a machine may still be on its way out."""
+_SIGHTING_SECONDS = 0.5
+"""A cgroup can be seen, or a sighting dated, this long after its last process was killed."""
 _ASKED_FOR = {"client_kill", "ttl_expired", "create_failed"}
 _BY_A_REBOOT = {"crashed", "host_shutdown"}
 _EXCUSED_ALERTS = {"host_silent", "ttl_overrun"}
@@ -46,7 +48,8 @@ def no_fault_ended_a_machine(history):
 
 def _met_a_reboot(history, name):
     return any(
-        span.host == reboot.host and reboot.first - LATE_SECONDS <= span.last <= reboot.last
+        span.host == reboot.host
+        and reboot.first - LATE_SECONDS <= span.last <= reboot.last + _SIGHTING_SECONDS
         for span in history.spans.get(name, [])[-1:]
         for reboot in history.reboots
     )
