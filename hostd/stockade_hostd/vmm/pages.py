@@ -57,15 +57,19 @@ class RamRegion:
                 yield self.address + start - self.offset, start, end - start
 
 
+def _private_mappings(pid: int) -> Iterator[tuple[str, int, RamRegion]]:
+    """The device, the inode and the place of all that the process has mapped privately for writing."""
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        span, permissions, offset, device, inode = line.split()[:5]
+        if permissions.startswith("rw") and permissions.endswith("p"):
+            start, end = (int(edge, 16) for edge in span.split("-"))
+            yield device, int(inode), RamRegion(start, int(offset, 16), end - start)
+
+
 def mapped_regions(pid: int, file: os.stat_result) -> list[RamRegion]:
     """Where the process maps that file privately."""
     device = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}"
-    same_inode = []
-    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-        span, permissions, offset, line_device, inode = line.split()[:5]
-        if permissions.startswith("rw") and permissions.endswith("p") and int(inode) == file.st_ino:
-            start, end = (int(edge, 16) for edge in span.split("-"))
-            same_inode.append((line_device, RamRegion(start, int(offset, 16), end - start)))
+    same_inode = [(on, region) for on, inode, region in _private_mappings(pid) if inode == file.st_ino]
     # On btrfs and overlayfs, stat and maps name different devices for one file.
     exact = [region for line_device, region in same_inode if line_device == device]
     return exact or [region for _, region in same_inode]
@@ -74,11 +78,9 @@ def mapped_regions(pid: int, file: os.stat_result) -> list[RamRegion]:
 def maps_a_dead_server(pid: int) -> bool:
     """Whether the process has privately mapped a file whose FUSE server has gone. It may block."""
     try:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            span, permissions, _, _, inode = line.split()[:5]
-            if permissions.startswith("rw") and permissions.endswith("p") and inode != "0":
-                start, end = (int(edge, 16) for edge in span.split("-"))
-                os.statvfs(f"/proc/{pid}/map_files/{start:x}-{end:x}")
+        for _, inode, region in _private_mappings(pid):
+            if inode:
+                os.statvfs(f"/proc/{pid}/map_files/{region.address:x}-{region.address + region.length:x}")
     except OSError as error:
         return error.errno == errno.ENOTCONN
     return False
