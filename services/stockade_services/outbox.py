@@ -15,7 +15,7 @@ from stockade_services.config import ServiceSettings
 from stockade_services.errors import DiskFull, TimedOut, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.spool import Spool
-from stockade_services.tasks import Tasks
+from stockade_services.tasks import Tasks, wait
 
 T = TypeVar("T")
 
@@ -158,9 +158,7 @@ class Outbox:
                 for done in self._waiting if isinstance(error, TimedOut) else asked:
                     unavailable = Unavailable(message, code="audit_unavailable", retry_after=1)
                     _settle(done, None, _refusal(error, unavailable))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(RETRY_SECONDS if self._failing_since else None):
-                    await self._to_send.wait()
+            await wait(self._to_send, RETRY_SECONDS if self._failing_since else None)
 
     async def _send_all(self) -> None:
         """Sends what is stored now. What is stored meanwhile asks for a call of its own, in its own time."""

@@ -25,7 +25,7 @@ from stockade_hostd.vmm.working_set import WorkingSet
 from stockade_services.errors import StockadeError
 from stockade_services.ids import new_id
 from stockade_services.logs import get_logger
-from stockade_services.tasks import Tasks, to_completion
+from stockade_services.tasks import Tasks, to_completion, wait
 
 _FIRST_CALL_SECONDS = 1.0
 # For an answer to pass through the gateway.
@@ -110,9 +110,7 @@ class PreparedMachines:
     async def keep_ready(self) -> None:
         while True:
             ends = [until for _, until in self._wanted.values()] + [one.expires_at for one in self._ready]
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(ends) - time.monotonic() if ends else None):
-                    await self._changed.wait()
+            await wait(self._changed, min(ends) - time.monotonic() if ends else None)
             await self._turns.spare()
             self._changed.clear()
             async with self._working:
@@ -121,9 +119,7 @@ class PreparedMachines:
                     await self._add(origin)
 
     async def _review_after_first_call(self, sandbox: Sandbox) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_CALL_SECONDS):
-                await sandbox.has_answered.wait()
+        await wait(sandbox.has_answered, _FIRST_CALL_SECONDS)
         await asyncio.sleep(_REPLY_SECONDS)
         self._changed.set()
 

@@ -12,6 +12,7 @@ from stockade_protos.common.v1.common_pb2 import Caller
 from stockade_services.errors import DiskFull, NotFound, Unavailable
 from stockade_services.logs import get_logger
 from stockade_services.outbox import Outbox
+from stockade_services.tasks import wait
 
 _TOMBSTONE_SECONDS = 900.0
 log = get_logger()
@@ -65,9 +66,7 @@ class Registry:
 
     async def changed(self, seconds: float | None = None) -> None:
         """Returns at the next change to any sandbox, or after that long."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._next_change.wait()
+        await wait(self._next_change, seconds)
 
     async def occupied(self) -> None:
         """Returns once the host has a sandbox."""

@@ -5,13 +5,13 @@ import base64
 import codecs
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from urllib.parse import quote
 
 from sqlalchemy import func, insert, select
 
 from stockade_gateway.core.store import Store
 from stockade_gateway.templates.tables import BuildLogRow
+from stockade_services.tasks import wait
 
 MAX_OUTPUT_LINES = 20_000
 MAX_LINE = 2000
@@ -97,8 +97,7 @@ class BuildLog(Lines):
 
     async def store_until_closed(self) -> None:
         while not self._closing.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), _FLUSH_SECONDS)
+            await wait(self._closing, _FLUSH_SECONDS)
             await self._flush()
         await self._flush()
 
