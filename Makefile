@@ -7,7 +7,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PACKAGES := ca-certificates debian-archive-keyring e2fsprogs fuse3 iproute2 lz4 mmdebstrap nftables \
 	python3-venv qemu-system-x86 skopeo squashfs-tools-ng
-TEST_PACKAGES := chromium cpio curl default-jdk-headless docker-registry dpkg-dev git nodejs openssh-client postgresql rsync systemd
+# The Node that comes with Playwright needs libatomic1.
+TEST_PACKAGES := chromium cpio curl default-jdk-headless docker-registry dpkg-dev git libatomic1 nodejs \
+	openssh-client postgresql rsync systemd
 # Debian has none of these. Without micromamba, the tests that need one are skipped unless it is on the PATH.
 TEST_TOOLS := actionlint buf kubernetes-helm minio-server osv-scanner
 # A witness that is not ours. Its later releases need a newer Go.
@@ -40,7 +42,7 @@ test: test-setup ## Every test but the long ones.
 	python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 soak: test-setup previews ## The long tests.
-	python -m stockade_guest.images build agent browser docker postgres-15
+	python -m stockade_guest.images build agent browser docker
 	python -m pytest -m soak --timeout 3600 $(PYTEST_ARGS)
 
 test-firecracker: test-setup ## The driver and system tests on the `firecracker` and `jailer` in FIRECRACKER_DIR.
@@ -75,6 +77,7 @@ test-packages: .tools/ready $(WITNESS)
 	@tools/install_system_packages.sh $(TEST_PACKAGES)
 
 test-setup: setup .venv/dev test-packages frameworks
+	$(STEP) 'Building the database image' python -m stockade_guest.images build postgres-15
 
 frameworks: .frameworks/python/ready .frameworks/node/ready ## What tests/frameworks drives, which cannot share .venv's pins.
 

@@ -78,6 +78,23 @@ def attested(**claim):
     return alter("host", disk_encryption={"status": "attested", "attestation": CLAIM | claim})
 
 
+def visit(name, *, public=(True,), **details):
+    """By someone with no key, when the app had been made public or private in that order."""
+    made = on_sandbox(name, 30, **details)
+    made.actor.type, made.actor.id = "anonymous", "app1"
+    told = (
+        event(
+            "app.changed" if n else "app.created",
+            "app1",
+            kind="app",
+            at=at(60 * n - 600),
+            details={"public": it},
+        )
+        for n, it in enumerate(public)
+    )
+    return add(made, *told)
+
+
 CLAIM = {"encrypted": True, "by": "Head of operations", "date": f"{NOON:%Y-%m-%d}", "how": "By the provider"}
 EVERY_EIGHT = [f"{first}.0.0.0/8" for first in range(1, 224) if first not in (10, 127)]
 FINDING = {"advisory": "DSA-1", "package": "glibc", "due_at": (NOON - DAY / 2).isoformat()}
@@ -213,6 +230,16 @@ BREAKS = {
     "operator": ("access", "key_1", AS_OPERATOR),
     "grant over": ("access", "key_1", both(AS_OPERATOR, move("exec", at(150)), add(grant(0)))),
     "grant for another": ("access", "key_1", both(AS_OPERATOR, add(grant(900, sandbox_id="sbx2")))),
+    "a visit to a private app": ("access", "app1", visit("ingress.opened", public=(False,), via="app")),
+    "a visit to an app made private": (
+        "access",
+        "app1",
+        visit("ingress.opened", public=(True, False), via="app"),
+    ),
+    "a visit to an unknown app": ("access", "app1", visit("ingress.opened", public=(), via="app")),
+    "a public app's visitor on another port": ("access", "app1", visit("ingress.opened", via="api_key")),
+    "a public app's visitor runs a command": ("access", "app1", visit("sandbox.exec_started", via="app")),
+    "a signed URL that names no key": ("access", "key_1", put("exec", "actor.type", "signed_url")),
     "guest clock off": ("clock-integrity", "sbx1", alter("ready", clock_offset_ms=-75 * 3600_000)),
     "guest clock unset": ("clock-integrity", "sbx1", drop("ready")),
     "host clock adrift": ("clock-integrity", "host1", alter("host", clock_synchronized=False)),
@@ -246,6 +273,8 @@ LAWFUL = {
         alter("scan", database_at=(NOON - 11 * DAY).isoformat()),
         add(scan(at(100))),
     ),
+    "a visit to a public app": visit("ingress.opened", via="app"),
+    "a visit to an app made public": visit("ingress.opened", public=(False, True), via="app"),
     "break-glass": both(AS_OPERATOR, add(grant(900))),
     "one receipt for a sandbox and its snapshot": both(
         alter("receipt", deletion_id="del1"),

@@ -18,7 +18,7 @@ import ssl
 import subprocess
 import threading
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import Message
 
@@ -239,6 +239,18 @@ class Internet:
         elif question.rdtype == dns.rdatatype.A:
             response.answer.append(dns.rrset.from_text(question.name, 0, "IN", "A", self.names[name]))
         return response.to_wire()
+
+
+@contextmanager
+def serving_locally(handler, port):
+    """As `Internet.serve`, on the loopback address of the tests' own network."""
+    site = Site("localhost", "127.0.0.1", port, f"http://localhost:{port}")
+    with http.server.ThreadingHTTPServer((site.address, port), _web_handler(site, handler)) as server:
+        _background(server.serve_forever)
+        try:
+            yield site
+        finally:
+            server.shutdown()
 
 
 def _web_handler(site, handler):

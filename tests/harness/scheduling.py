@@ -6,6 +6,7 @@ TOGETHER = {
     "storage": ("tests/storage/",),
     "fleet": ("tests/fleet/",),
     "gateway": ("tests/gateway/core/",),
+    "honest": ("tests/system/test_honest_install.py",),
     "console": ("tests/console/",),
     "hostd": ("tests/hostd/",),
     "chaos": ("tests/chaos/",),

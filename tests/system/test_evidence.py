@@ -3,15 +3,12 @@
 import gzip
 import json
 import os
-from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import httpx
 import pytest
 from playwright.sync_api import sync_playwright
 
-from stockade_evidence.keys import Trust
-from stockade_evidence.pack import verify_pack
 from tests.harness.programs import eventually, program
 
 MARKUP = '<img src=x onerror="document.title=1"><b>{{7*7}}</b>\''
@@ -74,43 +71,6 @@ def test_the_controls_judge_real_records_truthfully(stack, tenant):
     assert {exception["culprit"] for exception in controls["encryption"]["exceptions"]} == unencrypted
     assert controls["deletion"]["reported_apart"] == {}
     assert controls["clock-integrity"]["population"] == 2
-
-
-def test_an_honest_org_that_uses_every_feature_raises_no_false_alarm(stack, tmp_path):
-    org, client = stack.new_org(allow_persistent=True)
-    client.secrets.set("token", "s3cret", host="api.example.com")
-    client.egress.save("narrow", allow=["example.com", "192.0.2.0/24"], secrets=["token"], reason="a test")
-    volume = client.volumes.create("data", size_mb=64)
-    with stack.sandbox(
-        client=client, egress="narrow", volumes=[{"name": "data", "mount_path": "/data"}]
-    ) as stored:
-        stored.files.write("/data/note", "kept")
-        stored.egress.set({"allow": ["*.example.com"]})
-    with stack.sandbox(client=client, egress={"allow": ["example.com"]}) as first:
-        first.set_ttl(600)
-        first.ports.url(8000)
-        snapshot = first.snapshot()
-        middle = datetime.now(UTC)
-        (child,) = first.fork()
-        child.delete()
-        first.hibernate()
-        first.exec("true")
-        glass = stack.operator.operators.break_glass(org.slug, reason="a test")
-        stack.client_for(glass.api_key).sandboxes.get(first.id).exec("true")
-        with stack.sandbox(client=client, from_snapshot=snapshot.id) as restored:
-            restored.set_lifecycle(persistent=True)
-    client.volumes.delete(volume.id)
-    stack.wait_for_event("deletion.completed", org.api_key, resource=first.id)
-
-    # These judge the machine and its operator, and fail on one that runs tests.
-    ours = {"isolation", "encryption", "image-freshness", "change-management", "clock-integrity"}
-    for number, window in enumerate([(None, None), (None, middle), (middle, None)]):
-        pack = client.evidence.pack(tmp_path / str(number), *window)
-        controls = json.loads((pack / "assessment.json").read_text())["controls"]
-        alarms = {c["id"]: c["exceptions"] for c in controls if c["result"] not in ("pass", "no data")}
-        assert {name: found for name, found in alarms.items() if name not in ours} == {}
-        assert not [e for e in alarms.get("clock-integrity", ()) if "synchronised" not in e["reason"]]
-        assert verify_pack(pack, Trust.load(home=stack.home.path)).verdict == "verified"
 
 
 def test_a_pack_verifies_reads_in_a_browser_and_holds_no_other_org(

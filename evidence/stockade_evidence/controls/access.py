@@ -24,7 +24,7 @@ class Access(Control):
         "access",
         "Access",
         "A sandbox is reached only with a valid key of its org that no operator stands behind, "
-        "or by an operator under break-glass.",
+        "by an operator under break-glass, or through an app that its org made public.",
         "creates, commands, transfers and connections in the window",
         ("CC6.1", "CC6.2", "CC6.3"),
         ("AC-2", "AC-3", "AC-6", "AC-6(9)", "IA-5"),
@@ -43,6 +43,8 @@ class Access(Control):
             self.reported_apart["keys that an operator stands behind"] += 1
         elif record.details.get("kind") == "hibernation" or actor["type"] == "system":
             return  # Neither shows the sandbox's content to anyone.
+        elif actor["type"] == "anonymous" and (invited := self._invited(record)):
+            self.reported_apart[invited] += 1
         elif record.name in BEGINNINGS + _TRANSFERS:
             self.population += 1
             if fault := self._fault(record):
@@ -50,14 +52,23 @@ class Access(Control):
                     record, f"{fault} ({record.name} on {record.resource})", actor["id"] or "anonymous"
                 )
 
+    def _invited(self, record: Record) -> str | None:
+        """What a caller with no key may do. PostgreSQL asks for its own password, once it is awake."""
+        woke = record.details.get("purpose") if record.name == "sandbox.woken" else None
+        if woke == "database":
+            return "wakes of a database by a connection"
+        app = self.history.public_apps.get((record.event["tenant"]["org_id"], record.event["actor"]["id"]))
+        visit = woke == "app" or (record.name == "ingress.opened" and record.details.get("via") == "app")
+        if visit and app and True in app.during(record.at - IN_FLIGHT, record.at):
+            return "visits to public apps"
+        return None
+
     def _fault(self, record: Record) -> str | None:
         kind, who = record.event["actor"]["type"], record.event["actor"]["id"]
         org_id = record.event["tenant"]["org_id"]
         if kind == "operator":
             covered = any(self._covers(grant, record) for grant in self.history.grants.get((org_id, who), ()))
             return None if covered else "is an operator who had no break-glass grant"
-        if kind == "signed_url":
-            return None
         key = self.history.keys.get(who)
         named = record.event["actor"]["subject"] if kind == "operator_key" else None
         if backer := named or (key and self._backer(key)):

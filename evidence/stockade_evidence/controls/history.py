@@ -39,7 +39,8 @@ _FAMILIES = (
     "template.",
     "workload.",
 )
-_OTHERS = (*CONFIGURATION, "host.checked", "break_glass.opened", "backup.tested", "change.gated")
+_OF_APPS = ("app.created", "app.changed", "app.deleted")
+_OTHERS = (*CONFIGURATION, *_OF_APPS, "host.checked", "break_glass.opened", "backup.tested", "change.gated")
 
 _STATES = {
     "template.registered": "pending",
@@ -107,6 +108,8 @@ class History:
     """The comings and goings of each person and operator."""
     providers: dict[str, Timeline[bool]] = field(default_factory=lambda: defaultdict(Timeline))
     """Whether an org, by its id, had an identity provider. A sign-in shows that too."""
+    public_apps: dict[tuple[str, str], Timeline[bool]] = field(default_factory=lambda: defaultdict(Timeline))
+    """Whether anyone could visit an app, by the ids of its org and of itself."""
     restore_tests: list[Record] = field(default_factory=list)
     gate_results: dict[str, Timeline[Record]] = field(default_factory=lambda: defaultdict(Timeline))
     """By commit."""
@@ -185,6 +188,9 @@ class History:
             self.generations[str(details.get("generation"))].accepted.setdefault(which, []).append(record)
         elif name == "sandbox.egress_changed":
             self.egress_changes.setdefault(record.resource, []).append(record)
+        elif name in _OF_APPS:
+            app = (record.event["tenant"]["org_id"], record.resource)
+            self.public_apps[app].set(record.at, details.get("public") is True)
         elif name == "key.created":
             self.keys[record.resource] = record
         elif name == "key.revoked":

@@ -12,7 +12,7 @@ from stockade_evidence.controls.executions import CREATED, DESTROYED, LIFECYCLE
 from stockade_evidence.controls.record import Record
 from stockade_evidence.entry import Json, format_time
 
-VERSION = 2
+VERSION = 3
 """Raise it when the rules below change, so that auditd drops what it kept under the old ones."""
 LINGERING = 256
 """So many finished things of each kind stay, because services' records cross on their way to the log."""
@@ -111,7 +111,7 @@ class Standing:
         self._put(kind, record.resource, slot, index)
         if "default_mode" in details:
             self._put("stance", "", "last", index)
-        if name in ("break_glass.opened", "grant.removed", "template.removed") and record.done:
+        if name in ("app.deleted", "break_glass.opened", "grant.removed", "template.removed") and record.done:
             self._finish(kind, record.resource)
 
     def _slots(self, kind: str, thing: str) -> dict[str, int]:
