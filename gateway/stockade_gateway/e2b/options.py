@@ -86,7 +86,7 @@ class VolumeMount(Message):
 class NewSandbox(Message):
     unsupported: ClassVar[Mapping[str, str]] = {
         "iam": "Name a secret in an egress policy to give a sandbox credentials.",
-        "pausedRetentionSeconds": "A paused sandbox is kept until it is killed.",
+        "pausedRetentionSeconds": "The operator sets how long a paused sandbox is kept: 30 days by default.",
     }
 
     template: Name = Field("base", alias="templateID")

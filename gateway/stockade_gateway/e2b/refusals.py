@@ -17,7 +17,7 @@ _REFUSED = {
     ),
     ("/sandboxes/{sandbox_id}/paused-retention",): (
         "paused retention",
-        "A paused sandbox is kept until it is killed.",
+        "The operator sets how long a paused sandbox is kept: 30 days by default.",
     ),
 }
 
