@@ -7,7 +7,15 @@ from tests.auditd.logbook import ORG, clock_at
 from tests.evidence.story import DAY, NOON, dated, execution, good_day, platform, reader
 
 FIRST = NOON - 150 * DAY
-OPERATOR = reader(PLATFORM_LOG)
+
+
+def operator(key_id, person_id):
+    caller = reader(PLATFORM_LOG)
+    caller.actor.id, caller.actor.person_id = key_id, person_id
+    return caller
+
+
+OPERATOR, APPROVER = operator("key_1", "per_1"), operator("key_2", "")
 
 
 def day(number):

@@ -12,7 +12,7 @@ from stockade_evidence.system.duties import DUTIES
 from stockade_services.events import Retention
 from tests.auditd.logbook import ORG, event
 from tests.evidence.story import assessment, make_pack, platform
-from tests.poam.months import OPERATOR, day, finding, install, on, ran, scanned, today
+from tests.poam.months import APPROVER, OPERATOR, day, finding, install, on, ran, scanned, today
 
 HOSTILE = '=HYPERLINK("x") <script>[a](b)\n\x07 é'
 
@@ -53,7 +53,7 @@ async def test_each_oscal_file_is_valid_and_what_people_wrote_stays_text(book, t
         asked = await book.poam.request(
             OPERATOR, "C-isolation", "risk-adjustment", HOSTILE, HOSTILE, day(99), "low"
         )
-        await book.poam.decide(OPERATOR, asked["id"], "approved", "Bo")
+        await book.poam.decide(APPROVER, asked["id"], "approved", "Bo")
     with today(31):
         pack = await make_pack(book, tmp_path / "pack", day(0), day(30), PLATFORM_LOG)
         empty = await make_pack(book, tmp_path / "empty", day(-90), day(-89))

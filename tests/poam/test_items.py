@@ -11,7 +11,19 @@ from stockade_evidence.scan_findings import grouped
 from stockade_services.errors import Conflict, InvalidArgument, NotFound
 from tests.auditd.logbook import ORG, caller, event
 from tests.evidence.story import DAY, make_pack, platform, results
-from tests.poam.months import OPERATOR, day, finding, install, on, plan, ran, scanned, today
+from tests.poam.months import (
+    APPROVER,
+    OPERATOR,
+    day,
+    finding,
+    install,
+    on,
+    operator,
+    plan,
+    ran,
+    scanned,
+    today,
+)
 
 HIGH, LOW = finding("CVE-1", "high", 5), finding("CVE-2", "low", 5)
 
@@ -113,9 +125,9 @@ async def test_a_deviation_counts_from_its_approval_to_its_end_and_changes_no_re
             OPERATOR, listed["CVE-1"], "risk-adjustment", "Ada", "Local", day(200), "low"
         )
     with today(12):
-        await book.poam.decide(OPERATOR, needed["id"], "approved", "Bo")
+        await book.poam.decide(APPROVER, needed["id"], "approved", "Bo")
     with today(31):
-        await book.poam.decide(OPERATOR, lower["id"], "approved", "Bo")
+        await book.poam.decide(APPROVER, lower["id"], "approved", "Bo")
     first = await plan(book, 0)
     assert some(first["items"]["isolation"], "status", "result") == ("operational-requirement", "fail")
     assert some(first["items"]["CVE-1"], "due_at", "adjusted_severity") == (on(35), None)
@@ -194,17 +206,19 @@ async def test_what_cannot_be_recorded_is_refused_with_the_cause(book):
                 "must be lower",
                 poam.request(OPERATOR, item, "risk-adjustment", "A", "Why", day(12), "high"),
             ),
-            (InvalidArgument, "someone else", poam.decide(OPERATOR, asked, "approved", " ada  BYRON.")),
-            (InvalidArgument, "name must be", poam.decide(OPERATOR, asked, "approved", "\u200b")),
+            (InvalidArgument, "someone else", poam.decide(APPROVER, asked, "approved", " ada  BYRON.")),
+            (InvalidArgument, "This key", poam.decide(operator("key_1", ""), asked, "approved", "Bo")),
+            (InvalidArgument, "the person", poam.decide(operator("key_3", "per_1"), asked, "approved", "Bo")),
+            (InvalidArgument, "name must be", poam.decide(APPROVER, asked, "approved", "\u200b")),
             (NotFound, "no such deviation", poam.decide(caller(), asked, "approved", "Bo")),
         ]:
             with pytest.raises(error, match=cause):
                 await call
     assert await book.events(PLATFORM_LOG, events=["poam.edited", "deviation.approved"]) == []
     with today(13), pytest.raises(Conflict, match="is expired"):
-        await poam.decide(OPERATOR, asked, "approved", "Bo")
+        await poam.decide(APPROVER, asked, "approved", "Bo")
     with today(11.5):
-        rivals = (poam.decide(OPERATOR, asked, decision, "Bo") for decision in ("approved", "rejected"))
+        rivals = (poam.decide(APPROVER, asked, decision, "Bo") for decision in ("approved", "rejected"))
         assert sorted(
             type(each).__name__ for each in await asyncio.gather(*rivals, return_exceptions=True)
         ) == ["Conflict", "dict"]

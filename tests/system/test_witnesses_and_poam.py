@@ -80,7 +80,9 @@ def test_an_admin_edits_the_poam_and_a_deviation_leaves_the_control_failed(stack
     ):
         with pytest.raises(refusal):
             client.evidence.decide_deviation(asked["id"], "approved", by="Mo")
-    assert "approved" in cli("evidence", "poam", "approve", asked["id"], "--by", "Bo")
+    approve = ("evidence", "poam", "approve", asked["id"], "--by", "Bo")
+    cli(*approve, status=1)
+    assert "approved" in command(stack, admin.keys.create("approver", scopes=["admin"]).api_key)(*approve)
     listed = next(each for each in admin.evidence.poam()["items"] if each["id"] == item)
     assert (listed["owner"], listed["status"], listed["result"]) == ("Ada", "operational-requirement", "fail")
     assert listed["planned_at"].startswith("2030-01-31")
@@ -90,4 +92,4 @@ def test_an_admin_edits_the_poam_and_a_deviation_leaves_the_control_failed(stack
     assert rows[reader.id]["scopes"] == ["audit"] and rows[reader.id]["last_used_at"]
     # The operator's first key ended when the org claimed its own.
     standing = sorted((row["status"], bool(row["operator_behind"]), row["notes"]) for row in rows.values())
-    assert standing == [("active", False, []), ("active", False, []), ("revoked", True, [])]
+    assert standing == [*[("active", False, [])] * 3, ("revoked", True, [])]

@@ -124,8 +124,8 @@ class Poam:
             was, step = last["details"], _step(decision, caller, by, reason)
             if (state := terms.deviation_state(was, step["at"])) not in _FROM_STATES[decision]:
                 raise Conflict(f"This deviation is {state}, so it cannot be {decision}. Request a new one.")
-            if decision == "approved" and _folded(by) == _folded(was["requested_by"]):
-                raise InvalidArgument(f"{by} requested this deviation, so someone else must approve it.")
+            if decision == "approved":
+                _refuse_the_requester(was["steps"][0], step)
             approved_by = by if decision == "approved" else was["approved_by"]
             now = {"state": decision, "approved_by": approved_by, "steps": [*was["steps"], step]}
             return _record(ledger, "deviation.decide", was | now)
@@ -155,6 +155,17 @@ def _text(given: str, what: str, most: int, *, needed: bool = True) -> str:
     return text
 
 
+def _refuse_the_requester(request: Json, approval: Json) -> None:
+    """A name is only typed, so the key and the person who owns it must differ too."""
+    if _folded(approval["by"]) == _folded(request["by"]):
+        raise InvalidArgument(f"{approval['by']} requested this deviation, so someone else must approve it.")
+    if any(approval[name] and approval[name] == request.get(name) for name in ("key", "person_id")):
+        raise InvalidArgument(
+            "This key, or the person who owns it, requested this deviation. "
+            "Someone else must approve it, with a key of their own."
+        )
+
+
 def _folded(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
 
@@ -163,7 +174,8 @@ def _step(step: str, caller: Caller, by: str, reason: str) -> Json:
     """`by` is the caller's word. `key` is who the gateway found the caller to be."""
     actor = caller.actor
     key = f"{actor.type} {actor.subject} ({actor.id})"
-    return {"step": step, "by": by, "key": key, "at": format_time(_now()), "reason": reason}
+    who = {"by": by, "key": key, "person_id": actor.person_id or None}
+    return {"step": step, **who, "at": format_time(_now()), "reason": reason}
 
 
 def _record(ledger: Ledger, action: str, deviation: Json) -> Json:
