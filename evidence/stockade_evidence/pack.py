@@ -1,6 +1,7 @@
 """An evidence pack's manifest, and the check that a pack is what was signed and what its records give."""
 
 import hashlib
+import itertools
 import os
 import re
 import zipfile
@@ -27,6 +28,11 @@ FILE_NAME = re.compile(r"(?:traces/)?\w[\w.-]{0,99}", re.ASCII)
 _TITLE = "stockade evidence pack 2"
 _FIRST_TITLE = "stockade evidence pack 1"
 """Such a pack holds no records to recompute it from."""
+_SINCE_THE_FIRST = {
+    *(excerpt.FILE, "oscal-component-definition.json", "oscal-poam.json", "poam.xlsx", "ssp.html"),
+    *("rules", "poam", "system", "access_review", "coverage"),
+}
+"""Files, and fields of the assessment or of a control, that no pack of the first format had."""
 
 
 def manifest_text(origin: str, files: Mapping[str, Path]) -> str:
@@ -143,7 +149,7 @@ def _check_contents(
         report.facts["recomputed"] = []
         if title == _TITLE:
             recompute(directory, names, trust, exports, report)
-        elif "rules" in claimed or excerpt.FILE in names:
+        elif not _SINCE_THE_FIRST.isdisjoint(itertools.chain(names, claimed, *claimed["controls"])):
             report.fail("manifest", "it was made to be recomputed, and its manifest says that it was not")
         elif exports:
             report.fail("export", "it holds no records, so it cannot be held to an export")

@@ -144,19 +144,15 @@ async def test_the_platforms_pack_cannot_leave_an_org_out(logbook, tmp_path):
     assert f"{ORG} is left out" in (await signed_again(logbook, pack)).faults[0].message
 
 
-async def test_a_pack_of_the_first_release_is_signed_and_not_recomputed(logbook, pack):
+async def test_a_pack_that_is_relabelled_as_one_of_the_first_release_fails(logbook, pack):
     assert (await signed_again(logbook, pack, title="pack 1")).verdict == "failed"
     (pack / excerpt.FILE).unlink()
     assert (await signed_again(logbook, pack)).verdict == "failed"
     assessment = json.loads((pack / "assessment.json").read_text())
     del assessment["rules"]
     (pack / "assessment.json").write_text(json.dumps(assessment))
-    for path in (pack / "traces").iterdir():
-        trace = json.loads(path.read_text()) | {"format": "stockade-trace/1"}
-        del trace["summary"]["egress_policies"]
-        path.write_text(json.dumps(trace))
-    report = await signed_again(logbook, pack, title="pack 1")
-    assert (report.verdict, report.facts["recomputed"]) == ("verified", [])
+    (fault,) = (await signed_again(logbook, pack, title="pack 1")).faults
+    assert "made to be recomputed" in fault.message
 
 
 async def test_a_period_has_one_default_sample_and_a_pack_lists_the_draws_before_it(logbook, tmp_path):

@@ -1,6 +1,7 @@
 """The client with only what `pip install .` brings."""
 
 import ast
+import asyncio
 import os
 import subprocess
 import sys
@@ -10,6 +11,13 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from sqlalchemy import NullPool
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from stockade_auditd.evidence.rendering import files_in
+from stockade_auditd.sealing import Seal
+from stockade_auditd.signing import Notary
+from stockade_evidence.pack import manifest_text
 
 ROOT = Path(__file__).parents[2]
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -109,12 +117,42 @@ def test_the_change_gate_needs_no_extra(python):
     assert python("-m", "stockade", "gate", "--help").returncode == 0
 
 
-def test_it_runs_an_example_and_verifies_a_pack(python, stack, tmp_path, monkeypatch):
-    _, client = stack.new_org()
+def signed_by(stack, text):
+    """As the install's operator could, with auditd's database and its seal key."""
+
+    async def sign():
+        engine = create_async_engine(f"sqlite+aiosqlite:///{state / 'audit.db'}", poolclass=NullPool)
+        return await Notary(engine, None, Seal(state / "seal.key"), state / "copy.pub").sign(text)
+
+    state = stack.home.state("auditd")
+    return asyncio.run(sign()).note
+
+
+def test_it_recomputes_a_pack_and_rejects_one_that_was_edited_and_signed_again(
+    python, stack, tmp_path, monkeypatch
+):
+    def run(*arguments, status=0):
+        done = python("-m", "stockade", *arguments)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
     monkeypatch.setenv("STOCKADE_URL", stack.url)
-    monkeypatch.setenv("STOCKADE_API_KEY", client.transport.connection.key)
-    monkeypatch.setenv("STOCKADE_HOME", str(stack.home.path))
-    assert "6 x 7 = 42" in python("-m", "stockade", "run", ROOT / "examples/hello.py").stdout
-    for command in (["ls"], ["evidence", "pack", "--out", tmp_path], ["audit", "verify", tmp_path]):
-        done = python("-m", "stockade", *command)
-        assert done.returncode == 0, done.stdout + done.stderr
+    monkeypatch.setenv("STOCKADE_API_KEY", stack.new_org()[0].api_key)
+    monkeypatch.setenv("STOCKADE_HOME", "/nonexistent")
+    assert "6 x 7 = 42" in run("run", ROOT / "examples/hello.py")
+    run("ls")
+    run("evidence", "pack", "--out", tmp_path)
+    monkeypatch.delenv("STOCKADE_URL")
+    verify = ["audit", "verify", tmp_path, "--key", stack.home.path / "log.pub"]
+
+    def edit_and_sign(old, new):
+        origin = (manifest := tmp_path / "MANIFEST").read_text().splitlines()[1]
+        manifest.unlink()
+        for path in (tmp_path / "assessment.json", tmp_path / "index.html"):
+            path.write_text(path.read_text().replace(old, new))
+        manifest.write_text(signed_by(stack, manifest_text(origin, files_in(tmp_path))))
+
+    edit_and_sign("", "")
+    assert "Recomputed from its records" in run(*verify)
+    edit_and_sign("fail", "pass")
+    assert "assessment.json does not follow from the records" in run(*verify, status=1)

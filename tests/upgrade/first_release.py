@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import stockade
 from stockade import AuthenticationFailed, Client
@@ -26,6 +27,8 @@ def write(home):
     kept, doomed = running.snapshot(), running.snapshot()
     asleep.hibernate()
     key, older = client.keys.create("revoked"), client.keys.create("older")
+
+    client.evidence.pack(Path(home, "first-pack"))
 
     # The deletion cannot finish without snapshotd, and neither event can leave without auditd.
     install.stop("snapshotd")

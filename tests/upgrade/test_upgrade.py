@@ -105,6 +105,8 @@ def test_a_home_with_waiting_events_and_a_pending_deletion_is_upgraded(first_rel
             for command in (("export", "--out", tmp_path / "log"), ("verify", tmp_path / "log")):
                 done = stack.cli("audit", *command)
                 assert done.returncode == 0, done.stdout + done.stderr
+            done = stack.cli("audit", "verify", Path(home, "first-pack"))
+            assert (done.returncode, "Signed, and NOT RECOMPUTED" in done.stdout) == (0, True), done.stdout
         finally:
             stack.down()
             shutil.rmtree(home)
