@@ -8,12 +8,8 @@ import ssl
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import dns.asyncresolver
-import dns.exception
-import dns.name
-import dns.resolver
 import httpx
 from pydantic import FilePath, IPvAnyAddress
 
@@ -21,6 +17,9 @@ from stockade_services.config import ServiceSettings
 from stockade_services.egress_rules import host_name
 from stockade_services.errors import InvalidArgument, PermissionDenied, Unavailable
 from stockade_services.fixed_rules import REASONS, FixedRules, address_literal
+
+if TYPE_CHECKING:
+    import dns.asyncresolver
 
 MAX_URL_LENGTH = 2048
 _LOOKUP_SECONDS = 5.0
@@ -100,7 +99,9 @@ class Destinations:
             raise Forbidden(host, str(broken[found[0]]))
         return allowed
 
-    async def query(self, name: str, record_type: str) -> dns.resolver.Answer:
+    async def query(self, name: str, record_type: str) -> "dns.resolver.Answer":
+        import dns.resolver  # It takes 7 MiB, and many a daemon never looks a name up.
+
         try:
             absolute = dns.name.from_text(name)
             return await self._resolver.resolve(absolute, record_type, lifetime=_LOOKUP_SECONDS)
@@ -112,7 +113,9 @@ class Destinations:
             raise Unresolved(name, exists=None) from None
 
     @cached_property
-    def _resolver(self) -> dns.asyncresolver.Resolver:
+    def _resolver(self) -> "dns.asyncresolver.Resolver":
+        import dns.asyncresolver
+
         resolver = dns.asyncresolver.Resolver(configure=not self._settings.nameservers)
         if self._settings.nameservers:
             resolver.nameservers = [str(address) for address in self._settings.nameservers]

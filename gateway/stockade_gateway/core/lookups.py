@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from sqlalchemy import StaticPool, create_engine
+from sqlalchemy import NullPool, create_engine
 from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession
 from sqlalchemy.orm import Session
 
@@ -22,15 +22,20 @@ class Lookups:
         self._local = None
         if engine.dialect.name == "sqlite":
             url = engine.url.set(drivername="sqlite")
-            self._local = create_engine(url, poolclass=StaticPool, hide_parameters=True)
+            # One session for all, since opening and closing one costs more than the read.
+            self._local = Session(
+                create_engine(url, poolclass=NullPool, hide_parameters=True), autoflush=False
+            )
 
     async def run(self, read: Callable[[Session], T]) -> T:
         if self._local:
-            with Session(self._local) as local:
-                return read(local)
+            try:
+                return read(self._local)
+            finally:
+                self._local.expunge_all()
         async with AsyncSession(self._remote) as session:
             return await session.run_sync(read)
 
     def close(self) -> None:
         if self._local:
-            self._local.dispose()
+            self._local.close()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 
 from stockade_gateway.apps.catalog import AppCatalog
 from stockade_gateway.core.change import Change
@@ -24,6 +24,7 @@ from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_services.errors import Conflict, Exhausted
 
 MAX_PER_GRANTEE = 8
+_PORTS = select(GrantRow.port).filter_by(org_id=bindparam("org"), grantee_id=bindparam("grantee"))
 
 
 @dataclass
@@ -102,8 +103,8 @@ class Grants(SandboxHook):
                 await self.forget(change, sandbox.id)
 
     async def _ports(self, org_id: str, grantee_id: str) -> list[int]:
-        query = select(GrantRow.port).filter_by(org_id=org_id, grantee_id=grantee_id)
-        return await self._store.look_up(lambda session: list(session.scalars(query)))
+        named = {"org": org_id, "grantee": grantee_id}
+        return await self._store.look_up(lambda session: list(session.scalars(_PORTS, named)))
 
     async def _grantee(self, principal: Principal, request: NewGrant) -> str:
         if request.app_id:

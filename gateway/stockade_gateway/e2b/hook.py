@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import delete, select
+from sqlalchemy import bindparam, delete, select
 
 from stockade_gateway.core.store import Store
 from stockade_gateway.e2b.options import SETTINGS_KEY
@@ -13,6 +13,8 @@ from stockade_gateway.sandboxes.catalog import Catalog
 from stockade_gateway.sandboxes.hooks import Launch, SandboxHook
 from stockade_gateway.sandboxes.model import SandboxInfo
 from stockade_gateway.volumes.lifecycle import Volumes
+
+_GRANTED = select(GrantRow.key_id).filter_by(resource_id=bindparam("sandbox"))
 
 
 @dataclass
@@ -30,8 +32,7 @@ class E2bHook(SandboxHook):
             )
 
     async def ended(self, sandbox: SandboxInfo) -> None:
-        granted = select(GrantRow.key_id).filter_by(resource_id=sandbox.id)
-        if await self._store.look_up(lambda session: session.scalar(granted)):
+        if await self._store.look_up(lambda session: session.scalar(_GRANTED, {"sandbox": sandbox.id})):
             await self._forget(sandbox.id)
 
     async def prune(self, _: datetime) -> None:

@@ -21,6 +21,10 @@ from stockade_services.errors import Conflict, InvalidArgument, NotFound, Permis
 _REFERENCE = re.compile(r"([^@]+)(?:@([0-9]{1,9}))?")
 
 
+def settings_of(row: OrgEgressRow | None) -> OrgEgress:
+    return OrgEgress.model_validate(row, from_attributes=True) if row else OrgEgress()
+
+
 @dataclass(frozen=True)
 class Resolved:
     effective: Effective
@@ -61,8 +65,7 @@ class PolicyCatalog:
     _org_id: str
 
     async def settings(self) -> OrgEgress:
-        row = await self._session.get(OrgEgressRow, self._org_id)
-        return OrgEgress.model_validate(row, from_attributes=True) if row else OrgEgress()
+        return settings_of(await self._session.get(OrgEgressRow, self._org_id))
 
     async def settings_row(self) -> OrgEgressRow:
         """To change it, under `egress_lock`."""
@@ -131,10 +134,10 @@ class PolicyCatalog:
 
     async def resolve_binding(self, binding: str | Policy, grantee: str | None = None) -> Resolved:
         """Leaves out what is over the ceiling, and each secret that is gone, disabled or not granted."""
-        policy, ceiling = await self.bound(binding), (await self.settings()).ceiling
+        policy = await self.bound(binding)
+        if policy.mode is Mode.DENY_ALL or (ceiling := (await self.settings()).ceiling).mode is Mode.DENY_ALL:
+            return Resolved(Effective(policy=policy.name, version=policy.version, mode=Mode.DENY_ALL), [], [])
         mode = ceiling.mode if policy.mode.exceeds(ceiling.mode) else policy.mode
-        if mode is Mode.DENY_ALL:
-            return Resolved(Effective(policy=policy.name, version=policy.version, mode=mode), [], [])
         names = await self.granted(policy.secrets, grantee)
         secrets = [s for s in await find_secrets(self._session, self._org_id, names) if not s.disabled]
         destinations = _destinations(policy, secrets)

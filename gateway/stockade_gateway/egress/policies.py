@@ -9,7 +9,7 @@ from sqlalchemy import delete, func, select
 from stockade_gateway.core.principal import Principal
 from stockade_gateway.core.store import Store
 from stockade_gateway.egress.bindings import binding_of, stored
-from stockade_gateway.egress.catalog import PolicyCatalog
+from stockade_gateway.egress.catalog import PolicyCatalog, settings_of
 from stockade_gateway.egress.delivery import PolicyDelivery
 from stockade_gateway.egress.drafts import draft_ceiling, draft_policy
 from stockade_gateway.egress.events import (
@@ -53,8 +53,9 @@ class Policies:
         return await asyncio.shield(self._mirrors)
 
     async def settings(self, principal: Principal) -> OrgEgress:
-        async with self._store.read() as session:
-            return await PolicyCatalog(session, principal.org_id).settings()
+        return settings_of(
+            await self._store.look_up(lambda session: session.get(OrgEgressRow, principal.org_id))
+        )
 
     async def latest(self, principal: Principal) -> list[Policy]:
         await self.provide(principal, PACKAGES)

@@ -139,11 +139,11 @@ class SandboxEgress(SandboxHook):
             await self.require_secrets(principal, binding_of(launch.settings), had)
         if launch.origin != "wake":
             launch.settings[GRANTEE] = principal.grantee
+        if BINDING not in launch.settings:
+            launch.settings[BINDING] = (await self._policies.settings(principal)).default_policy
+        binding = binding_of(launch.settings)
         async with self._store.read() as session:
             catalog = PolicyCatalog(session, principal.org_id)
-            if BINDING not in launch.settings:
-                launch.settings[BINDING] = (await catalog.settings()).default_policy
-            binding = binding_of(launch.settings)
             resolved = await catalog.resolve_binding(binding, launch.settings.get(GRANTEE))
         resolved = resolved.with_own(own_secrets(principal.org_id, launch.settings))
         launch.spec.egress.CopyFrom(await self._delivery.message(principal.org_id, resolved))

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 
 from stockade_gateway.core.change import Change
 from stockade_gateway.core.peers import Peers
@@ -29,6 +29,9 @@ PATIENCE_SECONDS = 3.0
 """How long a request waits for a host that may only be restarting."""
 REFRESH_SECONDS = 2.0
 RETRY_SECONDS = 0.2
+_TERMS = (
+    select(HostRow.state, HostRow.dedicated_org_id).filter_by(id=bindparam("host")).with_for_update(read=True)
+)
 log = get_logger()
 
 Listener = Callable[[Host, Sequence[host_pb2.Sandbox]], Awaitable[object]]
@@ -115,10 +118,7 @@ class Hosts:
 
         Returns whether the host is dedicated to the org.
         """
-        terms = (
-            select(HostRow.state, HostRow.dedicated_org_id).filter_by(id=host.id).with_for_update(read=True)
-        )
-        state, dedicated_org_id = (await change.execute(terms)).one()
+        state, dedicated_org_id = (await change.run(_TERMS, {"host": host.id})).one()
         if state != HostState.ACTIVE or dedicated_org_id not in (None, org_id):
             raise Unavailable(
                 "The chosen host has just closed. Try again.", code="no_open_host", retry_after=1

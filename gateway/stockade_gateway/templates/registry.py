@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import aliased
 
 from stockade_gateway.core.principal import Principal, Scope
@@ -69,6 +70,24 @@ def manifest_of(row: GenerationInfo) -> Manifest:
     )
 
 
+def _named(org_id: str, name: str) -> tuple[ColumnElement[bool], ...]:
+    owner: str | ColumnElement[str] = "" if is_official(name) else org_id
+    if name in UNRESERVED:
+        own = select(aliased(GenerationRow).org_id).filter_by(org_id=org_id, template=name, deleted_at=None)
+        owner = func.coalesce(own.limit(1).scalar_subquery(), "")
+    return (
+        GenerationRow.org_id == owner,
+        GenerationRow.template == name,
+        GenerationRow.deleted_at.is_(None),
+    )
+
+
+@lru_cache(256)
+def _approved(org_id: str, name: str) -> "Select[GenerationRow]":
+    """Kept, since making the statement takes a create longer than running it."""
+    return select(GenerationRow).where(*_named(org_id, name)).filter_by(state=State.APPROVED)
+
+
 @dataclass
 class Registry:
     _store: Store
@@ -92,7 +111,7 @@ class Registry:
 
     async def generations(self, principal: Principal, name: str) -> Sequence[GenerationRow]:
         """A template's generations, oldest first. There is at least one."""
-        rows = await self.find(*self._named(principal, name))
+        rows = await self.find(*_named(principal.org_id, name))
         if not rows:
             raise self._unknown(name)
         return rows
@@ -104,23 +123,21 @@ class Registry:
         return {name: [row for row in rows if row.org_id] or rows for name, rows in sorted(by_name.items())}
 
     async def is_own(self, principal: Principal, name: str) -> bool:
-        return bool(await self.find(*self._named(principal, name), GenerationRow.org_id != ""))
+        return bool(await self.find(*_named(principal.org_id, name), GenerationRow.org_id != ""))
 
     async def resolve(self, principal: Principal, template: str) -> GenerationRow:
         """The generation that a new sandbox of `NAME`, `NAME:TAG` or `NAME@GENERATION` starts from."""
         named, _, pinned = template.partition("@")
         name, tagged, tag = named.partition(":")
         if pinned:
-            rows = await self.find(*self._named(principal, name), GenerationRow.id == pinned)
+            rows = await self.find(*_named(principal.org_id, name), GenerationRow.id == pinned)
             if not rows:
                 raise self._unknown(template)
             if rows[0].state == State.APPROVED:
                 return rows[0]
         else:
             tag = tag if tagged else DEFAULT_TAG
-            approved = (
-                select(GenerationRow).where(*self._named(principal, name)).filter_by(state=State.APPROVED)
-            )
+            approved = _approved(principal.org_id, name)
             if row := serving(
                 await self._store.look_up(lambda session: session.scalars(approved).all()), tag
             ):
@@ -153,20 +170,6 @@ class Registry:
                     stored.hosts = sorted(new.union(stored.hosts))
         key = await self._storage.key(generation_ref(row.org_id, row.id))
         return ImageRef(manifest=row.manifest, signature=row.signature, data_key=key)
-
-    @staticmethod
-    def _named(principal: Principal, name: str) -> tuple[ColumnElement[bool], ...]:
-        owner: str | ColumnElement[str] = "" if is_official(name) else principal.org_id
-        if name in UNRESERVED:
-            own = select(aliased(GenerationRow).org_id).filter_by(
-                org_id=principal.org_id, template=name, deleted_at=None
-            )
-            owner = func.coalesce(own.limit(1).scalar_subquery(), "")
-        return (
-            GenerationRow.org_id == owner,
-            GenerationRow.template == name,
-            GenerationRow.deleted_at.is_(None),
-        )
 
     def _unknown(self, name: str) -> StockadeError:
         if is_official(name) and self.starting:

@@ -56,7 +56,7 @@ def start(g: Gateway, tasks: Tasks) -> None:
     tasks.every(COUNT_SECONDS, g.request_log.summarize, name="refused requests")
     tasks.every(SUMMARY_SECONDS, g.authenticator.summarize_refusals, name="refusals")
     tasks.every(REFRESH_SECONDS, g.hosts.share, name="hosts", news=changes())
-    tasks.every(upkeep, g.intake.offer_officials, name="official templates")
+    tasks.every(upkeep, g.intake.offer_officials, name="official templates", news=changes())
     tasks.every(_HOUR, g.builds.remove_leftovers, name="build files")
     tasks.every(1, g.database_relays.step, name="database grants", news=changes())
     tasks.every(

@@ -57,7 +57,7 @@ async def other_process(settings: Settings) -> AsyncIterator[None]:
     with processes.inherited_listener() as listener:
         async with opened(settings, Peers(settings)) as gateway, Tasks() as tasks:
             gateway.database_listener.learn_address()
-            await gateway.hosts.follow(gateway.host_reports.take)
+            await gateway.hosts.follow(gateway.host_reports.follow)
             background.start(gateway, tasks)
             async with http.serve(app_of(gateway), listener, settings):
                 yield
@@ -90,7 +90,7 @@ async def running(settings: Settings, peers: Peers, port: int) -> AsyncIterator[
         await ensure_first_credentials(gateway.store, gateway.orgs, settings)
         await gateway.rotation.announce()
         await gateway.providers.adopt_settings()
-        await gateway.hosts.follow(gateway.host_reports.take)
+        await gateway.hosts.follow(gateway.host_reports.follow)
         async with gateway.database_listener.listening(), Tasks() as tasks:
             background.start(gateway, tasks)
             yield gateway

@@ -110,18 +110,12 @@ class NewSandbox(SizeRequest, SandboxRequest):
 
 
 def app_of(g: Gateway) -> FastAPI:
+    # Routes are tried in order, so the busiest come first.
     routers = [
-        apps_routes.routes(
-            g.app_catalog, g.apps, g.app_views, g.deploys, g.variables, g.app_removal, g.commands
-        ),
-        audit_routes.routes(g.audit_log),
-        audit_admin_routes.routes(g.audit_log),
-        audit_change_routes.routes(g.store),
-        audit_witness_routes.routes(g.audit_log),
-        console_routes.routes(g.console_sessions),
-        console_sign_in_routes.routes(g.console_sessions, g.providers, g.sign_ins, g.terminals),
-        *console.pages(g),
-        databases_routes.routes(g.databases, g.grants),
+        guests_command_routes.routes(g.commands, g.settings),
+        sandboxes_routes.routes(g.sandboxes, g.reconciler, g.hooks, NewSandbox),
+        guests_file_routes.routes(g.files, g.folders, g.settings),
+        interpreter_routes.routes(g.contexts, g.settings),
         e2b_template_listing.routes(g.registry, g.rollout, g.tags),
         e2b_refusals.routes(),
         e2b_sandbox_routes.routes(
@@ -146,25 +140,32 @@ def app_of(g: Gateway) -> FastAPI:
         e2b_template_routes.routes(
             g.builds, g.registry, g.template_removal, g.tags, g.snapshots, g.template_files, g.tokens
         ),
+        apps_routes.routes(
+            g.app_catalog, g.apps, g.app_views, g.deploys, g.variables, g.app_removal, g.commands
+        ),
+        audit_routes.routes(g.audit_log),
+        audit_admin_routes.routes(g.audit_log),
+        audit_change_routes.routes(g.store),
+        audit_witness_routes.routes(g.audit_log),
+        console_routes.routes(g.console_sessions),
+        console_sign_in_routes.routes(g.console_sessions, g.providers, g.sign_ins, g.terminals),
+        *console.pages(g),
+        databases_routes.routes(g.databases, g.grants),
         egress_routes.routes(
             g.policies, g.egress_advice, g.outcomes, g.sandbox_egress, g.catalog, g.orgs, g.authenticator
         ),
         evidence_routes.routes(g.evidence_reports),
         evidence_poam_routes.routes(g.audit_log),
         grants_routes.routes(g.access_grants),
-        guests_command_routes.routes(g.commands, g.settings),
         guests_ssh_routes.routes(g.commands),
-        guests_file_routes.routes(g.files, g.folders, g.settings),
         guests_console_routes.routes(g.access, g.metrics, g.settings),
         ingress_routes.routes(g.ports, g.signed_urls),
-        interpreter_routes.routes(g.contexts, g.settings),
         secrets_routes.routes(g.vault),
         # /templates/builds comes before /templates/{name}.
         templates_build_routes.routes(g.settings.templates, g.builds, g.rebakes, g.template_removal),
         templates_routes.routes(g.registry, g.approvals, g.rollout, g.scans),
         templates_finding_routes.routes(g.registry, g.scans, g.findings, g.exposure),
         volumes_routes.routes(g.volumes),
-        sandboxes_routes.routes(g.sandboxes, g.reconciler, g.hooks, NewSandbox),
         identity_routes.routes(g.api_keys, g.orgs, g.operators),
         sign_in_routes.routes(g.providers, g.people, g.terminals, g.workloads),
         identity_usage_routes.routes(g.orgs, g.usage),
