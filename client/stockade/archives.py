@@ -80,19 +80,22 @@ class _Header(tarfile.TarInfo):
     """tarfile takes a cut or damaged header for the end, and reads an extended one of any size."""
 
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
-            header = super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError:
-            if buf == bytes(tarfile.BLOCKSIZE):
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":  # A block of zeros.
                 raise
             raise tarfile.ReadError("it is cut short or damaged") from None
-        is_extended = header.type in (*_EXTENDED, tarfile.XGLTYPE)
-        if header.size < 0 or (is_extended and header.size > _MAX_HEADER_BYTES):
+
+    def _proc_member(self, archive: tarfile.TarFile) -> object:
+        """tarfile's hook for subclasses. It sees each header before what follows that is read."""
+        is_extended = self.type in (*_EXTENDED, tarfile.XGLTYPE)
+        if self.size < 0 or (is_extended and self.size > _MAX_HEADER_BYTES):
             raise tarfile.ReadError("a header has an impossible size")
-        if header.type == tarfile.GNUTYPE_SPARSE:
+        if self.type == tarfile.GNUTYPE_SPARSE:
             raise tarfile.ReadError("it has a sparse file")
-        return header
+        return super()._proc_member(archive)  # type: ignore[misc]
 
     def _proc_gnusparse_10(self, *_: object) -> None:
         raise tarfile.ReadError("it has a sparse file")

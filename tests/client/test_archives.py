@@ -101,3 +101,12 @@ def test_no_archive_changes_anything_outside_or_sets_a_user_id(entries):
             unpack(archive(entries), str(target))
         assert listing(out) == before and sorted(os.listdir(name)) == ["out", "target"]
         assert not [path for path in target.rglob("*") if path.lstat().st_mode & 0o6000]
+
+
+@pytest.mark.parametrize("place", ["first", "after another"])
+def test_an_extended_header_of_any_size_is_refused_before_it_is_read(tmp_path, place):
+    huge = tarfile.TarInfo("header")
+    huge.type, huge.size = tarfile.XHDTYPE, 1 << 30
+    before = tarfile.TarInfo("é").tobuf(tarfile.PAX_FORMAT)[:1024] if place != "first" else b""
+    with pytest.raises(OSError, match="impossible size"):
+        unpack(io.BytesIO(before + huge.tobuf(tarfile.USTAR_FORMAT)), str(tmp_path))

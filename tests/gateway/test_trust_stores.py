@@ -65,7 +65,8 @@ def test_java_trusts_it_and_all_that_it_trusted_before(tmp_path, url):
     trust(tmp_path)
     trust(tmp_path)
     said = run(java, FETCH, url, before, *stores.values(), tmp_path / in_guest.JAVA_STORE).splitlines()
-    assert said[0].startswith("1 PKIX path building failed") and said[1:] == ["2 200", "2 200", "4 200"]
+    assert said[0].startswith("1 ") and "PKIX path building failed" in said[0]
+    assert said[1:] == ["2 200", "2 200", "4 200"]
 
 
 def test_chromium_trusts_it_in_a_new_store_and_in_one_that_it_made(tmp_path, url):
