@@ -1,6 +1,7 @@
 """HostService. Work that changes a machine runs to its end even if the caller hangs up."""
 
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TypeVar
@@ -17,9 +18,15 @@ from stockade_services.tasks import to_completion
 
 T = TypeVar("T")
 
-HEARTBEAT_SECONDS = 2.0
+_LOOK_SECONDS = 2.0
 _REASON = re.compile(r"[a-z_]{0,64}")
 _GENERATION = re.compile(r"[a-z0-9]{1,64}")
+
+
+def _for_placement(host: pb.Host) -> object:
+    """What can change while no sandbox does. Free memory and disk always move a little."""
+    free = (host.memory_available_mib, host.disk_available_mib)
+    return list(host.baked_generations), [-(-mib // 256) for mib in free]
 
 
 class HostServicer(HostServiceServicer):
@@ -52,9 +59,14 @@ class HostServicer(HostServiceServicer):
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
         with self._components.registry.watch() as changes:
             yield pb.WatchResponse(inventory=self._inventory())
+            told, told_at = None, time.monotonic()
             while True:
-                changed = [sandbox.message() for sandbox in await changes.take(HEARTBEAT_SECONDS)]
-                yield pb.WatchResponse(host=self._components.host.describe(), changed=changed)
+                changed = [sandbox.message() for sandbox in await changes.take(_LOOK_SECONDS)]
+                host = self._components.host.describe()
+                due = time.monotonic() + _LOOK_SECONDS > told_at + request.heartbeat_seconds
+                if changed or due or _for_placement(host) != told:
+                    told, told_at = _for_placement(host), time.monotonic()
+                    yield pb.WatchResponse(host=host, changed=changed)
 
     async def ForgetSandboxes(
         self, request: pb.ForgetSandboxesRequest, context: Context

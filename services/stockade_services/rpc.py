@@ -28,6 +28,9 @@ CODE_KEY = "stockade-error-code"
 RETRY_KEY = "retry-after"
 
 MESSAGE_OPTIONS = (
+    # A fixed window, since measuring the link costs a ping and a timer after each message.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
 )

@@ -218,7 +218,7 @@ class Hosts:
     async def _listen(self, host: Host, listener: Listener) -> None:
         patience = min(self._settings.lost_after_seconds, 20)
         async with asyncio.timeout(patience) as silence:
-            async for message in host.machines.Watch(host_pb2.WatchRequest()):
+            async for message in host.machines.Watch(host_pb2.WatchRequest(heartbeat_seconds=patience / 3)):
                 silence.reschedule(None)
                 first = message.HasField("inventory")
                 info = message.inventory.host if first else message.host

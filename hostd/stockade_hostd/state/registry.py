@@ -15,6 +15,8 @@ from stockade_services.outbox import Outbox
 from stockade_services.tasks import wait
 
 _TOMBSTONE_SECONDS = 900.0
+# Whoever asked for a change gets it in the reply. Telling the watchers at once would only slow that reply.
+_GATHER_SECONDS = 0.02
 log = get_logger()
 
 
@@ -36,6 +38,7 @@ class Changes:
                 await self._any.wait()
         except TimeoutError:
             return []
+        await asyncio.sleep(_GATHER_SECONDS)
         self._any.clear()
         taken, self._sandboxes = self._sandboxes, {}
         return list(taken.values())
