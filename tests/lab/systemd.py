@@ -33,7 +33,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="stockade-package-", dir="/var/lib") as prefix:
         os.chmod(prefix, 0o755)
         subprocess.run(["/usr/bin/python3", "-m", "venv", prefix], check=True)
-        pip = [f"{prefix}/bin/pip", "install", "--quiet", "--constraint", "constraints.txt", "."]
+        pip = [f"{prefix}/bin/pip", "install", "--quiet", "--constraint", "constraints.txt", ".[server]"]
         subprocess.run(pip, cwd=REPOSITORY, check=True)
         job = [f"{prefix}/bin/python", "-u", "-m", "tests.lab.under_systemd", str(found.firecracker.parent)]
         return host.run(job, REPOSITORY, variables, cpus=options.cpus, memory_mib=6144, systemd=True)
