@@ -126,6 +126,7 @@ def status(as_json: Json = False) -> None:
             note(f"Warning: {warning}")
         if not running:
             note("`stockade up` starts whichever is not running, and `stockade logs` says what went wrong.")
+            note("Under systemd, use `systemctl start stockade.target` and `journalctl -u 'stockade-*'`.")
     raise typer.Exit(0 if running else 3)
 
 
