@@ -11,7 +11,7 @@ from stockade_evidence.entry import PLATFORM_LOG
 from stockade_evidence.system.duties import DUTIES
 from stockade_services.events import Retention
 from tests.auditd.logbook import ORG, event
-from tests.evidence.story import assessment, make_pack, platform
+from tests.evidence.story import assessment, make_pack, platform, results
 from tests.poam.months import APPROVER, OPERATOR, day, finding, install, on, ran, scanned, today
 
 HOSTILE = '=HYPERLINK("x") <script>[a](b)\n\x07 é'
@@ -210,3 +210,33 @@ async def test_the_access_review_has_every_key_and_operator_after_their_records_
         later = await review(370, 399)
     assert later.keys() == {"key_first", "key_ci"} and later["key_ci"]["created_at"] == on(3)
     assert (later["key_ci"]["last_used_at"], later["key_ci"]["notes"]) == (on(6), ["not used for 90 days"])
+
+
+async def test_the_access_control_knows_keys_and_public_apps_after_their_records_have_expired(book):
+    def app(name, what, number, public=None):
+        return event(f"app.{what}", name, kind="app", at=day(number), details={"public": public})
+
+    await book.live(
+        *(key(name, 1, scopes=["sandboxes"], operator_id=None) for name in ("key_own", "key_gone")),
+        key("key_theirs", 1, scopes=["sandboxes"], operator_id="op_ada"),
+        key("key_reader", 1),
+        *(app(name, "created", 1, public=True) for name in ("open", "closed", "deleted")),
+        key("key_gone", 2, "key.revoked"),
+        app("closed", "changed", 2, public=False),
+        app("deleted", "deleted", 2),
+    )
+    with today(350):
+        await book.evidence.key_use.record(PLATFORM_LOG)
+    keys, apps = ("key_own", "key_gone", "key_theirs", "key_reader"), ("open", "closed", "deleted")
+    await book.live(
+        *(by("api_key", name, event("sandbox.exec_started", at=day(380))) for name in keys),
+        *(
+            by("anonymous", name, event("ingress.opened", at=day(380), details={"via": "app"}))
+            for name in apps
+        ),
+    )
+    with today(400):
+        await book.drop_trigger("audit_bodies", "delete")  # It goes by the database's clock.
+        await book.sql("DELETE FROM audit_bodies WHERE occurred_ms < " + str(int(day(30).timestamp() * 1000)))
+        access = (await results(book, day(370), day(399)))["access"]
+    assert {each["culprit"] for each in access["exceptions"]} == {*keys[1:], *apps[1:]}

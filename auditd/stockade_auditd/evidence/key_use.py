@@ -1,4 +1,4 @@
-"""Records again what the access review needs, since requests expire in a month and creations in a year."""
+"""Records again who has access, since requests expire in a month and creations in a year."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from stockade_auditd.records import tenant_of
 from stockade_auditd.tables import bodies
 from stockade_evidence import grants
 from stockade_evidence.access_review import CARRIED, ENDED, USED, as_made
+from stockade_evidence.controls.history import OF_APPS
 from stockade_evidence.controls.record import Record
 from stockade_evidence.entry import PLATFORM_LOG, Json
 from stockade_protos.audit.v1.ingest_pb2 import Event
@@ -41,7 +42,8 @@ class KeyUse:
                 events := [
                     *await self._uses(name, size),
                     *await self._carried(name),
-                    *await self._grants(name),
+                    *await self._unchanged(name, "grant", (grants.CARRIED, grants.ADDED, grants.REMOVED)),
+                    *await self._unchanged(name, "app", OF_APPS),
                 ]
             ):
                 await self._auditd.appender.record(*events)
@@ -78,13 +80,15 @@ class KeyUse:
         async with self._auditd.engine.connect() as connection:
             return [(index, resource) for index, resource in await connection.execute(query)]
 
-    async def _grants(self, log: str) -> list[Event]:
+    async def _unchanged(self, log: str, kind: str, names: Sequence[str]) -> list[Event]:
+        """Of the events in `names`, the first carries a thing's details on, and the last ends it."""
         events = []
-        for index, grant in await self._expiring(log, (grants.ADDED, grants.CARRIED)):
-            of_grant = Filter(resource_id=grant, events=(grants.ADDED, grants.CARRIED, grants.REMOVED))
-            last = await self._auditd.reader.first(log, of_grant, 1, newest=True)
+        for index, thing in await self._expiring(log, names[:-1]):
+            last = await self._auditd.reader.first(
+                log, Filter(resource_id=thing, events=names), 1, newest=True
+            )
             if last and last[0].idx == index:
-                events.append(_event(grants.CARRIED, log, ("grant", grant), last[0].parsed()["details"]))
+                events.append(_event(names[0], log, (kind, thing), last[0].parsed()["details"]))
         return events
 
     async def _carried(self, log: str) -> list[Event]:

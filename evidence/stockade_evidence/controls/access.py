@@ -91,7 +91,8 @@ class Access(Control):
         for _ in self.history.keys:
             actor = made.event["actor"]
             if "operator_id" in made.details:
-                return str(actor["subject"]) if made.details["operator_id"] else None
+                backer = made.details["operator_id"]
+                return str(backer if actor["type"] == "system" else actor["subject"]) if backer else None
             if actor["type"] == "operator":
                 return (
                     str(actor["subject"])

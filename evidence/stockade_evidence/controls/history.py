@@ -5,7 +5,7 @@ held against them.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -39,8 +39,9 @@ _FAMILIES = (
     "template.",
     "workload.",
 )
-_OF_APPS = ("app.created", "app.changed", "app.deleted")
-_OTHERS = (*CONFIGURATION, *_OF_APPS, "host.checked", "break_glass.opened", "backup.tested", "change.gated")
+OF_APPS = ("app.carried", "app.created", "app.changed", "app.deleted")
+"""Each says whether the app is public. auditd makes the first, before the last of the others expires."""
+_OTHERS = (*CONFIGURATION, *OF_APPS, "host.checked", "break_glass.opened", "backup.tested", "change.gated")
 
 _STATES = {
     "template.registered": "pending",
@@ -188,11 +189,13 @@ class History:
             self.generations[str(details.get("generation"))].accepted.setdefault(which, []).append(record)
         elif name == "sandbox.egress_changed":
             self.egress_changes.setdefault(record.resource, []).append(record)
-        elif name in _OF_APPS:
+        elif name in OF_APPS:
             app = (record.event["tenant"]["org_id"], record.resource)
             self.public_apps[app].set(record.at, details.get("public") is True)
         elif name == "key.created":
             self.keys[record.resource] = record
+        elif name == "key.carried" and details.get("kind") == "api key":
+            self.keys.setdefault(record.resource, _as_created(record))
         elif name == "key.revoked":
             self.revoked.setdefault(record.resource, record.at)
         elif name == "break_glass.opened":
@@ -218,6 +221,13 @@ class History:
     def latest(self, name: str, when: datetime) -> list[Record]:
         found = (timeline.at(when) for timeline in self.settings[name].values())
         return sorted((record for record in found if record), key=lambda record: record.at)
+
+
+def _as_created(carried: Record) -> Record:
+    """A key can outlive the record of its creation, so auditd records its facts again."""
+    facts = carried.details
+    holders = {"operator_id": facts["operator_behind"], "person_id": facts.get("owner_id")}
+    return replace(carried, at=moment(facts["created_at"]) or carried.at, details=facts | holders)
 
 
 def _scan(record: Record) -> Scan:
