@@ -93,6 +93,7 @@ def test_a_boot_names_only_paths_in_the_jail_and_starts_nothing(tmp_path):
     assert sent["/machine-config"] == {"vcpu_count": 2, "mem_size_mib": 512}
     assert {"reboot=k", "console=ttyS0", "quiet"} < set(sent["/boot-source"]["boot_args"].split())
     assert (sent["/drives/rootfs"]["is_read_only"], sent["/drives/scratch"]["is_read_only"]) == (True, False)
+    assert sent["/drives/scratch"]["cache_type"] == "Writeback", "A guest's flush must reach the disk."
 
 
 def test_a_boot_hides_vmx_and_svm_and_nothing_else(tmp_path):
