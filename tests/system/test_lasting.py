@@ -121,6 +121,9 @@ def test_a_sandbox_boots_again_after_its_page_server_dies_and_after_a_reboot_and
     e2b.Sandbox.pause(sandbox.id, keep_memory=False, **at_e2b)
     woken = sandbox.wake()
     assert (woken.memory_lost, woken.reboots) == ("not_kept", 3)
+    assert run(sandbox, "cat /note; ls /dev/shm; touch /dev/shm/note") == "unflushed\n"
+    sandbox.hibernate()
+    assert sandbox.wake(keep_memory=False).memory_lost == "not_kept"
     assert run(sandbox, "cat /note; ls /dev/shm") == "unflushed\n"
 
 

@@ -1,12 +1,13 @@
 """An org that goes on past its rate costs the others, the database and the log next to nothing."""
 
 import asyncio
+from types import SimpleNamespace
 
 import grpc.aio
 import pytest
 import sqlalchemy
 
-from stockade_gateway.core.principal import Principal
+from stockade_gateway.core.principal import Principal, requester
 from stockade_gateway.http import floods
 from stockade_gateway.http.requests import REFUSALS_STORED_SINGLY
 from stockade_gateway.identity import rates
@@ -29,11 +30,10 @@ def holds(monkeypatch):
     """How long each refusal would have been held, by its org."""
     noted = []
 
-    async def note(self, principal, status):
-        if seconds := self.hold_seconds(principal, status):
-            noted.append((principal.org_id, seconds))
+    async def note(seconds):
+        noted.append((requester.get().principal.org_id, seconds))
 
-    monkeypatch.setattr(floods.Floods, "slow", note)
+    monkeypatch.setattr(floods, "asyncio", SimpleNamespace(sleep=note))
     monkeypatch.setattr(floods, "FORGIVEN_PER_SECOND", 0.01)
     return noted
 
