@@ -96,7 +96,7 @@ class Server:
 
         self.grpc.add_generic_rpc_handlers = add_and_name  # type: ignore[method-assign,assignment]
         # Generated code adds each method both ways. For every call, grpc.aio then walks all registered ones.
-        self.grpc.add_registered_method_handlers = lambda *_: None  # type: ignore[method-assign,assignment]
+        self.grpc.add_registered_method_handlers = lambda *_: None  # type: ignore[method-assign]
 
     @asynccontextmanager
     async def listen(self, *addresses: str, tls: Tls | None = None) -> AsyncIterator[None]:
