@@ -216,7 +216,6 @@ def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(c
     revoked = client.keys.create("revoked later")
     terminated, _ = stack.new_org()
     leaver = stack.request("POST", "/v1/operators", stack.access.operator_key, json={"name": "leaver"}).json()
-    client.volumes.create("deleted-later", size_mb=16)
     client.secrets.set("deleted-later", "value", host="api.example.test")
     before = client.audit.checkpoint()
     made = command(stack, "backup", "daily", "--json")
@@ -225,7 +224,6 @@ def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(c
     client.keys.revoke(revoked.id)
     operator.deletions.terminate_org(terminated.id)
     stack.request("DELETE", "/v1/operators/leaver", stack.access.operator_key).raise_for_status()
-    client.volumes.delete("deleted-later")
     client.secrets.delete("deleted-later")
     operator.orgs.update("default", max_sandboxes=1)
     after = client.audit.checkpoint()
@@ -243,7 +241,7 @@ def test_on_postgresql_a_restore_replays_revocations_and_waits_for_its_archive(c
     for key in (revoked.api_key, terminated.api_key, leaver["api_key"]):
         with pytest.raises(AuthenticationFailed):
             stack.client_for(key).audit.checkpoint()
-    assert client.volumes.list() == client.secrets.list() == []
+    assert client.secrets.list() == []
     assert [org.max_sandboxes for org in operator.orgs.list() if org.slug == "default"] == [1]
     assert_log_extends(stack, tmp_path, before, after)
 

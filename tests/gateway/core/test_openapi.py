@@ -73,7 +73,7 @@ def test_replies_that_no_model_makes_have_the_documented_fields(stack):
         "POST",
         "/v1/evidence/deviations/{deviation_id}/decisions",
         at,
-        json={"decision": "approved", "by": "Bo"},
+        json={"decision": "withdrawn", "by": "Ada"},
     )
 
 
