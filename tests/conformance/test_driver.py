@@ -136,7 +136,7 @@ async def test_memory_disk_and_processes_survive_generations_of_snapshots(bench,
         running = await bench.restore(saved)
     seen = await running.run("sync; echo 3 > /proc/sys/vm/drop_caches; cat /dev/shm/memory /disk")
     assert seen.split() == list("012012")
-    assert await running.run("cat /proc/[0-9]*/comm | grep -cx sleep") == "1"
+    assert await running.run("cat /proc/[0-9]*/comm 2>/dev/null | grep -cx sleep") == "1"
 
 
 async def test_a_patch_is_laid_over_memory_or_refused(bench, baked):
